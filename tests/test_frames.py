@@ -1,0 +1,249 @@
+import copy
+import datetime
+import pickle
+import subprocess
+import sys
+from decimal import Decimal
+
+import jax
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from jaxlin.frames import design
+
+HOMES = {
+    "price": [10.0, 20.0, 30.0, 45.0],
+    "floor area": [1, 2, 3, 6],
+    "town": ["Ely", "Ayr", "Ely", "Rye"],
+    "rooms": [2, 3, 3, 2],
+    "garden": [True, False, True, True],
+    "sold": ["yes", "no", "no", "yes"],
+}
+FORMS = {
+    "pandas": pd.DataFrame,
+    "nullable": lambda data: pd.DataFrame(data).convert_dtypes(),
+    "arrow": lambda data: pd.DataFrame(data).convert_dtypes(dtype_backend="pyarrow"),
+    "objects": lambda data: pd.DataFrame(data, dtype=object),
+    "index": lambda data: pd.DataFrame(data).rename(index=lambda i: -(i // 2)),
+    "polars": lambda data: pl.DataFrame(data, strict=False),
+}
+
+
+@pytest.fixture(params=FORMS)
+def make(request):
+    return FORMS[request.param]
+
+
+def homes(**changes):
+    return pd.DataFrame(HOMES | changes)
+
+
+def test_every_form_gives_the_same_design(make):
+    frame = make(HOMES)
+    d = design("np.log(price) ~ center(`floor area`) + town + C(rooms) + garden:rooms", frame)
+    assert d.names == d.X.columns
+    assert d.names == (
+        "center(`floor area`)", "town[T.Ely]", "town[T.Rye]", "C(rooms)[T.3]", "garden:rooms",
+    )  # fmt: skip
+    assert d.X.tolist() == [[-2, 1, 0, 0, 2], [-1, 0, 0, 1, 0], [0, 1, 0, 1, 3], [3, 0, 1, 0, 2]]
+    assert_allclose(d.y, np.log(HOMES["price"]))
+    assert (d.X.dtype, d.y.dtype, type(d.y), d.classes) == (float, float, np.ndarray, None)
+    assert frame.equals(make(HOMES))
+
+
+def test_transform_keeps_the_training_encoding(make):
+    formula = "scale(price) ~ poly(`floor area`, 2) + bs(`floor area`, df=3) + town * C(rooms)"
+    train = pickle.loads(pickle.dumps(design(formula, homes())))
+    last = {name: values[3:] for name, values in reversed(HOMES.items())}
+    new = train.transform(make(last | {"C": [None]}))
+    assert_allclose(new.X, train.X[3:])
+    assert_allclose(new.y, train.y[3:])
+    del last["price"]
+    assert train.transform(make(last)).y is None
+
+
+@pytest.mark.parametrize("name", ["price", "town", "rooms", "garden"])
+def test_missing_values(make, name):
+    frame = make(HOMES | {name: [HOMES[name][0], None, *HOMES[name][2:]]})
+    formula = "price ~ center(`floor area`) + town + C(rooms) + garden"
+    with pytest.raises(ValueError, match=f"'{name}' is missing.*row 1.*missing=\"drop\""):
+        design(formula, frame)
+    d, clean = design(formula, frame, missing="drop"), design(formula, homes().drop(index=1))
+    assert (d.rows.tolist(), d.names) == ([0, 2, 3], clean.names)
+    assert_array_equal(d.X, clean.X)
+    assert d.y.tolist() == [10, 30, 45]
+    assert design("`floor area` ~ sold", frame).rows.tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("bad", [-1, 0, np.inf])
+def test_values_that_a_transform_spoils(bad):
+    frame = homes(x=[1, bad, 10, 100])
+    with pytest.raises(ValueError, match=r"(log10\(x\)|'x') is missing or infinite in 1 of 4"):
+        design("price ~ center(np.log10(x))", frame)
+    d = design("price ~ center(rooms) + center(np.log10(x))", frame, missing="drop")
+    assert_allclose(d.X, [[-1 / 3, -1], [2 / 3, 0], [-1 / 3, 1]])
+    assert d.transform(frame[:2]).rows.tolist() == [0]
+    with pytest.raises(ValueError, match="missing or infinite"):
+        d.transform(frame, missing="raise")
+
+
+@pytest.mark.parametrize(
+    ("response", "positive", "classes", "y"),
+    [
+        ("sold", None, ("no", "yes"), [1, 0, 0, 1]),
+        ("sold", "no", ("yes", "no"), [0, 1, 1, 0]),
+        ("garden", None, (False, True), [1, 0, 1, 1]),
+        ("garden", False, (True, False), [0, 1, 0, 0]),
+        ("C(rooms)", None, (2, 3), [0, 1, 1, 0]),
+        ("rooms", 2, (3, 2), [1, 0, 0, 1]),
+        ("I(town == 'Ely')", None, (False, True), [1, 0, 1, 0]),
+    ],
+)
+def test_two_classes(make, response, positive, classes, y):
+    d = design(f"{response} ~ price", make(HOMES), positive=positive)
+    assert (d.classes, d.positive, d.y.dtype, d.y.tolist()) == (classes, classes[1], bool, y)
+    assert f"positive={d.positive!r}" in repr(d)
+    assert d.transform(homes()[:1]).y.tolist() == y[:1]
+
+
+def test_declared_levels_keep_their_order_and_unused_ones_go():
+    levels = ["Rye", "Wem", "Ely", "Ayr"]
+    for frame in (
+        homes(town=pd.Categorical(HOMES["town"], levels)),
+        pl.DataFrame(HOMES).cast({"town": pl.Enum(levels)}),
+    ):
+        d = design("price ~ town", frame)
+        assert d.names == ("town[T.Ely]", "town[T.Ayr]")
+        assert d.X.tolist() == d.transform(homes()).X.tolist() == [[1, 0], [0, 1], [1, 0], [0, 0]]
+    d = design("price ~ town", pl.DataFrame(HOMES).cast({"town": pl.Categorical}))
+    assert d.names == ("town[T.Ely]", "town[T.Rye]")
+    d = design("price ~ rooms", homes().astype({"rooms": "category"}))
+    assert d.transform(homes()).X.tolist() == [[0], [1], [1], [0]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ["1,234", "2,000", "15", "7"],
+        [" 3.5", "1e3", "-2", ".5"],
+        ["12%", "5 %", "$3", "4,5 €"],
+        ["1.5", "n/a", "2.5", "3"],
+        ["2024-01-05", "2024-01-06", "5/1/2024", "2024-01-08 10:00"],
+    ],
+)
+def test_numbers_and_dates_as_text(make, text):
+    frame = make(HOMES | {"x": text})
+    for formula in ("price ~ x", "price ~ np.log(x)", "x ~ price"):
+        with pytest.raises(ValueError, match=r"'x' holds (numbers|dates) as text.*C\(x\)"):
+            design(formula, frame)
+    assert design("price ~ C(x)", frame).X.shape == (4, 3)
+
+
+@pytest.mark.parametrize(
+    ("formula", "x", "expected"),
+    [
+        ("price ~ I(x**2)", np.int8([100, 1, 2, 3]), [10000, 1, 4, 9]),
+        ("price ~ x", [Decimal("1.5")] * 4, [1.5] * 4),
+        ("price ~ x", ["a", " b", "b ", "a "], [0, 1, 1, 0]),
+        ("price ~ C(x, contr.treatment('b'))", list("abba"), [1, 0, 0, 1]),
+        ("price ~ abs(Q('x'))", [-1, 2, -3, 4], [1, 2, 3, 4]),
+        ("~ x", [1, 2, 3, 4], [1, 2, 3, 4]),
+    ],
+)
+def test_one_feature(formula, x, expected):
+    for frame in (homes(x=x), pl.DataFrame(HOMES | {"x": x})):
+        assert design(formula, frame).X.T.tolist() == [expected]
+
+
+def test_dot_and_awkward_names():
+    frame = pd.DataFrame({"a.b": [1, 2], "scale": [3, 4], "Intercept": [5, 6], "y": [0, 1]})
+    d = design("center(y) ~ .", frame)
+    assert (d.names, d.X.tolist()) == (("a.b", "scale", "Intercept"), [[1, 3, 5], [2, 4, 6]])
+    assert design("y ~ 1", frame).X.shape == (2, 0)
+
+
+@pytest.mark.parametrize(
+    ("formula", "changes", "message"),
+    [
+        ("price ~ rooms - 1", {}, "intercept=False"),
+        ("price ~ 0 + town", {}, "intercept=False"),
+        ("price ~ scale(room)", {}, "no column 'room'; it has 'rooms'"),
+        ("price ~ floor area", {}, "backticks"),
+        ("town ~ price", {}, "'town' needs two classes, but has 3"),
+        ("price + rooms ~ town", {}, "several responses"),
+        ("price ~ np.where(garden, 'a', 'b')", {}, "gives text in C"),
+        ("price ~ rooms | town", {}, "several parts"),
+        ("price ~ np.log(town)", {}, r"Cannot compute np.log\(town\)"),
+        ("price ~ C(town, levels=['Ayr', 'Ely'])", {}, "unseen categories 'Rye'"),
+        ("price ~ x", {"x": pd.date_range("2024", periods=4)}, "'x' holds datetime"),
+        ("price ~ x", {"x": [datetime.date(2024, 1, 1)] * 4}, "'x' holds date"),
+        ("price ~ x", {"x": [1, 2.5, "n/a", 4]}, "numbers as text.*'n/a'"),
+        ("price ~ x", {"x": ["a", " ", "b", "a"]}, "'x' is missing"),
+        ("price ~ scale(x)", {"x": [1] * 4}, r"scale\(x\) is missing or infinite in every row"),
+        ("price ~ .", {"1": [1, 2, 3, 4]}, "column '1'"),
+        ("price ~ scale(`x $`) + scale(`x %`)", {"x $": 1, "x %": 2}, "Rename"),
+    ],
+)
+def test_refusals(formula, changes, message):
+    with pytest.raises(ValueError, match=message):
+        design(formula, homes(**changes))
+
+
+def test_bad_arguments():
+    with pytest.raises(ValueError, match="'maybe' is not a class of 'sold'"):
+        design("sold ~ price", homes(), positive="maybe")
+    with pytest.raises(ValueError, match="missing must be"):
+        design("sold ~ price", homes(), missing="skip")
+    with pytest.raises(ValueError, match="no rows"):
+        design("sold ~ price", homes()[:0])
+    with pytest.raises(ValueError, match=r"lag\(price\) is not finite"):
+        design("sold ~ lag(price)", homes(), missing="drop")
+    with pytest.raises(TypeError, match="collect"):
+        design("sold ~ price", pl.LazyFrame(HOMES))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"town": ["Wem"] * 4}, "'town' has unseen categories 'Wem'"),
+        ({"rooms": [2, 3, 9, 2]}, r"'C\(rooms\)' has unseen categories 9"),
+        ({"sold": ["Yes"] * 4}, "'sold' has unseen categories 'Yes'"),
+        ({"price": ["1"] * 4}, "'price' held numbers in training"),
+    ],
+)
+def test_new_rows_that_do_not_fit(make, changes, message):
+    d = design("sold ~ price + town + C(rooms)", homes(), missing="drop")
+    with pytest.raises(ValueError, match=message):
+        d.transform(make(HOMES | changes))
+
+
+def test_columns_follow_rows_only():
+    frame = homes()
+    d = design("price ~ rooms + garden", frame)
+    X = d.X
+    kept = [X[:2], X[d.y > 15], X[[2, 0]], X[[2, 0], :], X[1:, ...], X.copy(), copy.copy(X)]
+    kept += [copy.deepcopy(X), pickle.loads(pickle.dumps(X))]
+    assert {part.columns for part in kept} == {("rooms", "garden")}
+    scaled, swapped = X.copy(), X.copy()
+    scaled *= 2
+    swapped[:] = X[:, ::-1]
+    lost = [X[:, ::-1], X[..., [1, 0]], X[0], X[None], X[:2].T, X @ np.eye(2), np.roll(X, 1, 1)]
+    assert {getattr(part, "columns", None) for part in [*lost, X + 1, scaled, swapped]} == {None}
+    assert type(X.sum()) is np.float64
+    assert jax.jit(lambda X: X.sum(axis=0))(X).tolist() == [10, 3]
+    d.y[:] = 0
+    assert frame.equals(homes())
+
+
+def test_polars_needs_no_pyarrow():
+    script = f"""
+import sys; sys.modules["pyarrow"] = None
+import polars as pl
+from jaxlin.frames import design
+frame = pl.DataFrame({HOMES}).cast({{"town": pl.Categorical}})
+assert design("sold ~ price + town + garden", frame).X[0].tolist() == [10, 1, 0, 1]
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
