@@ -1,0 +1,1 @@
+"""What follows from a fit: predictions, uncertainty and the choice of prior."""

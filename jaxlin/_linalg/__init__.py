@@ -1,0 +1,1 @@
+"""Sums over rows, factorisations and compensated arithmetic. Knows no model."""

@@ -1,0 +1,114 @@
+"""Fast factorisations of `H = h·G + diag(precision)`, and how far they can be trusted."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+class Factor(NamedTuple):
+    """`H⁻¹ = basis · diag(gain) · basisᵀ`. Lanes often share the basis and differ in the gain.
+
+    `log_det` is `log det H − Σ log precision`, summed where the precision is above 0, so it stays
+    finite for a pinned coefficient. Everything is NaN if `H` is not positive definite.
+    """
+
+    basis: Array
+    gain: Array
+    log_det: Array
+
+    def solve(self, v: Array) -> Array:
+        return self.basis @ (self.gain * (v @ self.basis))
+
+    def inflation(self, norms: Array) -> Array:
+        """`diag(H⁻¹)` for columns scaled by `norms`: each one's variance inflation factor.
+
+        Rounding of size ε in the scaled `H` gives a relative error of about ε times their sum.
+        """
+        return (self.basis * norms[:, None]) ** 2 @ self.gain
+
+
+def cholesky(matrix: Array, precision: Array) -> Factor:
+    """Factor `matrix + diag(precision)`. Its accuracy does not depend on the columns' units."""
+    free, identity = precision < jnp.inf, jnp.eye(len(matrix), dtype=matrix.dtype)
+    both_free = free[:, None] & free
+    lower = lax.linalg.cholesky(
+        jnp.where(both_free, matrix + jnp.diag(precision), identity), symmetrize_input=False
+    )
+    basis = lax.linalg.triangular_solve(lower, identity, lower=True, transpose_a=True)
+    prior = jnp.log(jnp.where(free & (precision > 0), precision, 1)).sum()
+    return Factor(basis, free.astype(matrix.dtype), 2 * jnp.log(jnp.diag(lower)).sum() - prior)
+
+
+class Spectrum(NamedTuple):
+    """A basis in which both `G` and one precision shared by all features are diagonal.
+
+    `error` is the relative size of the perturbation of `G` that the basis is exact for.
+    """
+
+    basis: Array
+    values: Array
+    penalised: Array
+    error: Array
+
+    def factor(self, h: Array, precision: Array) -> Factor:
+        """Factor `h·G + precision·I` in O(p)."""
+        precision = jnp.where(self.penalised, precision, 0)
+        data = h * self.values
+        log_det = jnp.log(jnp.where(precision > 0, 1 + data / precision, data)).sum()
+        return Factor(self.basis, 1 / (data + precision), log_det)
+
+
+def spectrum(gram: Array, intercept: bool) -> Spectrum:
+    """Diagonalise a Gram matrix, after eliminating the intercept, which has no prior.
+
+    This is the SVD of a Cholesky factor, which loses half as many digits to the columns' units
+    as `eigh` would. Collinear columns are fine under a prior, so they get a small shift.
+    """
+    eps, d = jnp.finfo(gram.dtype).eps, len(gram) - intercept
+    means = gram[d, :d] / gram[d, d] if intercept else jnp.zeros(d, gram.dtype)
+    centred = gram[:d, :d] - jnp.outer(means, gram[-1, :d])
+    diagonal = jnp.diag(gram)[:d]
+    shift = 8 * d * eps
+    plain = lax.linalg.cholesky(centred)
+    shifted = lax.linalg.cholesky(centred + jnp.diag(jnp.where(diagonal > 0, shift * diagonal, 1)))
+    singular = jnp.isnan(plain).any()
+    lower = jnp.where(singular, shifted * (diagonal > 0)[:, None], plain)
+    sound = jnp.isfinite(lower).all()  # LAPACK's SVD need not end on other input
+    vectors, values, _ = jnp.linalg.svd(jnp.where(sound, lower, 0))
+    values = jnp.where(sound, values**2, jnp.nan)
+    if intercept:
+        vectors = jnp.pad(jnp.vstack([vectors, -means @ vectors]), ((0, 0), (0, 1))).at[d, d].set(1)
+        values = jnp.append(values, gram[d, d])
+    return Spectrum(vectors, values, jnp.arange(len(gram)) < d, jnp.where(singular, shift, eps))
+
+
+class Whitening(NamedTuple):
+    """`transform = |M|^(−1/2)` for a symmetric `M`, with what its eigenvalues showed."""
+
+    transform: Array
+    log_det: Array
+    condition: Array  # inf unless M is positive definite
+    downhill: Array  # a whitened direction of negative curvature, or zeros
+
+
+def whiten(matrix: Array, live: Array) -> Whitening:
+    """Whiten the `live` block of a symmetric matrix, as far as its rounding allows.
+
+    Eigenvalues too small to know are raised, so the transform always exists. Measuring the
+    matrix again in the new basis then resolves a further factor of 1/ε.
+    """
+    eps, both = jnp.finfo(matrix.dtype).eps, live[:, None] & live
+    size = jnp.max(jnp.abs(jnp.where(both, matrix, 0)))
+    usable = (size > 0) & (size < jnp.inf)
+    size = jnp.where(usable, size, 1e-2)  # with no curvature at all, lengthen the next step
+    scaled = jnp.where(both & usable, matrix / size, jnp.eye(len(live), dtype=matrix.dtype))
+    values, vectors = jnp.linalg.eigh(scaled)
+    floor = 4 * eps * jnp.abs(values).max()
+    kept = jnp.maximum(jnp.abs(values), floor)
+    return Whitening(
+        jnp.where(both, (vectors * lax.rsqrt(kept * size)) @ vectors.T, 0),
+        jnp.log(kept).sum() + live.sum().astype(size.dtype) * jnp.log(size),
+        jnp.where((usable | ~live.any()) & (values[0] > floor), values[-1] / values[0], jnp.inf),
+        jnp.where(values[0] < -floor, vectors[:, 0], 0),
+    )

@@ -1,0 +1,212 @@
+"""The one way that solvers reach the data: products with a block of rows, summed over blocks.
+
+The design matrix is `Z = [X − centre, 1]`, with the last column only for an intercept, so a
+parameter vector has p = d + 1 or d entries. `Z` exists one block at a time, in cache.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin._linalg import compensated
+from jaxlin._linalg.compensated import Pair, pair
+from jaxlin._model.pytree import pytree, static
+
+T = TypeVar("T")
+
+BLOCK_ENTRIES = 2**17
+BLOCK_ROWS = (512, 4096)  # the least and the most
+
+
+class Largest(NamedTuple):
+    """A result that blocks combine by taking the maximum."""
+
+    value: Array
+
+
+class Root(NamedTuple):
+    """Matrices (strips, m, p) that stand for `Σ RᵀR`. Blocks combine them by QR."""
+
+    factors: Array
+
+    def matrix(self) -> Array:
+        return self.factors.reshape(-1, self.factors.shape[-1])
+
+
+def combine(a: T, b: T) -> T:
+    """Merge the results of two blocks. Plain arrays add."""
+
+    def merge(a: Any, b: Any) -> Any:
+        if isinstance(a, Largest):
+            return Largest(jnp.maximum(a.value, b.value))
+        if isinstance(a, Root):
+            return Root(_triangle(jnp.concatenate([a.factors, b.factors], axis=1)))
+        return compensated.add(a, b) if isinstance(a, Pair) else a + b
+
+    return jax.tree.map(merge, a, b, is_leaf=lambda node: isinstance(node, Largest | Root | Pair))
+
+
+def block_rows(d: int) -> int:
+    return min(max(BLOCK_ENTRIES // max(d, 1), BLOCK_ROWS[0]), BLOCK_ROWS[1])
+
+
+@pytree
+class Rows:
+    """A table, or one block of it. A row that is not in `keep` counts as zeros."""
+
+    X: Array
+    y: Array
+    weights: Array
+    offset: Array
+    keep: Array
+    centre: Array
+    intercept: bool = static()
+
+    # Products, for one block.
+
+    @property
+    def centred(self) -> Array:
+        return jnp.where(self.keep[:, None], self.X - self.centre, 0)
+
+    @property
+    def design(self) -> Array:
+        return self._with_constant(self.centred, 1)
+
+    def scores(self, theta: Array) -> Array:
+        """`Z θ`, without the offset, for θ of shape (p,) or (p, k)."""
+        d = len(self.centre)
+        product = self.centred @ theta[:d]
+        return product + theta[d] if self.intercept else product
+
+    def whitened(self, basis: Array) -> Array:
+        """`Z basis`, with zeros where the padding in a row of weight 0 overflows."""
+        U = self.scores(basis)
+        return jnp.where(jnp.isinf(U), 0, U)
+
+    def weighted(self, values: Array) -> Array:
+        """Each row's value times its weight, and 0 for a row left out, whatever it holds."""
+        return jnp.where(self.keep, self.weights * values, 0)
+
+    def transpose(self, v: Array) -> Array:
+        """`Zᵀ v`."""
+        product = v @ self.centred
+        return jnp.append(product, v.sum()) if self.intercept else product
+
+    def gram(self, v: Array, basis: Array | None = None) -> Array:
+        """`Uᵀ diag(v) U` for `U = Z basis`. A basis that whitens `Z` avoids squaring its error."""
+        U = self.centred if basis is None else self.whitened(basis)
+        product = (U * v[:, None]).T @ U
+        if basis is not None or not self.intercept:
+            return product
+        border = self.transpose(v)
+        return jnp.vstack([jnp.column_stack([product, border[:-1]]), border])
+
+    def root(self) -> Root:
+        """`R` with `RᵀR = Zᵀ diag(weights) Z`. Strips shrink to triangles before they meet."""
+        scaled = self.design * jnp.sqrt(self.weighted(jnp.ones_like(self.y)))[:, None]
+        strips = _strips(len(scaled))
+        by_strip = scaled.reshape(strips, -1, scaled.shape[1])
+        return Root(_triangle(by_strip) if strips > 1 else by_strip)
+
+    def accurate_scores(self, theta: Pair) -> Pair:
+        """`Z θ + offset`, to twice the working precision."""
+        terms = compensated.multiply(self._accurate_design(), theta)
+        score = compensated.add(compensated.total(terms, axis=1), pair(self.offset))
+        return compensated.exact_sum(*score)
+
+    def accurate_transpose(self, v: Pair) -> Pair:
+        """`Zᵀ diag(weights) v`, to twice the working precision."""
+        v = compensated.multiply(v, pair(self.weights))
+        v = Pair(*(jnp.where(self.keep, part, 0)[:, None] for part in v))
+        return compensated.total(compensated.multiply(self._accurate_design(), v), axis=0)
+
+    def _accurate_design(self) -> Pair:
+        X = jnp.where(self.keep[:, None], self.X, self.centre)
+        high, low = compensated.exact_sum(X, -self.centre)
+        return Pair(self._with_constant(high, 1), self._with_constant(low, 0))
+
+    def _with_constant(self, columns: Array, value: float) -> Array:
+        return jnp.pad(columns, ((0, 0), (0, int(self.intercept))), constant_values=value)
+
+    # Passes, over the whole table.
+
+    def total(self, fn: Callable[..., T], *columns: Array) -> T:
+        """Combine `fn(block, *columns)` over all blocks. `columns` have one entry a row."""
+        count = self._layout()[2]
+        if count == 1:
+            return fn(self, *columns)
+        of_block = jax.checkpoint(lambda i: fn(*self._block(i, *columns)))
+        nothing = jax.tree.map(_neutral, jax.eval_shape(of_block, 0), is_leaf=_is_special)
+        return lax.fori_loop(0, count, lambda i, so_far: combine(so_far, of_block(i)), nothing)
+
+    def each(self, fn: Callable[["Rows"], T]) -> T:
+        """Join `fn(block)`, whose arrays have one entry a row, over all blocks."""
+        strips, size, count = self._layout()
+        if count == 1:
+            return fn(self)
+        repeated = size * count - len(self.y) // strips
+
+        def join(blocks: Array) -> Array:
+            tail = blocks.shape[2:]
+            by_strip = blocks.reshape(count, strips, size, *tail).swapaxes(0, 1)
+            parts = [by_strip[:, :-1].reshape(strips, -1, *tail), by_strip[:, -1, repeated:]]
+            return jnp.concatenate(parts, axis=1).reshape(-1, *tail)
+
+        of_block = jax.checkpoint(lambda i: fn(*self._block(i)))
+        return jax.tree.map(join, lax.map(of_block, jnp.arange(count)))
+
+    def _layout(self) -> tuple[int, int, int]:
+        """The number of strips, the rows that a block takes from each, and the number of blocks."""
+        n, d = self.X.shape
+        strips = _strips(n)
+        count = -(-n // max(block_rows(d), strips))
+        size = -(-n // (strips * count))
+        return strips, size, -(-n // (strips * size))
+
+    def _block(self, i: Array, *columns: Array) -> tuple:
+        """The i-th block. The last overlaps the one before, and leaves out the rows they share."""
+        strips, size, _ = self._layout()
+        length = len(self.y) // strips
+        start = jnp.minimum(i * size, length - size)
+
+        def cut(array: Array) -> Array:
+            by_strip = array.reshape(strips, length, *array.shape[1:])
+            piece = lax.dynamic_slice_in_dim(by_strip, start, size, axis=1)
+            return piece.reshape(strips * size, *array.shape[1:])
+
+        fresh = jnp.tile(start + jnp.arange(size) >= i * size, strips)
+        X, y, weights, offset, keep = map(cut, (self.X, self.y, self.weights, self.offset, self.keep))
+        block = Rows(X, y, weights, offset, keep & fresh, self.centre, self.intercept)
+        return block, *map(cut, columns)
+
+
+def _strips(n: int) -> int:
+    """A number of equal runs of rows, none of which straddles two devices on any usual mesh.
+
+    A block takes rows from every strip, so each device works on its own and `X` never moves. On
+    an automatic mesh the sharding is unknown while tracing, so this goes by the device count.
+    """
+    devices = jax.device_count()
+    return math.gcd(n, math.lcm(devices, *range(1, min(devices, 8) + 1)))
+
+
+def _triangle(matrices: Array) -> Array:
+    return jnp.linalg.qr(matrices, mode="r")
+
+
+def _is_special(node: Any) -> bool:
+    return isinstance(node, Largest | Root)
+
+
+def _neutral(node: Any) -> Any:
+    """What `combine` starts from."""
+    if isinstance(node, Largest):
+        return Largest(jnp.full(node.value.shape, -jnp.inf, node.value.dtype))
+    if isinstance(node, Root):
+        strips, _, p = node.factors.shape
+        return Root(jnp.zeros((strips, p, p), node.factors.dtype))
+    return jnp.zeros(node.shape, node.dtype)

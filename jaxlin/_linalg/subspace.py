@@ -1,0 +1,98 @@
+"""Rank, and the subspace that holds the answer.
+
+The data fix only `Z θ`. Among all θ with the same scores the prior picks the one nearest its
+mean, and where the prior is flat we pick the least norm. Either way the answer lies in a
+rescaled row space of `Z`, which has at most min(n, p) dimensions. Searching only there makes
+collinear columns and d > n ordinary problems of full rank, with no d × d matrix.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+class Subspace(NamedTuple):
+    """Columns that are orthonormal after dividing each coordinate by its prior scale.
+
+    Attributes:
+        basis: (p, k), with zeros in the columns that are not `live`.
+        live: (k,), the columns in use.
+        loose: (p,), the flat coordinates that the data leave undetermined.
+    """
+
+    basis: Array
+    live: Array
+    loose: Array
+
+
+def norms(matrix: Array) -> Array:
+    """Each column's Euclidean norm, without overflow."""
+    largest = jnp.max(jnp.abs(matrix), axis=0, initial=jnp.finfo(matrix.dtype).tiny)
+    return largest * jnp.linalg.norm(matrix / largest, axis=0)
+
+
+def subspace(root: Array, noise: Array, scale: Array, *, intercept: bool, mixed: bool) -> Subspace:
+    """Find the subspace.
+
+    Args:
+        root: (m, p), with `rootᵀ root = Zᵀ diag(weights) Z`.
+        noise: (d,), the norm up to which a change to each column is only rounding.
+        scale: (d,), the prior scales: `inf` where flat, and 0 where pinned.
+        intercept: Whether the last column is the constant.
+        mixed: Whether some coordinates may be flat while others are not.
+    """
+    d, flat = len(scale), scale == jnp.inf
+    columns = root[:, :d] / jnp.where(noise > 0, noise, 1)
+    if intercept:
+        constant = root[:, d] / norms(root[:, d])
+        columns -= jnp.outer(constant, constant @ columns)
+
+    # What flat coordinates can explain costs nothing, so they go first.
+    groups = [flat, ~flat & (scale > 0)] if mixed else [scale > 0]
+    basis, live, loose = jnp.zeros((d, 0), root.dtype), jnp.zeros(0, bool), jnp.zeros(d, bool)
+    for group in groups if d else []:
+        explained, relations, real, dependent = _relations(jnp.where(group, columns, 0))
+        columns -= explained @ (explained.T @ columns)
+        metric = jnp.where(group, jnp.where(flat, 1, scale), 0)
+        directions = metric[:, None] * _orthonormal((relations * (noise * metric)).T) * real
+        basis, live = jnp.hstack([basis, directions]), jnp.append(live, real)
+        loose |= dependent & group & flat
+    if mixed:
+        first = jnp.argsort(~live)[: min(columns.shape)]
+        basis, live = basis[:, first], live[first]
+    if intercept:
+        basis = jnp.pad(basis, (0, 1)).at[-1, -1].set(1)
+        live, loose = jnp.append(live, True), jnp.append(loose, False)
+    return Subspace(basis, live, loose)
+
+
+def _relations(columns: Array) -> tuple[Array, Array, Array, Array]:
+    """Write every column in terms of independent ones, by pivoted QR. Noise has size 1.
+
+    Returns:
+        An orthonormal basis of the columns; the coefficients, (k, d); which of the k are real;
+        and which columns take part in a dependence.
+    """
+    q, r, order = jax.scipy.linalg.qr(columns, mode="economic", pivoting=True)
+    k, d = r.shape
+    real = jnp.arange(k) < jnp.sum(jnp.abs(jnp.diag(r)) > 1)
+    basic = jnp.pad(real, (0, d - k))
+    identity = jnp.eye(k, d, dtype=r.dtype)
+    triangle = jnp.where(real[:, None] & real, r[:, :k], identity[:, :k])
+    inverse = lax.linalg.triangular_solve(triangle, identity[:, :k]) * real[:, None]
+    weights = inverse @ r
+    # An entry that is only noise would tie together columns whose units may differ by 1e18.
+    involved = ~basic & (jnp.abs(weights) > jnp.linalg.norm(inverse, axis=1, keepdims=True))
+    relations = jnp.where(involved, weights, identity * basic)
+    dependent = ~basic | jnp.pad(involved.any(axis=1), (0, d - k))
+    undo = jnp.zeros_like(order).at[order].set(jnp.arange(d, dtype=order.dtype))
+    return q * real, relations[:, undo], real, dependent[undo]
+
+
+def _orthonormal(matrix: Array) -> Array:
+    """The Q of a pivoted QR. Large rows go first, which keeps the small ones accurate."""
+    order = jnp.argsort(-jnp.abs(matrix).max(axis=1))
+    q, _, _ = jax.scipy.linalg.qr(matrix[order], mode="economic", pivoting=True)
+    return jnp.zeros_like(q).at[order].set(q)

@@ -1,0 +1,32 @@
+"""Every threshold that decides a status or a change of method, from the dtype's epsilon."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+
+
+class Tolerances(NamedTuple):
+    """Relative sizes. The comments give float64's, then float32's."""
+
+    eps: float  # 2e-16, 1e-7
+    least_squares: float  # 2e-12, 1e-4: the error in norm that the fast method may leave
+    factor: float  # 2e-9, 2e-4: the error that a fast factorisation may have
+    newton_step: float  # 2e-5, 8e-3: a last Newton step, which leaves about its square
+    careful_step: float  # 5e-7, 2e-3: the same, with one more step after it
+    descent: float  # 2e-9, 2e-4: the distance left to a first-order method
+    tie: float  # 3e-13, 3e-6: a change in margin that separation counts as none
+    kink: float  # 2e-12, 6e-6: the width to which a kink is narrowed
+
+
+def tolerances(like: Any) -> Tolerances:
+    eps = float(jnp.finfo(like.dtype).eps)
+    return Tolerances(
+        eps=eps,
+        least_squares=min(1e4 * eps, 1e-4),
+        factor=eps**0.55,
+        newton_step=eps**0.3,
+        careful_step=eps**0.4,
+        descent=eps**0.55,
+        tie=eps**0.8,
+        kink=eps**0.75,
+    )

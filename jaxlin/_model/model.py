@@ -1,0 +1,101 @@
+"""A model, and a point in its parameter space."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlin._model.likelihood import Likelihood, validity
+from jaxlin._model.prior import Prior
+from jaxlin._model.pytree import pytree, static
+
+
+@pytree
+class Model:
+    """A likelihood and a prior. Its hyperparameters are pytree leaves.
+
+    Attributes:
+        likelihood: Such as `gaussian()`, `bernoulli()` or your own `likelihood(...)`.
+        prior: A `gaussian_prior`, or `None` for maximum likelihood.
+        intercept: Whether the score has an intercept, whose prior is flat.
+    """
+
+    likelihood: Likelihood
+    prior: Prior | None = None
+    intercept: bool = static(True)
+
+
+@pytree
+class Params:
+    """The parameters of `score = X @ coef + intercept`.
+
+    Attributes:
+        coef: Shape (d,).
+        intercept: A number, or `None` in a model without one.
+    """
+
+    coef: Any
+    intercept: Any = None
+
+
+def check_model(model: Any, d: int, *, estimates_noise: bool = False) -> None:
+    """Raise unless `model` can be fitted to `d` features.
+
+    The checks are here, not in the constructor, because JAX rebuilds a pytree from any leaves.
+    """
+    if not isinstance(model, Model):
+        raise TypeError(
+            f"model must be a Model, as in Model(gaussian()), not {type(model).__name__}."
+        )
+    if not isinstance(model.likelihood, Likelihood):
+        raise TypeError(
+            "The model's likelihood must come from a call such as gaussian(), bernoulli() or "
+            f"likelihood(log_prob), not be {model.likelihood!r}."
+        )
+    if not isinstance(model.intercept, bool):
+        raise TypeError(f"intercept must be True or False, not {model.intercept!r}.")
+    if d == 0 and not model.intercept:
+        raise ValueError("X has no columns and the model has no intercept: there is nothing to fit.")
+    if model.prior is None:
+        return
+    if not isinstance(model.prior, Prior):
+        raise TypeError(f"prior must be None or come from gaussian_prior(), not {model.prior!r}.")
+    model.prior.check_length(d)
+    if model.likelihood.unknown and not estimates_noise:
+        raise ValueError(
+            "Under a prior, the fit depends on the noise scale, which is unknown. Give a scale, "
+            "as in gaussian(1.0), or call tune to estimate it."
+        )
+
+
+def noise_is_free(model: Model) -> bool:
+    """Whether a fit estimates the noise scale. Under a prior, an estimate counts as known."""
+    return model.prior is None and (model.likelihood.unknown or model.likelihood.estimated)
+
+
+def is_valid(model: Model) -> Array:
+    """Whether the hyperparameters are valid, for when a transformation hid them from factories."""
+    checks = list(validity(model.likelihood).values())
+    if model.prior is not None:
+        checks += [jnp.all(model.prior.precision >= 0), jnp.all(jnp.isfinite(model.prior.mean))]
+    return jnp.all(jnp.array(checks, bool))
+
+
+def check_params(name: str, params: Any, d: int, intercept: bool) -> Params:
+    """`params` as arrays, if they suit a model of `d` features."""
+    if not isinstance(params, Params):
+        raise TypeError(
+            f"{name} must be Params(coef, intercept), such as a fit's params, "
+            f"not {type(params).__name__}."
+        )
+    if (params.intercept is not None) != intercept:
+        wanted = "a number, as the model has one" if intercept else "None, as the model has none"
+        raise ValueError(f"{name}.intercept must be {wanted}.")
+    coef = jnp.asarray(params.coef)
+    constant = jnp.asarray(params.intercept) if intercept else None
+    if coef.shape != (d,) or jnp.shape(0 if constant is None else constant):
+        raise ValueError(
+            f"{name} must hold {d} coefficients and at most one intercept, not shapes "
+            f"{coef.shape} and {jnp.shape(0 if constant is None else constant)}."
+        )
+    return Params(coef, constant)

@@ -1,0 +1,34 @@
+"""Frozen dataclasses that are pytrees, and their leaves."""
+
+import dataclasses
+from typing import Any, TypeVar, dataclass_transform
+
+import jax
+import numpy as np
+
+T = TypeVar("T")
+
+
+def static(default: Any = dataclasses.MISSING, **options: Any) -> Any:
+    """A field that is part of the structure, not a leaf: a new value compiles anew."""
+    return dataclasses.field(default=default, metadata={"static": True}, **options)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
+def pytree(cls: type[T]) -> type[T]:
+    """Make a frozen dataclass, and register it with JAX."""
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+
+
+def traced(tree: Any) -> bool:
+    """Whether any leaf is hidden behind a JAX transformation."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def hyperparameter(name: str, value: Any) -> Any:
+    """Give `1`, `1.0` and `np.float32(1)` one type, so that they share one compiled program."""
+    if traced(value):
+        return 1.0 * jax.numpy.asarray(value)
+    if np.asarray(value).dtype.kind not in "biuf":
+        raise TypeError(f"{name} must be a real number or an array of them, not {value!r}.")
+    return np.array(value, np.float64)

@@ -1,0 +1,1 @@
+"""Minimising the objective, and differentiating the minimiser."""

@@ -1,0 +1,124 @@
+"""The objective near a point θ: the sums over rows that the fast methods need."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlin._linalg.factor import Factor, cholesky, spectrum
+from jaxlin._linalg.rows import Largest
+from jaxlin._solve.problem import Problem
+
+
+class Local(NamedTuple):
+    """Weighted sums of each row's slope `g`, curvature `h` and score `s`. No prior is in them."""
+
+    gradient: Array  # Zᵀ g
+    pull: Array  # Zᵀ h
+    force: Array  # Σ |g|
+    stiffness: Array  # Σ |h|
+    square: Array  # Σ |h| s²
+    misfit: Array  # Σ g² / h: for a Gaussian, RSS / σ²
+    most: Largest  # of h
+    minus_least: Largest  # of −h
+
+    @property
+    def unit(self) -> Array:
+        """A typical working residual `|g / h|`: the yardstick for a change in score."""
+        return self.force / self.stiffness
+
+    @property
+    def rounding(self) -> Array:
+        """A change in score that arithmetic alone could cause."""
+        return 16 * jnp.finfo(self.square.dtype).eps * jnp.sqrt(self.square / self.stiffness)
+
+    @property
+    def convex(self) -> Array:
+        return self.minus_least.value <= 0
+
+
+def local(problem: Problem, theta: Array) -> Local:
+    """The sums for one block."""
+    return local_and_curvatures(problem, theta)[0]
+
+
+def local_and_hessian(problem: Problem, theta: Array) -> tuple[Local, Array]:
+    sums, h = local_and_curvatures(problem, theta)
+    return sums, problem.rows.gram(h)
+
+
+def local_and_curvatures(problem: Problem, theta: Array) -> tuple[Local, Array]:
+    rows = problem.rows
+    score = rows.scores(theta) + rows.offset
+    _, g, h = problem.likelihood.terms(score, rows.y)
+    # Rows that agree on `h` at one score might disagree at another, unless truly quadratic.
+    other = problem.likelihood.terms(score + 1, rows.y)[2] if problem.likelihood.quadratic else h
+    sums = Local(
+        gradient=rows.transpose(rows.weighted(g)),
+        pull=rows.transpose(rows.weighted(h)),
+        force=rows.weighted(jnp.abs(g)).sum(),
+        stiffness=rows.weighted(jnp.abs(h)).sum(),
+        square=rows.weighted(jnp.abs(h) * score**2).sum(),
+        misfit=rows.weighted(g * (g / h)).sum(),
+        most=Largest(jnp.where(rows.keep, jnp.maximum(h, other), -jnp.inf).max()),
+        minus_least=Largest(jnp.where(rows.keep, -jnp.minimum(h, other), -jnp.inf).max()),
+    )
+    return sums, rows.weighted(h)
+
+
+def inflation(problem: Problem, factor: Factor, diagonal: Array, stiffness: Array) -> Array:
+    """Each coordinate's variance inflation, for a Hessian whose data part has this diagonal."""
+    return factor.inflation(jnp.sqrt(diagonal + stiffness * problem.grain))
+
+
+class Gram:
+    """`G = Zᵀ diag(weights) Z`, ready to factor `h·G + prior` for any one curvature `h`.
+
+    Nothing here depends on `h` or on an isotropic prior's scale, so lanes share the O(nd²) pass
+    and the O(d³) decomposition.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.matrix = problem.rows.total(lambda b: b.gram(b.weighted(jnp.ones_like(b.weights))))
+        self.error: Array | float = float(jnp.finfo(self.matrix.dtype).eps)
+        if problem.prior is None:
+            self.shared = cholesky(self.matrix, problem.precision)
+        elif problem.isotropic:
+            self.spectrum = spectrum(self.matrix, problem.rows.intercept)
+            self.error = self.spectrum.error
+
+    def factor(self, h: Array) -> Factor:
+        prior = self.problem.prior
+        if prior is None:
+            basis, gain, log_det = self.shared
+            return Factor(basis, gain / h, log_det + len(gain) * jnp.log(h))
+        if self.problem.isotropic:
+            return self.spectrum.factor(h, prior.precision)
+        return cholesky(h * self.matrix, self.problem.precision)
+
+    def inflation(self, factor: Factor, h: Array) -> Array:
+        return h * inflation(self.problem, factor, jnp.diag(self.matrix), self.problem.weight)
+
+    def relative_error(self, factor: Factor, h: Array, amplification: Array) -> Array:
+        """How wrong `factor` may be: from rounding `G`, and from an SVD across unequal units."""
+        error = 4 * self.error * amplification
+        if self.problem.prior is None or not self.problem.isotropic:
+            return error
+        values, penalised = self.spectrum.values, self.spectrum.penalised
+        spread = h * jnp.max(values * penalised) * jnp.max(factor.gain * penalised)
+        return error + 4 * jnp.finfo(values.dtype).eps * jnp.sqrt(spread)
+
+
+def uniform(sums: Local) -> Array:
+    """Whether all rows have one positive curvature, so that the Hessian is a multiple of `G`."""
+    most, least = sums.most.value, -sums.minus_least.value
+    return (least > 0) & (most - least <= 8 * jnp.finfo(most.dtype).eps * most)
+
+
+class Attempt(NamedTuple):
+    """The end of a fast method. Unless it is `certified`, a more careful one takes over."""
+
+    theta: Array
+    steps: Array
+    certified: Array

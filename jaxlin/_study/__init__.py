@@ -1,0 +1,1 @@
+"""Many fits at once: sweeps and the MLE-versus-MAP study."""
