@@ -179,7 +179,9 @@ class Rows:
             return piece.reshape(strips * size, *array.shape[1:])
 
         fresh = jnp.tile(start + jnp.arange(size) >= i * size, strips)
-        X, y, weights, offset, keep = map(cut, (self.X, self.y, self.weights, self.offset, self.keep))
+        X, y, weights, offset, keep = map(
+            cut, (self.X, self.y, self.weights, self.offset, self.keep)
+        )
         block = Rows(X, y, weights, offset, keep & fresh, self.centre, self.intercept)
         return block, *map(cut, columns)
 

@@ -1,6 +1,6 @@
 """Turning lists, arrays and frames into floating-point arrays without changing what they mean."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxlin._model.pytree import traced
 
-# Rounding may move a value by this share of its column's standard deviation.
-ROUNDING_ALLOWED = 1e-3
+# Rounding may move a value by this share of its column's range.
+ROUNDING_ALLOWED = 2e-4
 
 
 def column_names(X: Any) -> tuple[str, ...] | None:
@@ -84,44 +84,68 @@ def _is_float(array: Any) -> bool:
     return jnp.issubdtype(array.dtype, jnp.floating)
 
 
-def narrowed(
-    name: str, array: Any, dtype: np.dtype, live: Any, names: tuple[str, ...] | None = None
-) -> Any:
-    """`array` as `dtype`, unless rounding would ruin a column on the `live` rows.
+class Rounding(NamedTuple):
+    """For each column: the most that a conversion moves a value, and the range of the values.
 
     Sixty consecutive Unix seconds are one float32, and nothing downstream could tell.
     """
-    if array.dtype == dtype:
-        return array
-    with np.errstate(over="ignore"):
-        result = array.astype(dtype)
-    exact = array.dtype.itemsize < dtype.itemsize or (dtype == np.float64 and _is_float(array))
-    if exact or not array.ndim:
-        return result
-    if traced((array, live)):
-        return result if _is_float(array) else _unless_ruined(array, result, live)
-    table = np.asarray(array).reshape(len(array), -1)[slice(None) if live is None else live]
-    for j, column in enumerate(table.T if len(table) else ()):
-        with np.errstate(all="ignore"):
-            wide = column.astype(np.longdouble)
-            error, spread = np.abs(wide - column.astype(dtype)).max(), wide.std()
-        if error > ROUNDING_ALLOWED * (spread or np.abs(wide).max()) and np.isfinite(spread):
-            place = f"{name}, {column_label(j, names)}," if array.ndim == 2 else name
+
+    error: Any
+    low: Any
+    high: Any
+
+    def joined(self, other: "Rounding") -> "Rounding":
+        extremes = (np.maximum, np.minimum, np.maximum)
+        return Rounding(*(pick(a, b) for pick, a, b in zip(extremes, self, other, strict=True)))
+
+    @property
+    def ruinous(self) -> Any:
+        with np.errstate(invalid="ignore"):
+            span = self.high - self.low
+            return self.error > ROUNDING_ALLOWED * (span + (span == 0) * abs(self.high))
+
+    def check(self, name: str, dtype: np.dtype, names: tuple[str, ...] | None = None) -> None:
+        for j in np.flatnonzero(self.ruinous):
+            error, low, high = (np.ravel(part)[j] for part in self)
+            place = f"{name}, {column_label(j, names)}," if np.ndim(self.error) else name
             raise ValueError(
-                f"{place} does not survive conversion to {dtype}: its values would move by up to "
-                f"{error:.3g}, and their standard deviation is {spread:.3g}. Centre and rescale "
-                "it first, as jaxlin.features.standardizer does, or work in float64 with "
+                f"{place} does not survive conversion to {dtype}: its values, from {low:.15g} to "
+                f"{high:.15g}, would move by up to {error:.3g}. Centre and rescale it first, as "
+                "jaxlin.features.standardizer does, or use float64 data with "
                 'jax.config.update("jax_enable_x64", True).'
             )
+
+
+def converted(array: Any, dtype: np.dtype, live: Any = None) -> tuple[Any, Rounding | None]:
+    """`array` as `dtype`, and what that did to its `live` rows, if it could do anything."""
+    if array.dtype == dtype:
+        return array, None
+    xp: Any = jnp if traced((array, live)) else np
+    with np.errstate(all="ignore"):
+        result = array.astype(dtype)
+        if array.dtype.itemsize < dtype.itemsize or not array.ndim or not array.size:
+            return result, None
+        array, rounded = xp.asarray(array), xp.asarray(result)
+        back = rounded.astype(array.dtype)
+        error = (xp.maximum(array, back) - xp.minimum(array, back)).astype(float)
+        keep = xp.isfinite(array)
+        keep &= True if live is None else xp.reshape(live, (-1,) + (1,) * (array.ndim - 1))
+        values = array.astype(float)
+        return result, Rounding(
+            xp.max(error, 0, where=keep, initial=0),
+            xp.min(values, 0, where=keep, initial=np.inf),
+            xp.max(values, 0, where=keep, initial=-np.inf),
+        )
+
+
+def narrowed(
+    name: str, array: Any, dtype: np.dtype, live: Any, names: tuple[str, ...] | None = None
+) -> Any:
+    """`array` as `dtype`. A column that this ruins raises, or under a transformation is NaN."""
+    result, rounding = converted(array, dtype, live)
+    if rounding is None:
+        return result
+    if traced(rounding):
+        return result if _is_float(array) else jnp.where(rounding.ruinous, jnp.nan, result)
+    rounding.check(name, dtype, names)
     return result
-
-
-def _unless_ruined(integers: Any, rounded: Any, live: Any) -> Any:
-    """The same test under a transformation, where NaN leads to `INVALID_INPUT`."""
-    keep = None if live is None else jnp.reshape(live, (-1,) + (1,) * (rounded.ndim - 1))
-    error = jnp.abs((integers - rounded.astype(integers.dtype)).astype(rounded.dtype))
-    allowed = ROUNDING_ALLOWED * jnp.std(rounded, axis=0, where=keep)
-    varies = jnp.max(integers, 0, where=keep, initial=jnp.iinfo(integers.dtype).min) > jnp.min(
-        integers, 0, where=keep, initial=jnp.iinfo(integers.dtype).max
-    )
-    return jnp.where(varies & (error > allowed), jnp.nan, rounded)

@@ -27,15 +27,10 @@ def read(
     model: Model, X: Any, y: Any, weights: Any = None, offset: Any = None, **allowed: bool
 ) -> Data:
     """Check the shapes and types of a verb's arguments, and convert them."""
-    _check_alignment(X=X, y=y, weights=weights, offset=offset)
-    names, X = column_names(X), matrix(X)
-    n, d = X.shape
-    check_model(model, d, **allowed)
-    if n == 0:
+    X, y, weights, offset, labels, names = vars(shaped(X, y, weights, offset)).values()
+    check_model(model, X.shape[1], **allowed)
+    if len(X) == 0:
         raise ValueError("X has no rows: there is nothing to fit.")
-    y = vector("y", y, n)
-    weights = None if weights is None else vector("weights", weights, n)
-    offset = None if offset is None else vector("offset", offset, n, scalar=True)
     dtype = working_dtype(X, y, weights, offset)
     live = None if weights is None else weights > 0
     return Data(
@@ -43,9 +38,33 @@ def read(
         narrowed("y", y, dtype, live),
         None if weights is None else weights.astype(dtype),
         None if offset is None else narrowed("offset", offset, dtype, live),
-        jax.dtypes.canonicalize_dtype(y.dtype),
+        labels,
         names,
     )
+
+
+def shaped(X: Any, y: Any, weights: Any = None, offset: Any = None) -> Data:
+    """The arguments as arrays of the right shapes, each still of its own dtype."""
+    check_alignment(X=X, y=y, weights=weights, offset=offset)
+    names, X = column_names(X), matrix(X)
+    y = vector("y", y, len(X))
+    weights = None if weights is None else vector("weights", weights, len(X))
+    offset = None if offset is None else vector("offset", offset, len(X), scalar=True)
+    return Data(X, y, weights, offset, jax.dtypes.canonicalize_dtype(y.dtype), names)
+
+
+def by_name(X: Any, names: tuple[str, ...] | None) -> Any:
+    """The columns of a frame in the order of `names`. Anything without names goes by position."""
+    found = column_names(X)
+    if names is None or found is None or found == names:
+        return X
+    if absent := [name for name in names if found.count(name) != 1]:
+        raise ValueError(
+            f"X must have exactly one column for each of {absent}, but its columns are "
+            f"{list(found)}. Rename them, or pass a plain array to go by position."
+        )
+    order = [found.index(name) for name in names]
+    return X.iloc[:, order] if hasattr(X, "iloc") else X[:, order]
 
 
 def matrix(X: Any) -> Any:
@@ -71,7 +90,7 @@ def vector(name: str, value: Any, n: int, *, scalar: bool = False) -> Any:
     return value
 
 
-def _check_alignment(**arguments: Any) -> None:
+def check_alignment(**arguments: Any) -> None:
     """Rows pair by position, so one index in two orders is almost surely a mistake."""
     indexed = [(k, v.index) for k, v in arguments.items() if hasattr(v, "iloc")]
     for name, index in indexed[1:]:
@@ -91,9 +110,11 @@ def outside_support(support: str, y: Any) -> Any:
     return ~(finite & (y >= 0) & (y % 1 == 0)) if support == "count" else ~finite
 
 
-def explain_invalid(support: str, data: Data, *, first_row: int = 0, place: str = "") -> None:
+def explain_invalid(support: str, data: Data, *, place: str = "") -> None:
     """Raise an error that names the first invalid value, if concrete `data` has one."""
-    if traced(data) or not all(getattr(a, "is_fully_addressable", True) for a in jax.tree.leaves(data)):
+    if traced(data) or not all(
+        getattr(a, "is_fully_addressable", True) for a in jax.tree.leaves(data)
+    ):
         return
     data = jax.tree.map(np.asarray, data)
     weights = np.ones_like(data.y) if data.weights is None else data.weights
@@ -104,7 +125,7 @@ def explain_invalid(support: str, data: Data, *, first_row: int = 0, place: str 
             at = np.unravel_index(np.argmax(bad), bad.shape)
             column = f", {column_label(int(at[1]), data.names)}" if bad.ndim == 2 else ""
             value = np.broadcast_to(values, bad.shape)[at]
-            raise ValueError(f"{name} is {value:g} in {place}row {first_row + at[0]}{column}. {remedy}")
+            raise ValueError(f"{name} is {value:g} in {place}row {at[0]}{column}. {remedy}")
 
     with np.errstate(invalid="ignore"):
         bad_weight = ~((weights >= 0) & (weights < np.inf))

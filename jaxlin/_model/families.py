@@ -75,8 +75,16 @@ def _student_t(score: Array, y: Array, df: Array, scale: Array) -> Array:
 
 
 def _student_t_cdf(score: Array, y: Array, df: Array, scale: Array) -> Array:
-    tail = special.betainc(df / 2, 0.5, df / (df + ((y - score) / scale) ** 2)) / 2
+    tail = student_t_tail((y - score) / scale, df)
     return jnp.where(y < score, tail, 1 - tail)
+
+
+def student_t_tail(t: Array, df: Array) -> Array:
+    """`P(T > |t|)`. For large `df` the beta function cancels, and a normal limit is closer."""
+    large = df > jnp.finfo(t.dtype).eps ** (-1 / 3)
+    normal = special.ndtr(-jnp.sqrt((df - 0.5) * jnp.log1p(t**2 / df)))
+    small_df = jnp.where(large, 1, df)
+    return jnp.where(large, normal, special.betainc(small_df / 2, 0.5, df / (df + t**2)) / 2)
 
 
 def huber(delta: Any = 1.345, scale: Any = 1.0) -> Likelihood:

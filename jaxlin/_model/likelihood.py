@@ -125,7 +125,9 @@ def likelihood(
     if support not in SUPPORTS:
         raise ValueError(f"support must be one of {SUPPORTS}, not {support!r}.")
     leaves = {
-        name: None if value is None and name == "scale" and quadratic else hyperparameter(name, value)
+        name: None
+        if value is None and name == "scale" and quadratic
+        else hyperparameter(name, value)
         for name, value in (hyper or {}).items()
     }
     if missing := set(positive) - set(leaves):
@@ -141,7 +143,9 @@ def likelihood(
 def validity(likelihood: Likelihood) -> dict[str, Any]:
     """Whether each known hyperparameter is valid."""
     return {
-        name: ((value > 0) & (value < np.inf) if name in likelihood.positive else value == value).all()
+        name: (
+            (value > 0) & (value < np.inf) if name in likelihood.positive else value == value
+        ).all()
         for name, value in likelihood.hyper.items()
         if value is not None
     }

@@ -38,7 +38,7 @@ class Params:
     intercept: Any = None
 
 
-def check_model(model: Any, d: int, *, estimates_noise: bool = False) -> None:
+def check_model(model: Any, d: int | None, *, estimates_noise: bool = False) -> None:
     """Raise unless `model` can be fitted to `d` features.
 
     The checks are here, not in the constructor, because JAX rebuilds a pytree from any leaves.
@@ -55,12 +55,15 @@ def check_model(model: Any, d: int, *, estimates_noise: bool = False) -> None:
     if not isinstance(model.intercept, bool):
         raise TypeError(f"intercept must be True or False, not {model.intercept!r}.")
     if d == 0 and not model.intercept:
-        raise ValueError("X has no columns and the model has no intercept: there is nothing to fit.")
+        raise ValueError(
+            "X has no columns and the model has no intercept: there is nothing to fit."
+        )
     if model.prior is None:
         return
     if not isinstance(model.prior, Prior):
         raise TypeError(f"prior must be None or come from gaussian_prior(), not {model.prior!r}.")
-    model.prior.check_length(d)
+    if d is not None:
+        model.prior.check_length(d)
     if model.likelihood.unknown and not estimates_noise:
         raise ValueError(
             "Under a prior, the fit depends on the noise scale, which is unknown. Give a scale, "

@@ -23,7 +23,7 @@ def call(core: Callable[..., T], data: Any, *args: Any, whole: bool = True) -> T
 
     With `whole=False` only the parts that compile themselves do.
     """
-    function = _compiled(core) if whole else precise(core)
+    function = compiled(core) if whole else precise(core)
     mesh = _explicit_mesh(data)
     if mesh is None:
         return function(data, *args)
@@ -33,7 +33,7 @@ def call(core: Callable[..., T], data: Any, *args: Any, whole: bool = True) -> T
 
 
 @functools.cache
-def _compiled(core: Callable[..., T]) -> Callable[..., T]:
+def compiled(core: Callable[..., T]) -> Callable[..., T]:
     return jax.jit(precise(core))
 
 

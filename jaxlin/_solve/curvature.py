@@ -6,6 +6,7 @@ values. Instead the Hessian is measured again in the fixed basis that whitens it
 identity, whose Cholesky factor is as smooth as can be.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -86,8 +87,9 @@ def frozen(problem: Problem, theta: Array, ok: Array) -> Curvature:
     return _examine(*lax.stop_gradient((problem, theta)), ok, _itself)
 
 
+@functools.partial(jax.jit, static_argnums=3)
 @precise
-def _examine_lanes(problem: Problem, theta: Array, ok: Array, use: Use) -> Any:
+def _examine(problem: Problem, theta: Array, ok: Array, use: Use) -> Any:
     def carefully(problem: Problem, theta: Array) -> Any:
         return use(problem, theta, _careful(problem, theta))
 
@@ -100,9 +102,6 @@ def _examine_lanes(problem: Problem, theta: Array, ok: Array, use: Use) -> Any:
         return sequential_vmap(carefully)(problem, theta)
     across_lanes = by_table if problem.likelihood.quadratic else sequential_vmap
     return across_lanes(both)(problem, theta, ok)
-
-
-_examine = jax.jit(_examine_lanes, static_argnums=3)
 
 
 def _fast(problem: Problem, theta: Array) -> Curvature:
@@ -134,7 +133,12 @@ def _careful(problem: Problem, theta: Array) -> Curvature:
     def improve(state: tuple) -> tuple:
         basis, log_det, _, passes = state
         whitening = whiten(smooth.hessian(problem, theta, basis), space.live)
-        return basis @ whitening.transform, log_det + whitening.log_det, whitening.condition, passes + 1
+        return (
+            basis @ whitening.transform,
+            log_det + whitening.log_det,
+            whitening.condition,
+            passes + 1,
+        )
 
     def rough(state: tuple) -> Array:
         return (state[2] > 16) & (state[3] < WHITENING_PASSES)
@@ -178,7 +182,9 @@ def _following(problem: Problem, theta: Array, fixed: Curvature) -> Curvature:
 
     # The data's share of each coordinate; the rest cancels between `det H` and the normaliser.
     seen = jnp.where(partial, jnp.sum(basis * dual, axis=1), 1)
-    change = 2 * jnp.log(jnp.diag(lower)).sum() - seen @ jnp.log(jnp.where(proper, problem.penalty, 1))
+    change = 2 * jnp.log(jnp.diag(lower)).sum() - seen @ jnp.log(
+        jnp.where(proper, problem.penalty, 1)
+    )
     second = smooth.unless_rank_is_stable(2, partial, problem)
     new_rows = smooth.unless_rows_are_stable(partial, problem)
     factor = Factor(

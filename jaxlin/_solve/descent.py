@@ -70,8 +70,13 @@ def descent(
         [1.5]
     """
     if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
-        raise TypeError(f"optimizer must come from optax, as in optax.adam(0.1), not {optimizer!r}.")
-    for name, count in (("max_steps", max_steps), ("batch_size", 1 if batch_size is None else batch_size)):
+        raise TypeError(
+            f"optimizer must come from optax, as in optax.adam(0.1), not {optimizer!r}."
+        )
+    for name, count in (
+        ("max_steps", max_steps),
+        ("batch_size", 1 if batch_size is None else batch_size),
+    ):
         if traced(count) or not hasattr(count, "__index__") or count < 1:
             raise ValueError(f"{name} must be a fixed whole number of at least 1, not {count!r}.")
     if batch_size is not None and not hasattr(key, "dtype"):
@@ -172,7 +177,9 @@ def run(problem: Problem, course: Course, solver: Descent) -> tuple[Array, Run, 
         return theta_at(state.position), state, None
     state, path = lax.scan(epoch, state, jnp.arange(epochs, dtype=jnp.int32))
     if path is not None:
-        path = jnp.vstack([theta_at(position), path.reshape(epochs * length, -1)[: solver.max_steps]])
+        path = jnp.vstack(
+            [theta_at(position), path.reshape(epochs * length, -1)[: solver.max_steps]]
+        )
     return theta_at(state.position), state, path
 
 
@@ -197,14 +204,21 @@ def _draw(problem: Problem, solver: Descent, epoch: Array, length: int) -> Array
     if solver.batch_size is None:
         return None
     cumulative = jnp.cumsum(lax.stop_gradient(problem.rows.weights))
-    key, most = jax.random.fold_in(solver.key, epoch), max(min(len(cumulative), ROWS_DRAWN_AT_ONCE) // solver.batch_size, 1)
+    key, most = (
+        jax.random.fold_in(solver.key, epoch),
+        max(min(len(cumulative), ROWS_DRAWN_AT_ONCE) // solver.batch_size, 1),
+    )
     uniform = jax.random.uniform(key, (most, solver.batch_size), cumulative.dtype)[:length]
     return jnp.searchsorted(cumulative, cumulative[-1] * (1 - uniform))
 
 
 def _batch_loss(problem: Problem, theta: Array, batch: Array) -> Array:
     rows, likelihood = problem.rows, problem.likelihood
-    X, y, offset = (a.at[batch].get(mode="promise_in_bounds") for a in (rows.X, rows.y, rows.offset))
+    X, y, offset = (
+        a.at[batch].get(mode="promise_in_bounds") for a in (rows.X, rows.y, rows.offset)
+    )
     every = jnp.ones(len(batch), bool)
-    score = Rows(X, y, jnp.ones_like(y), offset, every, jnp.zeros_like(rows.centre), rows.intercept).scores(theta)
+    score = Rows(
+        X, y, jnp.ones_like(y), offset, every, jnp.zeros_like(rows.centre), rows.intercept
+    ).scores(theta)
     return -likelihood.rowwise(likelihood.density, score + offset, y).mean()

@@ -5,7 +5,7 @@ from jax import Array, lax
 
 from jaxlin._linalg.factor import cholesky
 from jaxlin._linalg.tolerances import tolerances
-from jaxlin._solve.local import Attempt, Gram, local, local_and_hessian, uniform
+from jaxlin._solve.local import Attempt, Gram, Local, local, uniform
 from jaxlin._solve.problem import Problem
 
 REFINEMENTS = 3
@@ -44,12 +44,14 @@ def attempt(problem: Problem) -> Attempt:
         return Attempt(theta, state.steps + 1, small(jnp.linalg.norm((norms * step)[:d]), theta))
 
     first = Attempt(start + step, jnp.int32(1), hopeful & small(bound, start + step))
-    return lax.while_loop(lambda s: hopeful & ~s.certified & (s.steps <= REFINEMENTS), refine, first)
+    return lax.while_loop(
+        lambda s: hopeful & ~s.certified & (s.steps <= REFINEMENTS), refine, first
+    )
 
 
-def steadied(problem: Problem) -> Array:
-    """Rough least squares at any rank, ignoring the prior but for its pins: a starting point."""
-    sums, gram = problem.total(local_and_hessian, problem.origin)
+def steadied(problem: Problem, measured: tuple[Local, Array]) -> Array:
+    """Rough least squares at any rank, from the sums at the origin. Of the prior, only pins count."""
+    sums, gram = measured
     ridge = tolerances(gram).factor * jnp.diag(gram) + problem.weight * problem.grain
     factor = cholesky(gram, jnp.where(problem.pinned, jnp.inf, ridge))
     return problem.origin - factor.solve(sums.gradient)

@@ -1,6 +1,7 @@
 """`fit`, its result, and the steps that every verb shares with it."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -143,8 +144,9 @@ def solve(data: Data, model: Model, solver: Solver, init: Params | None) -> Solv
     return Solved(package(model, data, problem, solution, params, noise, history), problem, theta)
 
 
+@functools.partial(jax.jit, static_argnums=(2, 3))
 @precise
-def _conclude_lanes(
+def _conclude(
     problem: Problem, solution: Solution, implicit: bool, estimates_noise: bool
 ) -> tuple[Array, Params, Array | None]:
     theta = optimum(problem, solution.theta, solution.status) if implicit else solution.theta
@@ -159,13 +161,12 @@ def _conclude_lanes(
     return theta, params, noise_scale(solution, rss, jnp.sum(problem.rows.weights))
 
 
-_conclude = jax.jit(_conclude_lanes, static_argnums=(2, 3))
-
-
 def noise_scale(solution: Solution, rss: Array, weight: Array) -> Array:
     """`√(RSS/n)`, or NaN where the fit has used up every degree of freedom."""
     spare = weight - solution.rank > tolerances(rss).factor * weight
-    return jnp.sqrt(rss / weight) * jnp.where(spare & (solution.status < Status.DIVERGED), 1, jnp.nan)
+    return jnp.sqrt(rss / weight) * jnp.where(
+        spare & (solution.status < Status.DIVERGED), 1, jnp.nan
+    )
 
 
 def package(
@@ -184,4 +185,6 @@ def package(
         labels = jnp.where(problem.signed, np.array([-1, 1]), np.array([0, 1]))
         classes = labels.astype(data.labels)
     has_offset = data.offset is not None
-    return Fit(model, params, solution.status, solution.steps, history, classes, data.names, has_offset)
+    return Fit(
+        model, params, solution.status, solution.steps, history, classes, data.names, has_offset
+    )

@@ -20,7 +20,9 @@ def smoothed(problem: Problem, width: Array) -> Problem:
     likelihood = problem.likelihood
     assert likelihood.smoothed is not None
     hyper = {**likelihood.hyper, "width": width}
-    smooth = dataclasses.replace(likelihood, hyper=hyper, density=likelihood.smoothed, smoothed=None)
+    smooth = dataclasses.replace(
+        likelihood, hyper=hyper, density=likelihood.smoothed, smoothed=None
+    )
     return problem.replace(likelihood=smooth)
 
 

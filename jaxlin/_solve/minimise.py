@@ -1,6 +1,5 @@
 """The default solver: try the fastest method, and escalate the lanes that it cannot certify."""
 
-import dataclasses
 from typing import Any
 
 import jax
@@ -15,7 +14,7 @@ from jaxlin._solve import careful, kinks, quasi_newton, wide
 from jaxlin._solve import exact as normal_equations
 from jaxlin._solve import newton as plain_newton
 from jaxlin._solve.careful import Solution
-from jaxlin._solve.local import Attempt
+from jaxlin._solve.local import Attempt, local_and_hessian
 from jaxlin._solve.problem import Problem, by_table
 from jaxlin._solve.status import Status
 
@@ -116,31 +115,39 @@ def _attempt(problem: Problem, start: Array, solver: Direct) -> Attempt:
         attempt = quasi_newton.attempt(problem, start)
     needed = problem.valid & ~attempt.certified
     fallback = attempt._replace(steps=jnp.int32(0))
-    final = escalate(needed, fallback, plain_newton.attempt, problem, attempt.theta, solver.max_steps)
+    final = escalate(
+        needed, fallback, plain_newton.attempt, problem, attempt.theta, solver.max_steps
+    )
     return final._replace(steps=attempt.steps + final.steps)
 
 
 def _default_start(problem: Problem) -> Array:
-    """The origin, or least squares if a robust regression likes that better.
-
-    Far from the data a robust loss has no curvature to steer by, and may have false minima.
-    """
-    likelihood, origin = problem.likelihood, problem.origin
-    if likelihood.support != "real" or likelihood.quadratic or problem.wide:
-        return origin
+    if not starts_from_least_squares(problem) or problem.wide:
+        return problem.origin
     squares = as_least_squares(problem, jnp.ones_like(problem.weight))
-    candidate = normal_equations.steadied(squares)
-    return jnp.where(_value(problem, candidate) < _value(problem, origin), candidate, origin)
+    candidate = normal_equations.steadied(squares, squares.total(local_and_hessian, problem.origin))
+    return better_start(problem, candidate, problem.total(loss_saved, candidate))
+
+
+def starts_from_least_squares(problem: Problem) -> bool:
+    """Far from the data a robust loss has no curvature to steer by, and may have false minima."""
+    return problem.likelihood.support == "real" and not problem.likelihood.quadratic
 
 
 def as_least_squares(problem: Problem, h: Array) -> Problem:
     """The same rows and prior, with Gaussian noise whose curvature is `h`."""
-    return problem.replace(likelihood=dataclasses.replace(gaussian(), hyper={"scale": h**-0.5}))
+    return problem.replace(likelihood=gaussian().with_scale(h**-0.5))
 
 
-def _value(problem: Problem, theta: Array) -> Array:
-    def loss(block: Problem) -> Array:
-        rows = block.rows
-        return rows.weighted(block.likelihood.terms(rows.scores(theta) + rows.offset, rows.y)[0]).sum()
+def loss_saved(problem: Problem, theta: Array) -> Array:
+    """How much lower one block's loss is at θ than at the origin."""
+    rows = problem.rows
+    before, after = (
+        problem.likelihood.terms(rows.scores(point) + rows.offset, rows.y)[0]
+        for point in (problem.origin, theta)
+    )
+    return rows.weighted(jnp.where(jnp.isnan(before), jnp.inf, before) - after).sum()
 
-    return problem.total(loss) + problem.prior_loss(theta)
+
+def better_start(problem: Problem, candidate: Array, saved: Array) -> Array:
+    return jnp.where(saved > problem.prior_loss(candidate), candidate, problem.origin)

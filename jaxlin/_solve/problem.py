@@ -129,7 +129,11 @@ class Census(NamedTuple):
     any_minus: Array
 
 
-def take_census(support: str, rows: Rows) -> Census:
+def census_of(support: str, rows: Rows) -> Census:
+    return rows.total(lambda block: _count(support, block))
+
+
+def _count(support: str, rows: Rows) -> Census:
     keep, weights, y = rows.keep, rows.weights, rows.y
     bad_value = keep & (outside_support(support, y) | ~jnp.isfinite(rows.offset))
     return Census(
@@ -158,10 +162,7 @@ def rows_of(data: Data, intercept: bool) -> Rows:
 def pose(model: Model, data: Data) -> Problem:
     """The problem of fitting `model` to `data`. It is differentiable in both."""
     rows, support = rows_of(data, model.intercept), model.likelihood.support
-    census = lanes.by_table(
-        lambda rows: rows.total(lambda block: take_census(support, block)),
-        lambda rows: (rows.X, rows.weights),
-    )
+    census = lanes.by_table(lambda rows: census_of(support, rows), lambda r: (r.X, r.weights))
     return assemble(model, rows, census(lax.stop_gradient(rows)))
 
 

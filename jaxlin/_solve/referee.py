@@ -77,7 +77,11 @@ _compiled_run = jax.jit(descent.run)
 @jax.jit
 def _prepare(problem: Problem, init: Params | None) -> tuple[Problem, Array]:
     plain = descent.uncentred(problem)
-    start = jnp.zeros(problem.extent.shape, problem.extent.dtype) if init is None else plain.to_theta(init)
+    start = (
+        jnp.zeros(problem.extent.shape, problem.extent.dtype)
+        if init is None
+        else plain.to_theta(init)
+    )
     return plain, jnp.where(plain.pinned, plain.mean, start)
 
 

@@ -1,0 +1,167 @@
+"""A user's batches, re-cut into chunks of one shape and checked on every pass."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from tqdm import tqdm
+
+from jaxlin._linalg.rows import block_rows
+from jaxlin._model.arrays import Rounding, converted, working_dtype
+from jaxlin._model.data import Data, by_name, explain_invalid, shaped
+from jaxlin._model.objective import NO_WEIGHT
+
+BLOCKS_IN_A_CHUNK = 8
+QUIET_SECONDS = 2
+FRESH = "batches must be a function that returns a fresh iterator of the same rows on each call"
+
+
+class Batches:
+    """Each iteration is one pass, which yields `Data` of a fixed shape, padded with weight 0."""
+
+    def __init__(
+        self, source: Callable[[], Iterable], supports: set[str], progress: bool | None
+    ) -> None:
+        if not callable(source):
+            raise TypeError(
+                f"{FRESH}, not a {type(source).__name__}: a fit takes several passes, and an "
+                "iterator is spent after one. Pass `lambda: iter(parts)`, or the generator function."
+            )
+        self.source, self.supports, self.progress = source, supports, progress
+        self.passes, self.has_offset = 0, False
+        self.first: Data | None = None
+        self.rounding: dict[str, Rounding] = {}
+        self.rows: int | None = None
+        self.fingerprint: int | None = None
+
+    def __iter__(self) -> Iterator[Data]:
+        self.passes += 1
+        rows, fingerprint = 0, np.uint32(0)
+        with tqdm(
+            desc=f"pass {self.passes}",
+            total=self.rows,
+            unit=" rows",
+            unit_scale=True,
+            leave=False,
+            disable=self.progress is False,
+            delay=0 if self.progress else QUIET_SECONDS,
+        ) as bar:
+            for chunk, count in _chunks(self._checked()):
+                chunk = jax.device_put(chunk)
+                rows, fingerprint = rows + count, _fingerprint(chunk, fingerprint)
+                yield chunk
+                bar.update(count)
+        self._end_pass(rows, int(fingerprint))
+
+    def _end_pass(self, rows: int, fingerprint: int) -> None:
+        if self.first is None:
+            raise ValueError(f"batches() yielded nothing: it is empty, or spent. {FRESH}.")
+        if self.rows is None:
+            if rows == 0:
+                raise ValueError(NO_WEIGHT)
+            for name, rounding in self.rounding.items():
+                rounding.check(name, self.first.X.dtype, self.first.names)
+            self.rows, self.fingerprint = rows, fingerprint
+        elif rows == 0:
+            raise ValueError(
+                f"batches() yielded nothing on pass {self.passes}: it is spent. {FRESH}."
+            )
+        elif (rows, fingerprint) != (self.rows, self.fingerprint):
+            raise ValueError(
+                f"batches() gave different data on pass {self.passes} ({rows:,} rows) than on the "
+                f"first ({self.rows:,} rows). {FRESH}; seed any randomness inside it."
+            )
+
+    def _checked(self) -> Iterator[tuple[np.ndarray, ...]]:
+        """The rows of each batch that have weight, as `(X, y, weights, offset)`."""
+        for number, batch in enumerate(self.source()):
+            data = self._read(number, batch)
+            if data is None:
+                continue
+            ones = np.ones_like(data.y)
+            weights = ones if data.weights is None else data.weights
+            columns = data.X, data.y, weights, ones * (0 if data.offset is None else data.offset)
+            yield columns if weights.all() else tuple(column[weights > 0] for column in columns)
+
+    def _read(self, number: int, batch: Any) -> Data | None:
+        if not isinstance(batch, tuple | list) or not 2 <= len(batch) <= 4:
+            raise TypeError(f"batch {number} must be a tuple (X, y[, weights[, offset]]).")
+        if all(hasattr(part, "__len__") and len(part) == 0 for part in batch[:2]):
+            return None
+        try:
+            names = None if self.first is None else self.first.names
+            data = jax.tree.map(np.asarray, shaped(by_name(batch[0], names), *batch[1:]))
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"In batch {number}: {error}") from None
+        if self.first is None:
+            dtype = working_dtype(data.X, data.y, data.weights, data.offset)
+            self.first = dataclasses.replace(data, X=np.zeros((0, data.X.shape[1]), dtype), y=None)
+        if data.X.shape[1] != self.first.X.shape[1]:
+            raise ValueError(
+                f"batch {number} has {data.X.shape[1]} columns, but earlier batches have "
+                f"{self.first.X.shape[1]}. Encode every batch in the same way."
+            )
+        self.has_offset |= data.offset is not None
+        for support in self.supports if self.passes == 1 else ():
+            explain_invalid(support, data, place=f"batch {number}, ")
+        return self._convert(data, self.first.X.dtype)
+
+    def _convert(self, data: Data, dtype: np.dtype) -> Data:
+        """Rounding is judged over the whole first pass: one sorted batch has too small a range."""
+        live = None if data.weights is None else data.weights > 0
+        for name in ("X", "y", "offset") if self.passes == 1 else ():
+            array = getattr(data, name)
+            if array is not None and (rounding := converted(array, dtype, live)[1]):
+                self.rounding[name] = rounding.joined(self.rounding.get(name, rounding))
+        with np.errstate(over="ignore"):
+            return jax.tree.map(lambda array: array.astype(dtype, copy=False), data)
+
+
+def _chunks(batches: Iterator[tuple[np.ndarray, ...]]) -> Iterator[tuple[Data, int]]:
+    """Copy ragged batches into chunks of one length, and say how many rows each holds."""
+    for first in batches:
+        length = BLOCKS_IN_A_CHUNK * block_rows(first[0].shape[1])
+        chunk, filled = _blank(first, length), 0
+        for batch in itertools.chain([first], batches):
+            taken = 0
+            while taken < len(batch[0]):
+                count = min(length - filled, len(batch[0]) - taken)
+                for column, values in zip(chunk, batch, strict=True):
+                    column[filled : filled + count] = values[taken : taken + count]
+                filled, taken = filled + count, taken + count
+                if filled == length:
+                    yield _as_data(chunk), filled
+                    chunk, filled = _blank(batch, length), 0  # JAX may still be reading the last
+        if filled:
+            yield _as_data(chunk), filled
+
+
+def _blank(like: tuple[np.ndarray, ...], length: int) -> list[np.ndarray]:
+    return [np.zeros((length, *column.shape[1:]), column.dtype) for column in like]
+
+
+def _as_data(columns: list[np.ndarray]) -> Data:
+    X, y, weights, offset = columns
+    return Data(X, y, weights, offset, y.dtype, None)
+
+
+@jax.jit
+def _fingerprint(chunk: Data, so_far: Array) -> Array:
+    """A sum of row hashes, so that neither the order of rows nor the batch sizes matter."""
+
+    def mix(words: Array, salt: Array) -> Array:
+        words = (words ^ (words >> 15)) * (salt * np.uint32(0x9E3779B2) + 1)
+        return words ^ (words >> 13)
+
+    def row_hashes(table: Array) -> Array:
+        words = lax.bitcast_convert_type(table, jnp.uint32).reshape(len(table), -1)
+        return mix(words, 1 + jnp.arange(words.shape[1], dtype=jnp.uint32)).sum(1, jnp.uint32)
+
+    rest = jnp.stack([chunk.y, chunk.weights, chunk.offset], axis=1)
+    hashes = mix(row_hashes(chunk.X), np.uint32(7)) + row_hashes(rest)
+    return so_far + mix(hashes, np.uint32(11)).sum(dtype=jnp.uint32)

@@ -1,0 +1,106 @@
+"""The result of `mle_vs_map`, and how it is shown."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+
+from jaxlin._extras import needs
+from jaxlin._model.pytree import pytree, static, traced
+from jaxlin._solve.status import HasStatus, Status
+
+
+class Cells(NamedTuple):
+    """Arrays of one shape. Losses are mean negative log-likelihoods.
+
+    Errors are zero-one for labels, and squared otherwise. Where `status` is `SEPARABLE` there is
+    no estimate, and the numbers are those of the solver's last iterate.
+    """
+
+    scale: Array
+    train_loss: Array
+    test_loss: Array
+    train_error: Array
+    test_error: Array
+    coef_norm: Array
+    status: Array
+
+
+@pytree
+class Study(HasStatus):
+    """The result of `mle_vs_map`. It prints as a table of held-out error by training size.
+
+    Attributes:
+        sizes: The training sizes.
+        scales: The prior scales; `inf` is MLE.
+        cells: `scale`, `train_loss`, `test_loss`, `train_error`, `test_error`, `coef_norm` and
+            `status`, each of shape (sizes, scales, repeats).
+        tuned: The same, of shape (sizes, repeats), for the prior with most evidence on the
+            training rows. `None` for a likelihood with no curvature.
+        support: The likelihood's.
+    """
+
+    sizes: Any
+    scales: Any
+    cells: Cells
+    tuned: Cells | None
+    support: str = static()
+
+    @property
+    def status(self) -> Array:  # type: ignore[override]
+        return self.cells.status
+
+    def to_frame(self, *, tuned: bool = False) -> Any:
+        """A pandas frame with a row for each size, scale and repeat, or for each tuned fit."""
+        with needs("frames"):
+            import pandas as pd
+        cells = self.tuned if tuned else self.cells
+        if cells is None:
+            raise ValueError("This study has no tuned prior: its likelihood has no curvature.")
+        at = np.indices(cells.status.shape).reshape(cells.status.ndim, -1)
+        columns = {name: np.ravel(values) for name, values in cells._asdict().items()}
+        scale = columns.pop("scale")
+        scale = scale if tuned else np.asarray(self.scales)[at[1]]
+        return pd.DataFrame(
+            {"size": np.asarray(self.sizes)[at[0]], "scale": scale, "repeat": at[-1], **columns}
+        )
+
+    def __repr__(self) -> str:
+        if traced(self) or np.ndim(self.status) != 3:
+            return f"Study of shape {np.shape(self.status)}"
+        error, status = np.asarray(self.cells.test_error), np.asarray(self.status)
+        rows = [
+            ["size", "MLE", "no MLE", "many MLEs", "best MAP", "at scale", "tuned MAP", "no MAP"]
+        ]
+        flat, proper = (
+            np.flatnonzero(np.isinf(self.scales)),
+            np.flatnonzero(np.isfinite(self.scales)),
+        )
+        for i, size in enumerate(self.sizes):
+            row, failures = [str(size), *["-"] * 7], [0]
+            for j in flat[:1]:
+                many = np.sum(status[i, j] == Status.RANK_DEFICIENT)
+                row[1:4] = f"{np.median(error[i, j]):.4g}", str(_failures(status[i, j])), str(many)
+            for j in sorted(
+                proper, key=lambda j: np.nan_to_num(np.median(error[i, j]), nan=np.inf)
+            )[:1]:
+                row[4:6] = f"{np.median(error[i, j]):.4g}", f"{self.scales[j]:.3g}"
+                failures.append(_failures(status[i, j]))
+            if self.tuned is not None:
+                row[6] = f"{np.median(self.tuned.test_error[i]):.4g}"
+                failures.append(_failures(self.tuned.status[i]))
+            rows.append([*row[:7], str(max(failures))])
+        kind = "zero-one" if self.support == "binary" else "squared"
+        return "\n".join(
+            [
+                f"Held-out {kind} error: the median of all {status.shape[-1]} repeats",
+                *("".join(cell.rjust(11) for cell in row)[5:] for row in rows),
+                "no MLE, no MAP: repeats with no optimum, scored at the solver's last iterate",
+                "many MLEs: repeats with many optima, scored at the one of least norm",
+                "best MAP picks its scale with hindsight; tuned MAP, from the training rows alone",
+            ]
+        )
+
+
+def _failures(status: Any) -> int:
+    return int(np.sum(np.asarray(status) > Status.RANK_DEFICIENT))

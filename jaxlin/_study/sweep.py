@@ -1,0 +1,145 @@
+"""A function over a named grid: vectorised, in chunks, and on any number of devices."""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+from tqdm import tqdm
+
+from jaxlin._extras import needs
+from jaxlin._model.arrays import numbers
+from jaxlin._model.pytree import pytree, static
+from jaxlin._study.chunks import over_grid
+
+QUIET_SECONDS = 2
+
+
+@pytree
+class Sweep:
+    """The result of `sweep`.
+
+    Attributes:
+        values: The function's pytree, with one leading dimension for each axis, in order.
+    """
+
+    values: Any
+    _mapped: dict[str, Any]
+    _looped: tuple[tuple[str, tuple], ...] = static()
+    _order: tuple[str, ...] = static()
+
+    @property
+    def axes(self) -> dict[str, Any]:
+        """The grid, by name."""
+        every = self._mapped | dict(self._looped)
+        return {name: every[name] for name in self._order}
+
+    def to_frame(self) -> Any:
+        """A pandas frame with a row for each grid point, and a column for each number in `values`.
+
+        An axis of keys or arrays appears as its positions.
+        """
+        with needs("frames"):
+            import pandas as pd
+        shape = tuple(len(axis) for axis in self.axes.values())
+        positions = np.indices(shape).reshape(len(shape), -1)
+        columns = {
+            name: _labels(axis)[at]
+            for (name, axis), at in zip(self.axes.items(), positions, strict=True)
+        }
+        for path, leaf in jax.tree.leaves_with_path(self.values):
+            name = jax.tree_util.keystr(path, simple=True, separator=".") or "value"
+            if "._" in f".{name}":
+                continue
+            name = f"value.{name}" if name in columns or name[0].isdigit() else name
+            table = np.asarray(leaf).reshape(math.prod(shape), *leaf.shape[len(shape) :])
+            for index in np.ndindex(table.shape[1:]):
+                columns[f"{name}{list(index) or ''}"] = table[:, *index]
+        return pd.DataFrame(columns)
+
+
+def _labels(axis: Any) -> np.ndarray:
+    if isinstance(axis, tuple):
+        plain = all(np.isscalar(value) for value in axis)
+        return np.array(axis) if plain else np.arange(len(axis))
+    return np.asarray(axis) if axis.ndim == 1 and not _is_key(axis) else np.arange(len(axis))
+
+
+def _is_key(axis: Any) -> bool:
+    return isinstance(axis, jax.Array) and jnp.issubdtype(axis.dtype, jax.dtypes.prng_key)
+
+
+def sweep(
+    fn: Callable[..., Any],
+    axes: Mapping[str, Any],
+    *,
+    static: Sequence[str] = (),
+    batch_size: int | None = None,
+    progress: bool | None = None,
+    mesh: Mesh | None = None,
+) -> Sweep:
+    """Call `fn(**point)` at every point of a grid.
+
+    Each axis gets its own `vmap`, so work that does not depend on it is shared along it.
+
+    Args:
+        fn: A JAX function that returns a pytree of arrays.
+        axes: The values of each argument, along an array's leading dimension. Keys work too.
+        static: The axes to loop over in Python, such as a degree that changes shapes.
+        batch_size: The most points at once. `None` keeps a chunk within about 0.5 GB.
+        progress: Whether to show a bar. `None` shows one on a long run.
+        mesh: Devices to spread the chunks over.
+
+    Examples:
+        >>> grid = sweep(lambda a, b: a * b, {"a": [1, 2], "b": [10, 20, 30]})
+        >>> grid.values.tolist()
+        [[10, 20, 30], [20, 40, 60]]
+    """
+    mapped, looped = _split(axes, (static,) if isinstance(static, str) else tuple(static))
+    if batch_size is not None and (not hasattr(batch_size, "__index__") or batch_size < 1):
+        raise ValueError(f"batch_size must be a whole number of at least 1, not {batch_size!r}.")
+    total = math.prod(len(axis) for axis in axes.values())
+    delay = 0 if progress else QUIET_SECONDS
+    with tqdm(
+        total=total, unit=" points", leave=False, disable=progress is False, delay=delay
+    ) as bar:
+        parts = [
+            over_grid(
+                fn, mapped, dict(zip(looped, point, strict=True)), batch_size, mesh, bar.update
+            )
+            for point in itertools.product(*looped.values())
+        ]
+    order = [[*looped, *mapped].index(name) for name in axes]
+
+    def join(*leaves: jax.Array) -> jax.Array:
+        if len({leaf.shape for leaf in leaves}) > 1:
+            raise ValueError(
+                f"fn's results change shape along the static axes {list(looped)}. Return "
+                "something of one shape, such as a loss or predictions."
+            )
+        joined = jnp.stack(leaves).reshape((*map(len, looped.values()), *leaves[0].shape))
+        return jnp.moveaxis(joined, order, range(len(order)))
+
+    return Sweep(jax.tree.map(join, *parts), mapped, tuple(looped.items()), tuple(axes))
+
+
+def _split(axes: Any, static: tuple[str, ...]) -> tuple[dict[str, Any], dict[str, tuple]]:
+    if not isinstance(axes, Mapping) or not axes:
+        raise TypeError('axes must map argument names to values, as in {"scale": [0.1, 1.0]}.')
+    if unknown := [name for name in static if name not in axes]:
+        raise ValueError(f"static names {unknown}, but the axes are {list(axes)}.")
+    mapped, looped = {}, {}
+    for name, axis in axes.items():
+        if not hasattr(axis, "__len__") or getattr(axis, "ndim", 1) == 0 or not len(axis):
+            raise ValueError(f"The axis {name!r} must be a sequence of one or more values.")
+        if name in static:
+            looped[name] = tuple(axis.tolist() if getattr(axis, "ndim", 0) == 1 else axis)
+        elif _is_key(axis[0]):
+            mapped[name] = axis if _is_key(axis) else jnp.stack(axis)
+        else:
+            mapped[name] = numbers(f"The axis {name!r}, unless it is named in static,", axis)
+    return mapped, looped
