@@ -9,15 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from tqdm import tqdm
 
 from jaxlin._linalg.rows import block_rows
 from jaxlin._model.arrays import Rounding, converted, working_dtype
 from jaxlin._model.data import Data, by_name, explain_invalid, shaped
 from jaxlin._model.objective import NO_WEIGHT
+from jaxlin._progress import progress_bar
 
 BLOCKS_IN_A_CHUNK = 8
-QUIET_SECONDS = 2
 FRESH = "batches must be a function that returns a fresh iterator of the same rows on each call"
 
 
@@ -42,15 +41,7 @@ class Batches:
     def __iter__(self) -> Iterator[Data]:
         self.passes += 1
         rows, fingerprint = 0, np.uint32(0)
-        with tqdm(
-            desc=f"pass {self.passes}",
-            total=self.rows,
-            unit=" rows",
-            unit_scale=True,
-            leave=False,
-            disable=self.progress is False,
-            delay=0 if self.progress else QUIET_SECONDS,
-        ) as bar:
+        with progress_bar(self.progress, self.rows, "rows", f"pass {self.passes}") as bar:
             for chunk, count in _chunks(self._checked()):
                 chunk = jax.device_put(chunk)
                 rows, fingerprint = rows + count, _fingerprint(chunk, fingerprint)
@@ -163,5 +154,5 @@ def _fingerprint(chunk: Data, so_far: Array) -> Array:
         return mix(words, 1 + jnp.arange(words.shape[1], dtype=jnp.uint32)).sum(1, jnp.uint32)
 
     rest = jnp.stack([chunk.y, chunk.weights, chunk.offset], axis=1)
-    hashes = mix(row_hashes(chunk.X), np.uint32(7)) + row_hashes(rest)
-    return so_far + mix(hashes, np.uint32(11)).sum(dtype=jnp.uint32)
+    hashes = mix(row_hashes(chunk.X), jnp.uint32(7)) + row_hashes(rest)
+    return so_far + mix(hashes, jnp.uint32(11)).sum(dtype=jnp.uint32)

@@ -6,11 +6,15 @@ from typing import Any, TypeVar
 
 import jax
 import jax.extend.core
+import jaxlib
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from jaxlin._linalg.lanes import precise
 
 T = TypeVar("T")
+
+UNOPTIMISED = 2**9  # entries of X
+QUICKLY_COMPILED = 2**16
 
 
 def outside_transformations() -> bool:
@@ -23,8 +27,13 @@ def call(core: Callable[..., T], data: Any, *args: Any, whole: bool = True) -> T
 
     With `whole=False` only the parts that compile themselves do.
     """
-    function = compiled(core) if whole else precise(core)
     mesh = _explicit_mesh(data)
+    if not whole:
+        function = precise(core)
+    elif mesh is None and outside_transformations() and jax.default_backend() == "cpu":
+        function = compiled(core, *_for_a_plain_call(data.X.size))
+    else:
+        function = compiled(core)
     if mesh is None:
         return function(data, *args)
     # Sums over a sharded axis are ambiguous to explicit sharding, and routine to the compiler.
@@ -33,8 +42,18 @@ def call(core: Callable[..., T], data: Any, *args: Any, whole: bool = True) -> T
 
 
 @functools.cache
-def compiled(core: Callable[..., T]) -> Callable[..., T]:
-    return jax.jit(precise(core))
+def compiled(core: Callable[..., T], *options: tuple[str, Any]) -> Callable[..., T]:
+    return jax.jit(precise(core), compiler_options=dict(options) or None)
+
+
+def _for_a_plain_call(size: int) -> list[tuple[str, Any]]:
+    """Options for one program, where compiling takes far longer than running ever will."""
+    options: list[tuple[str, Any]] = []
+    if size <= UNOPTIMISED:
+        options.append(("xla_backend_optimization_level", 0))
+    if size <= QUICKLY_COMPILED and jaxlib.__version__.startswith("0.9."):
+        options.append(("xla_cpu_use_fusion_emitters", False))  # later releases lack the choice
+    return options
 
 
 def _explicit_mesh(tree: Any) -> Any:

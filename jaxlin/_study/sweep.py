@@ -9,14 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
-from tqdm import tqdm
 
 from jaxlin._extras import needs
 from jaxlin._model.arrays import numbers
 from jaxlin._model.pytree import pytree, static
+from jaxlin._progress import progress_bar
 from jaxlin._study.chunks import over_grid
-
-QUIET_SECONDS = 2
 
 
 @pytree
@@ -103,10 +101,7 @@ def sweep(
     if batch_size is not None and (not hasattr(batch_size, "__index__") or batch_size < 1):
         raise ValueError(f"batch_size must be a whole number of at least 1, not {batch_size!r}.")
     total = math.prod(len(axis) for axis in axes.values())
-    delay = 0 if progress else QUIET_SECONDS
-    with tqdm(
-        total=total, unit=" points", leave=False, disable=progress is False, delay=delay
-    ) as bar:
+    with progress_bar(progress, total, "points") as bar:
         parts = [
             over_grid(
                 fn, mapped, dict(zip(looped, point, strict=True)), batch_size, mesh, bar.update
