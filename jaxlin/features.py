@@ -77,6 +77,7 @@ def standardizer(X: Any, *, weights: Any = None) -> Standardizer:
     """
     X = _matrix(X)
     xp = _namespace(X, weights)
+    X = xp.asarray(X)
     w = xp.ones(len(X), X.dtype) if weights is None else xp.asarray(weights, X.dtype)
     if w.shape != (len(X),):
         raise ValueError(f"weights must have shape ({len(X)},), one a row, not {w.shape}.")

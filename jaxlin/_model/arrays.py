@@ -100,9 +100,12 @@ class Rounding(NamedTuple):
 
     @property
     def ruinous(self) -> Any:
-        with np.errstate(invalid="ignore"):
-            span = self.high - self.low
-            return self.error > ROUNDING_ALLOWED * (span + (span == 0) * abs(self.high))
+        xp: Any = jnp if traced(self) else np
+        with np.errstate(all="ignore"):
+            high, low = self.high.astype(float), self.low.astype(float)
+            span = xp.where(high == low, 1, high - low)  # integers may differ where floats do not
+            span = xp.where(self.high == self.low, abs(high), span)
+            return (self.error > 0) & (self.error > ROUNDING_ALLOWED * span)
 
     def check(self, name: str, dtype: np.dtype, names: tuple[str, ...] | None = None) -> None:
         for j in np.flatnonzero(self.ruinous):
@@ -130,11 +133,11 @@ def converted(array: Any, dtype: np.dtype, live: Any = None) -> tuple[Any, Round
         error = (xp.maximum(array, back) - xp.minimum(array, back)).astype(float)
         keep = xp.isfinite(array)
         keep &= True if live is None else xp.reshape(live, (-1,) + (1,) * (array.ndim - 1))
-        values = array.astype(float)
+        limits: Any = (jnp.finfo if _is_float(array) else jnp.iinfo)(array.dtype)
         return result, Rounding(
             xp.max(error, 0, where=keep, initial=0),
-            xp.min(values, 0, where=keep, initial=np.inf),
-            xp.max(values, 0, where=keep, initial=-np.inf),
+            xp.min(array, 0, where=keep, initial=limits.max),
+            xp.max(array, 0, where=keep, initial=limits.min),
         )
 
 

@@ -19,6 +19,7 @@ from jaxlin._solve.problem import Problem, by_table
 from jaxlin._solve.status import Status
 
 MAX_STEPS = 200
+HOPELESS = 1000  # loss a row by which a start may be worse than the origin
 ALWAYS_REFINE = 1024  # entries of Z up to which least squares goes straight to the careful path
 HESSIAN_IS_CHEAP = 2**18  # n·p² up to which Newton beats its cheaper, more numerous imitations
 
@@ -69,8 +70,8 @@ def minimise(problem: Problem, start: Array | None, solver: Direct) -> Solution:
 
 
 def _minimise(problem: Problem, start: Array | None, solver: Direct) -> Solution:
-    start = _default_start(problem) if start is None else start
-    valid = problem.valid & jnp.isfinite(start).all()
+    valid = problem.valid if start is None else problem.valid & jnp.isfinite(start).all()
+    start = _default_start(problem) if start is None else _unless_hopeless(problem, start)
     start = jnp.where(problem.pinned, problem.mean, start)
     attempt = _attempt(problem.replace(valid=valid), start, solver)
     solution = from_attempt(problem, attempt)
@@ -119,6 +120,14 @@ def _attempt(problem: Problem, start: Array, solver: Direct) -> Attempt:
         needed, fallback, plain_newton.attempt, problem, attempt.theta, solver.max_steps
     )
     return final._replace(steps=attempt.steps + final.steps)
+
+
+def _unless_hopeless(problem: Problem, start: Array) -> Array:
+    """Newton's method descends an exponential one unit a step, so the origin can be far nearer."""
+    if problem.likelihood.support == "real":
+        return start
+    sound = problem.total(loss_saved, start) > -HOPELESS * problem.weight
+    return jnp.where(sound, start, problem.origin)
 
 
 def _default_start(problem: Problem) -> Array:

@@ -12,6 +12,7 @@ import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_batching import sequential_vmap
 
 from jaxlin._linalg import lanes
 from jaxlin._linalg.lanes import Function
@@ -130,23 +131,28 @@ class Census(NamedTuple):
 
 
 def census_of(support: str, rows: Rows) -> Census:
-    return rows.total(lambda block: _count(support, block))
-
-
-def _count(support: str, rows: Rows) -> Census:
+    """The pass over `X` sees nothing else, so lanes that differ in `y` keep one centre."""
     keep, weights, y = rows.keep, rows.weights, rows.y
+    table = dataclasses.replace(rows, y=weights, offset=weights)
+    moment, high, minus_low = sequential_vmap(lambda rows: rows.total(_survey))(table)
     bad_value = keep & (outside_support(support, y) | ~jnp.isfinite(rows.offset))
     return Census(
         weight=rows.weighted(jnp.ones_like(weights)).sum(),
         count=keep.sum(dtype=weights.dtype),
-        moment=rows.weighted(jnp.ones_like(weights)) @ rows.centred,
-        high=Largest(jnp.where(keep[:, None], rows.X, -jnp.inf).max(axis=0)),
-        minus_low=Largest(jnp.where(keep[:, None], -rows.X, -jnp.inf).max(axis=0)),
+        moment=moment,
+        high=high,
+        minus_low=minus_low,
         bad=jnp.any(bad_value | ~((weights >= 0) & (weights < jnp.inf))),
         minus=jnp.any(keep & (y == -1)),
         unsigned=jnp.any(keep & (jnp.abs(y) != 1)),
         any_minus=jnp.any(y == -1),
     )
+
+
+def _survey(rows: Rows) -> tuple[Array, Largest, Largest]:
+    high, minus_low = (jnp.where(rows.keep[:, None], X, -jnp.inf) for X in (rows.X, -rows.X))
+    moment = rows.weighted(jnp.ones_like(rows.weights)) @ rows.centred
+    return moment, Largest(high.max(axis=0)), Largest(minus_low.max(axis=0))
 
 
 def rows_of(data: Data, intercept: bool) -> Rows:
@@ -159,11 +165,11 @@ def rows_of(data: Data, intercept: bool) -> Rows:
 
 
 @jax.jit
+@lanes.precise
 def pose(model: Model, data: Data) -> Problem:
     """The problem of fitting `model` to `data`. It is differentiable in both."""
-    rows, support = rows_of(data, model.intercept), model.likelihood.support
-    census = lanes.by_table(lambda rows: census_of(support, rows), lambda r: (r.X, r.weights))
-    return assemble(model, rows, census(lax.stop_gradient(rows)))
+    rows = rows_of(data, model.intercept)
+    return assemble(model, rows, census_of(model.likelihood.support, lax.stop_gradient(rows)))
 
 
 def assemble(model: Model, rows: Rows, census: Census, centre: Array | None = None) -> Problem:

@@ -1,0 +1,14 @@
+"""Settings for the whole suite, whose time goes almost wholly on compiling."""
+
+import os
+from importlib.metadata import version
+
+flags = "--xla_backend_optimization_level=0"
+if version("jaxlib").startswith("0.9."):
+    flags += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", flags)
+os.environ.setdefault("MPLBACKEND", "Agg")
+
+import jax  # noqa: E402
+
+jax.config.update("jax_enable_x64", True)

@@ -1,0 +1,84 @@
+import jax
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+from support import flat, sample, with_constant
+
+import jaxlin as jl
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "peer", "dataset", "sandwich"),
+    [
+        (jl.gaussian(), sm.OLS, "longley", False),
+        (jl.gaussian(), sm.OLS, "stackloss", True),
+        (jl.bernoulli(), sm.Logit, "spector", True),
+        (jl.probit(), sm.Probit, "spector", False),
+        (jl.poisson(), sm.Poisson, "cpunish", False),
+    ],
+)
+def test_tables_match_statsmodels(likelihood, peer, dataset, sandwich):
+    data = getattr(sm.datasets, dataset).load_pandas()
+    X, y, options = data.exog, data.endog, {"cov_type": "HC0" if sandwich else "nonrobust"}
+    options |= {"use_t": True} if peer is sm.OLS else {"disp": 0, "tol": 1e-12, "maxiter": 200}
+    expected = peer(y.to_numpy(), with_constant(X)).fit(**options)
+    table = jl.summary(jl.Model(likelihood), X, y, level=0.9, sandwich=sandwich)
+    columns = [
+        expected.params,
+        expected.bse,
+        expected.tvalues,
+        expected.pvalues,
+        *expected.conf_int(0.1).T,
+    ]
+    assert_allclose(table.to_frame().T, columns, rtol=1e-6)
+    assert list(table.to_frame().index) == [*X.columns, "intercept"]
+    r_squared = expected.rsquared if peer is sm.OLS else expected.prsquared
+    assert_allclose(
+        [table.log_likelihood, table.aic, table.bic, table.r_squared],
+        [expected.llf, expected.aic, expected.bic, r_squared],
+        rtol=1e-6,
+    )
+
+
+def test_weights_count_rows():
+    X, y = np.arange(8.0)[:, None], np.array([0, 2, 1, 4, 3, np.nan, 1e300, 9])
+    model = jl.Model(jl.gaussian())
+    padded = jl.summary(model, X, y, weights=np.r_[np.ones(5), 0, 0, 0])
+    assert_allclose(padded.stderr.coef, 0.12**0.5)
+    counts = np.array([2, 1, 3, 1, 1, 0, 0, 0])
+    weighted = jl.summary(model, X, y, weights=counts)
+    repeated = jl.summary(model, X.repeat(counts, 0), y.repeat(counts), weights=np.ones(8))
+    assert str(weighted) == str(repeated)
+    with pytest.raises(ValueError, match="too few rows for a variance"):
+        jl.summary(model, X, y, weights=np.r_[1, 1, np.zeros(6)])
+
+
+def test_a_prior_gives_credible_intervals_and_no_p_values():
+    (X, y), names = sample(n=5, d=7), ["<b>x</b>", *"abcdef"]
+    table = jl.summary(jl.Model(jl.gaussian(1.0), jl.gaussian_prior(0.5)), X, y, names=names)
+    Z = with_constant(X)
+    cov = np.linalg.inv(Z.T @ Z + np.diag([4] * 7 + [0]))
+    assert_allclose(flat(table.stderr), np.diag(cov) ** 0.5)
+    assert_allclose(table.dof, np.trace(cov @ Z.T @ Z))
+    assert table.p_value is None and "p_value" not in table.to_frame()
+    assert "credible" in str(table) and "posterior sd" in str(table)
+    assert "&lt;b&gt;x&lt;/b&gt;" in table._repr_html_() and "<b>" not in table._repr_html_()
+
+
+def test_a_separable_fit_prints_no_table():
+    X, _ = sample()
+    with pytest.warns(jl.FitWarning):
+        table = jl.summary(jl.Model(jl.bernoulli()), X, X[:, 0] > 0)
+    assert "SEPARABLE" in str(table) and "x0" not in str(table)
+    assert "<table>" not in table._repr_html_()
+    assert table.to_frame().isna().all(axis=None)
+
+
+def test_under_vmap_and_grad():
+    X, y = sample()
+    upper = jax.value_and_grad(
+        lambda c: jl.summary(jl.Model(jl.gaussian()), X, c * y).upper.coef[0]
+    )
+    value, slope = jax.jit(jax.vmap(upper))(np.array([1.0, 2.0]))
+    assert_allclose(slope, value[0])

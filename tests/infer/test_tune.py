@@ -1,0 +1,79 @@
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.optimize import minimize_scalar
+from sklearn.linear_model import BayesianRidge
+from support import central_difference, sample
+
+import jaxlin as jl
+
+
+def test_evidence_matches_bayesian_ridge_from_any_start():
+    X, y = sample(d=5)
+    priors = dict.fromkeys(["alpha_1", "alpha_2", "lambda_1", "lambda_2"], 0)
+    peer = BayesianRidge(fit_intercept=False, tol=1e-13, max_iter=10_000, **priors).fit(X, y)
+
+    def tuned(y, start):
+        return jl.tune(jl.Model(jl.gaussian(), jl.gaussian_prior(start), intercept=False), X, y)
+
+    for start in (1e-8, 1.0, 1e8):
+        result = tuned(y, start)
+        assert_allclose(result.model.prior.precision, peer.lambda_, rtol=1e-6)
+        assert_allclose(result.model.likelihood.hyper["scale"] ** -2, peer.alpha_, rtol=1e-6)
+        assert_allclose(result.coef, peer.coef_, rtol=1e-6)
+
+    unrelated = tuned(y - X @ np.linalg.lstsq(X, y)[0], 1.0)
+    assert unrelated.model.prior.scale == 0 and not unrelated.coef.any()
+    noiseless = tuned(X @ np.ones(5), 1.0)
+    assert noiseless.model.likelihood.hyper["scale"] == 0
+    assert_allclose(noiseless.model.prior.scale, 1, rtol=0.01)
+
+
+def test_loo_multiplies_the_scales_and_reports_infinity():
+    (X, y), shape = sample("binary"), np.array([1.0, 3.0, np.inf])
+
+    def model(factor):
+        return jl.Model(jl.bernoulli(), jl.gaussian_prior(factor * shape))
+
+    best = minimize_scalar(
+        lambda t: float(jl.loo(model(np.exp(t)), X, y).mean_loss),
+        bounds=(-4, 3),
+        options={"xatol": 1e-8},
+    )
+    assert_allclose(
+        jl.tune(model(100), X, y, criterion="loo").model.prior.scale,
+        np.exp(best.x) * shape,
+        rtol=1e-4,
+    )
+    noiseless = jax.nn.sigmoid(X @ np.ones(3))
+    assert np.isinf(jl.tune(model(1), X, noiseless, criterion="loo").model.prior.scale).all()
+
+
+def test_per_feature_scales_have_a_closed_form_for_orthogonal_features():
+    units, signal = np.array([1e-4, 1, 1e3, 1]), np.array([5, 0.5, 300, -1.5])
+    X = np.linalg.qr(sample(d=4)[0])[0]
+    model = jl.Model(jl.gaussian(1.0), jl.gaussian_prior(1.0), intercept=False)
+    result = jl.tune(model, X * units, X @ signal, per_feature=True)
+    assert_allclose(
+        result.model.prior.scale * units, np.maximum(signal**2 - 1, 0) ** 0.5, rtol=1e-5
+    )
+
+
+def test_the_tuned_scale_is_differentiable():
+    X, y = sample(n=12, d=2)
+
+    def scale(stretch):
+        model = jl.Model(jl.gaussian(0.3), jl.gaussian_prior(1.0))
+        return jl.tune(model, X, y * stretch).model.prior.scale
+
+    fn = jax.jit(jax.value_and_grad(scale))
+    assert_allclose(fn(1.0)[1], central_difference(fn, 1.0, 1.0, 1e-3)[0], rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "prior", [None, jl.gaussian_prior(np.inf), jl.gaussian_prior([0, 0, np.inf])]
+)
+def test_nothing_to_tune(prior):
+    with pytest.raises(ValueError, match="nothing to tune"):
+        jl.tune(jl.Model(jl.gaussian(), prior), *sample())

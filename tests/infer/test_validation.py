@@ -1,0 +1,100 @@
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+from support import exact_ridge, sample, with_constant
+
+import jaxlin as jl
+
+KEY = jax.random.key(0)
+
+
+@pytest.mark.parametrize("shape", [(12, 3), (7, 10)])
+def test_gaussian_loo_equals_refits_at_any_leverage(shape):
+    X, y = sample("real", *shape)
+    X[:, 0] = np.arange(len(y)) == 1
+    weights, precisions = (
+        np.r_[0.5, 1, 3, 0, np.ones(len(y) - 4)],
+        np.array([1, 1e-7, 1e-13, 1e-19, 0]),
+    )
+
+    def lane(precision):
+        return jl.loo(
+            jl.Model(jl.gaussian(1.0), jl.gaussian_prior(precision=precision)),
+            X,
+            y,
+            weights=weights,
+        )
+
+    result = jax.jit(jax.vmap(lane))(precisions)
+    for precision, score in zip(precisions, result.score, strict=True):
+        refits = [
+            exact_ridge(X, y, precision, np.maximum(weights - out, 0)) for out in np.eye(len(y))
+        ]
+        assert_allclose(score, np.sum(with_constant(X) * refits, axis=1), atol=1e-6)
+    assert result.reliable[0].all() and not result.reliable[-1, 1]
+    repeated = np.asarray(result.loss[0])
+    assert_allclose(result.mean_loss[0], np.average(repeated, weights=weights))
+    assert_allclose(
+        result.stderr[0] ** 2, np.cov(repeated, aweights=weights, ddof=0) / (weights.sum() - 1)
+    )
+
+
+def test_logistic_loo_is_near_real_refits_and_flags_where_it_is_not():
+    X, y = sample("binary", n=300, d=5)
+    model = jl.Model(jl.bernoulli(), jl.gaussian_prior(3.0))
+    refits = jl.cross_validate(model, X, y, folds=np.eye(300, dtype=bool))
+    result = jl.loo(model, X, y)
+    assert_allclose(result.mean_loss, refits.mean_loss, rtol=1e-3)
+    assert_allclose(result.stderr, refits.stderr, rtol=1e-2)
+    assert result.reliable.all()
+    X[:, 0], y[:2] = np.arange(300) < 2, [0, 1]
+    assert_array_equal(jl.loo(model, X, y).reliable, np.arange(300) >= 2)
+
+
+def test_cross_validation_matches_scikit_learn():
+    (X, y), weights = sample("binary"), np.arange(60.0) % 3
+    folds, dirty = np.asarray(jl.kfold(KEY, 60, 4)), np.where(weights[:, None] > 0, X, np.nan)
+    model = jl.Model(jl.bernoulli(), jl.gaussian_prior(1.0))
+    result = jl.cross_validate(model, dirty, y, weights=weights, folds=folds)
+    for held, loss in zip(folds, result.loss, strict=True):
+        peer = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(X, y, weights * ~held)
+        assert_allclose(loss, log_loss(y, peer.predict_proba(X), sample_weight=weights * held))
+    assert_allclose(result.mean_loss, np.average(result.loss, weights=folds @ weights))
+    assert result.fit.coef.shape == (4, 3) and result.status.shape == ()
+
+    with pytest.warns(jl.FitWarning, match="SEPARABLE"):
+        rare = jl.cross_validate(model, X, 1.0 * (np.arange(60) == 1), weights=weights, folds=folds)
+    assert not rare.ok and rare.fit.ok.sum() == 3
+
+
+@pytest.mark.parametrize(
+    ("folds", "message"),
+    [
+        (np.zeros(60, bool), r"shape \(k, 60\)"),
+        (np.eye(60), "boolean"),
+        (np.zeros((2, 60), bool), "empty held-out"),
+        (np.ones((2, 60), bool), "empty training"),
+    ],
+)
+def test_bad_folds(folds, message):
+    with pytest.raises(ValueError, match=message):
+        jl.cross_validate(jl.Model(jl.gaussian()), *sample(), folds=folds)
+
+
+def test_kfold():
+    labels, groups = np.where(np.arange(60) % 4, "common", "rare"), np.arange(60) // 6
+    plain, stratified = jl.kfold(KEY, 60, 7), jl.kfold(KEY, 60, 5, stratify=labels)
+    grouped = jl.kfold(KEY, 60, 5, groups=groups, stratify=labels)
+    for folds in (plain, stratified, grouped):
+        assert_array_equal(folds.sum(axis=0), 1)
+    assert set(plain.sum(axis=1).tolist()) == {8, 9}
+    assert_array_equal(stratified[:, labels == "rare"].sum(axis=1), 3)
+    assert all(len(set(groups[np.asarray(held)])) == 2 for held in grouped)
+    assert (plain != jl.kfold(jax.random.key(1), 60, 7)).any()
+    with pytest.raises(ValueError, match="too few"):
+        jl.kfold(KEY, 60, 11, groups=groups)
+    with pytest.raises(ValueError, match="at least two rows"):
+        jl.loo(jl.Model(jl.gaussian(1.0)), [[1.0]], [1.0])

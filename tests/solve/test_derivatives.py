@@ -1,0 +1,130 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from numpy.testing import assert_allclose
+from support import central_difference, sample
+
+import jaxlin as jl
+
+FAMILIES = {
+    "gaussian": (jl.gaussian, "real"),
+    "bernoulli": (lambda _: jl.bernoulli(), "binary"),
+    "student_t": (lambda scale: jl.student_t(4, scale), "real"),
+    "laplace": (jl.laplace, "real"),
+}
+INPUTS = ["scale", "mean", "noise", "weights", "offset", "y", "X"]
+
+
+def setting(name, solver, shape):
+    """A fit as a function of one number for each input, which moves it in a random direction."""
+    family, kind = FAMILIES[name]
+    (X, y), rng = sample(kind, *shape), np.random.default_rng(1)
+    y = y * 0.8 + 0.1 if kind == "binary" else y
+    n, d = shape
+    base = [0.8, np.full(d, 0.1), 1.3, rng.uniform(1, 2, n), rng.normal(size=n) / 9, y, X]
+    directions = [rng.normal(size=np.shape(value)) / 3 for value in base]
+
+    def fn(t):
+        scale, mean, noise, weights, offset, y, X = (
+            b + t[i] * directions[i] for i, b in enumerate(base)
+        )
+        model = jl.Model(family(noise), jl.gaussian_prior(scale, mean=mean))
+        result = jl.fit(model, X, y, weights=weights, offset=offset, solver=solver)
+        return jnp.sin(result.coef).sum() + result.intercept
+
+    return fn
+
+
+@pytest.mark.parametrize(
+    ("name", "solver", "shape"),
+    [
+        ("gaussian", jl.exact(), (20, 3)),
+        ("gaussian", jl.newton(), (20, 3)),
+        ("gaussian", None, (6, 9)),
+        ("bernoulli", None, (20, 3)),
+        ("student_t", jl.newton(), (20, 3)),
+        ("laplace", None, (21, 3)),
+    ],
+)
+def test_every_input_to_second_order(name, solver, shape):
+    """One program holds vmap, jacfwd, grad and hessian; each order is checked against the last."""
+    fn = setting(name, solver, shape)
+
+    def orders(t):
+        def with_value(t):
+            value, gradient = jax.value_and_grad(fn)(t)
+            return (value, gradient), (value, gradient)
+
+        (forward, hessian), (value, gradient) = jax.jacfwd(with_value, has_aux=True)(t)
+        return value, gradient, forward, hessian
+
+    step = 1e-5
+    points = step * np.r_[np.zeros((1, 7)), np.eye(7), -np.eye(7)]
+    value, gradient, forward, hessian = jax.jit(jax.vmap(orders))(points)
+    assert_allclose(gradient[0], (value[1:8] - value[8:]) / (2 * step), atol=2e-6)
+    assert_allclose(forward[0], gradient[0], atol=1e-9)
+    if name != "laplace":
+        assert_allclose(hessian[0], (gradient[1:8] - gradient[8:]) / (2 * step), atol=1e-6)
+
+
+def test_repeated_singular_values_and_a_flat_prior():
+    X, y = np.array([[1.0, 1], [1, -1], [-1, 1], [-1, -1]]), np.array([1, 2, 3, 5])
+
+    def total(X, precision):
+        model = jl.Model(jl.gaussian(1.0), jl.gaussian_prior(precision=precision), intercept=False)
+        return jl.fit(model, X, y).coef.sum()
+
+    in_X, in_precision = jax.jit(jax.vmap(jax.grad(total, (0, 1)), (None, 0)))(
+        X, np.array([0.0, 1, np.inf])
+    )
+    assert_allclose(in_X[:, 0, 1], [1.125, 0.76, 0])
+    assert_allclose(in_precision, [8 / 16, 8 / 25, 0])
+
+
+def test_zero_weights_beside_padding():
+    X, y = np.array([[1], [2], [3], [np.nan], [1e300]]), np.array([1, 3, 2, np.nan, 1e300])
+    slope = lambda w: jl.fit(jl.Model(jl.gaussian(), intercept=False), X, y, weights=w).coef[0]  # noqa: E731
+    assert_allclose(
+        jax.jit(jax.grad(slope))(np.array([1.0, 1, 0, 0, 0])), [-0.08, 0.08, -1.32, 0, 0]
+    )
+
+
+def test_a_failed_lane_alone_has_no_derivative():
+    X, y = sample("binary")
+
+    def slope(y, offset):
+        return jl.fit(jl.Model(jl.bernoulli()), X, y, offset=offset * X[:, 0]).coef[0]
+
+    ys = np.stack([y, X[:, 0] > 0, y + 1])
+    assert_allclose(jax.jit(jax.vmap(jax.grad(slope, 1), (0, None)))(ys, 0.0), [-1, np.nan, np.nan])
+
+
+def test_least_norm_is_differentiable_while_its_rank_holds():
+    X, y = sample(n=4, d=6)
+
+    def total(X, y):
+        return jl.fit(jl.Model(jl.gaussian(1.0)), X, y).coef.sum()
+
+    def by_pseudoinverse(X, y):
+        return (jnp.linalg.pinv(X - X.mean(0), rtol=1e-10) @ y).sum()
+
+    gradient = jax.jit(jax.grad(total, (0, 1)))
+    for got, expected in zip(gradient(X, y), jax.grad(by_pseudoinverse, (0, 1))(X, y), strict=True):
+        assert_allclose(got, expected, atol=1e-10)
+    X[1] = X[0]
+    in_X, in_y = gradient(X, y)
+    assert np.isnan(in_X).all()
+    assert_allclose(in_y, jax.grad(by_pseudoinverse, 1)(X, y), atol=1e-10)
+
+
+def test_a_learning_rate_can_be_learned():
+    (X, y), model = sample(), jl.Model(jl.gaussian(1.0))
+
+    def final_loss(rate):
+        solver = jl.descent(optax.sgd(rate), max_steps=5, tol=0)
+        return jl.loss(jl.fit(model, X, y, solver=solver), X, y).mean()
+
+    fn = jax.jit(jax.value_and_grad(final_loss))
+    assert_allclose(fn(0.1)[1], central_difference(fn, 0.1, 1.0)[0], rtol=1e-7)

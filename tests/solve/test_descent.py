@@ -1,0 +1,90 @@
+import jax
+import numpy as np
+import optax
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from support import compilations, flat, sample
+
+import jaxlin as jl
+
+X, Y = sample("binary")
+MODEL, KEY = jl.Model(jl.bernoulli(), jl.gaussian_prior(2.0)), jax.random.key(0)
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        optax.lbfgs(),
+        optax.sgd(1.0, momentum=0.5),
+        optax.adam(optax.cosine_decay_schedule(0.1, 900)),
+    ],
+)
+def test_any_optimiser_converges(optimizer):
+    result = jl.fit(MODEL, X, Y, solver=jl.descent(optimizer))
+    assert result.steps < 1000
+    assert_allclose(flat(result.params), flat(jl.fit(MODEL, X, Y).params), atol=1e-7)
+
+
+def test_statuses_are_honest():
+    solver = jl.descent(optax.sgd(2.0))
+
+    def status(X, y, scale):
+        with pytest.warns(jl.FitWarning):
+            result = jl.fit(jl.Model(jl.bernoulli(), jl.gaussian_prior(scale)), X, y, solver=solver)
+        return jl.Status(int(result.status)), result
+
+    assert status(X * [1, 1, 1e-12], Y, np.inf)[0] == jl.Status.MAX_STEPS  # a plateau
+    with compilations() as seen:
+        assert status(1e3 * X, 1.0 * (X[:, 0] > 0), np.inf)[0] == jl.Status.SEPARABLE
+        diverged, result = status(X, Y, 1e-3)
+        assert diverged == jl.Status.DIVERGED
+        deficient, twins = status(X[:, [0, 0, 1]] * [1, 0.5, 1], Y, np.inf)
+    assert not seen
+    assert np.isnan(result.coef).all()
+    assert deficient == jl.Status.RANK_DEFICIENT
+    assert_allclose(twins.coef[0], 2 * twins.coef[1])
+
+
+def test_a_sweep_of_learning_rates():
+    def run(rate):
+        return jl.fit(MODEL, X, Y, solver=jl.descent(optax.sgd(rate), max_steps=300, record=True))
+
+    with jax.checking_leaks():
+        fits = jax.vmap(run)(np.array([1e-12, 2.0]))
+    assert fits.status.tolist() == [jl.Status.MAX_STEPS, jl.Status.CONVERGED]
+    path, values, steps = flat(fits.history.params)[1], fits.history.objective[1], fits.steps[1]
+    assert path.shape == (301, 4) and not path[0].any()
+    assert_array_equal(path[steps:], np.tile(flat(fits.params)[1], (301 - steps, 1)))
+    assert_allclose(values[3], jl.objective(MODEL, X, Y)(jl.Params(path[3, :3], path[3, 3])))
+
+
+def test_preconditioning_handles_any_units():
+    awkward = X * [1e-4, 1, 1e5] + [0, 2000, 0]
+    result = jl.fit(MODEL, awkward, Y, solver=jl.descent(optax.sgd(1.0), precondition=True))
+    assert result.steps < 60
+    assert_allclose(result.coef, jl.fit(MODEL, awkward, Y).coef, rtol=1e-5)
+
+
+def test_batches_follow_the_weights_and_the_key():
+    weights, dirty = np.arange(60.0) % 3 * (1 + 3 * Y), X.copy()
+    dirty[weights == 0] = np.nan
+
+    def run(key):
+        optimizer = optax.sgd(optax.linear_schedule(0.5, 0.0, 3000))
+        solver = jl.descent(optimizer, max_steps=3001, batch_size=16, key=key, tol=0)
+        return jl.fit(MODEL, dirty, Y, weights=weights, solver=solver)
+
+    fits = jax.jit(jax.vmap(run))(jax.random.split(KEY)[np.array([0, 0, 1])])
+    assert_array_equal(fits.steps, 3001)
+    assert_allclose(fits.coef[0], jl.fit(MODEL, X, Y, weights=weights).coef, atol=0.1)
+    assert (fits.coef[0] == fits.coef[1]).all() and (fits.coef[0] != fits.coef[2]).all()
+
+
+def test_a_maximum_is_not_convergence():
+    model, solver = jl.Model(jl.student_t(1, 1)), jl.descent(optax.sgd(1.0))
+    data = np.zeros((2, 0)), [-10.0, 10.0]
+    with pytest.warns(jl.FitWarning, match="MAX_STEPS"):
+        jl.fit(model, *data, solver=solver, init=jl.Params(np.zeros(0), 0.0))
+    for start in (-9.0, 9.0):
+        result = jl.fit(model, *data, solver=solver, init=jl.Params(np.zeros(0), start))
+        assert_allclose(result.intercept, np.sign(start) * 99**0.5)

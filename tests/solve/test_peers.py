@@ -1,0 +1,90 @@
+"""Fits on real data, against scikit-learn, statsmodels and a linear program."""
+
+import jax
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import optimize, stats
+from sklearn import datasets, linear_model
+from support import flat, sample, with_constant
+
+import jaxlin as jl
+
+DIABETES = datasets.load_diabetes(return_X_y=True, scaled=False)
+CANCER = datasets.load_breast_cancer(return_X_y=True)
+
+
+def test_ridge_path_with_weights():
+    X, y = DIABETES
+    weights, penalties = np.arange(len(y)) % 4, np.array([0, 1e-2, 1, 1e5])
+
+    def ridge(penalty):
+        model = jl.Model(jl.gaussian(1.0), jl.gaussian_prior(precision=penalty))
+        return jl.fit(model, X, y, weights=weights)
+
+    path = jax.jit(jax.vmap(ridge))(penalties)
+    for i, penalty in enumerate(penalties):
+        peer = linear_model.Ridge(penalty, solver="svd").fit(X, y, sample_weight=weights)
+        assert_allclose(flat(path.params)[i], [*peer.coef_, peer.intercept_], rtol=1e-9)
+        assert_allclose(jl.predict(path, X)[i], peer.predict(X), rtol=1e-9)
+
+
+@pytest.mark.parametrize("solver", [None, jl.newton()])
+def test_logistic_on_unscaled_features(solver):
+    X, y = CANCER
+    result = jl.fit(jl.Model(jl.bernoulli(), jl.gaussian_prior(precision=0.5)), X, y, solver=solver)
+    peer = linear_model.LogisticRegression(C=2, solver="newton-cholesky", tol=1e-13).fit(X, y)
+    assert_allclose(flat(result.params), [*peer.coef_[0], *peer.intercept_], rtol=1e-7)
+    assert_allclose(
+        jl.loss(result, X, y), -peer.predict_log_proba(X)[np.arange(len(y)), y], atol=1e-7
+    )
+    assert_array_equal(jl.classify(result, X), peer.predict(X))
+
+
+def own_probit(score, y):
+    return jax.scipy.special.log_ndtr((2 * y - 1) * score)
+
+
+def test_a_users_probit():
+    data = sm.datasets.spector.load()
+    result = jl.fit(jl.Model(jl.likelihood(own_probit, support="binary")), data.exog, data.endog)
+    peer = sm.Probit(data.endog, with_constant(data.exog)).fit(disp=0, tol=1e-12)
+    assert_allclose(flat(result.params), peer.params, rtol=1e-9)
+    assert result.names == ("GPA", "TUCE", "PSI")
+    with pytest.raises(ValueError, match="no mean"):
+        jl.predict(result, data.exog)
+
+
+def test_absolute_loss_reaches_the_linear_programs_optimum():
+    X, y = sample(n=41)
+    ys = np.stack([y, y.round(), 1e6 + y, np.r_[1e9, y[1:]], X @ [1, 2, 3], 0 * y, 1e-9 * y])
+    fits = jax.jit(jax.vmap(lambda y: jl.fit(jl.Model(jl.laplace(2.0)), X, y)))(ys)
+    assert fits.ok.all()
+    Z, identity = with_constant(X), np.eye(41)
+    for theta, y in zip(flat(fits.params), ys, strict=True):
+        size = np.median(np.abs(y - np.median(y))) or 1
+        best = optimize.linprog(
+            np.r_[np.zeros(4), np.ones(82)],
+            A_eq=np.c_[Z, identity, -identity],
+            b_eq=y / size,
+            bounds=[(None, None)] * 4 + [(0, None)] * 82,
+        )
+        excess = np.abs(Z @ theta - y).sum() - np.abs(Z @ best.x[:4] * size - y).sum()
+        assert excess <= 1e-10 * np.median(np.abs(y)) + 1e-15 * np.abs(y).sum() + 1e-20
+
+
+def test_the_median_of_an_even_count():
+    result = jl.fit(jl.Model(jl.laplace()), np.zeros((4, 0)), [1, 2, 5, 100])
+    assert 2 <= result.intercept <= 5
+
+
+@pytest.mark.parametrize("likelihood", [jl.huber(1.0, 0.5), jl.student_t(3, 0.5)])
+def test_robust_fits_far_from_zero(likelihood):
+    X, _ = sample()
+    y = 1e4 + X @ [300, -200, 100] + stats.t(2).rvs(60, random_state=0)
+    y[:5] += 500
+    model = jl.Model(likelihood)
+    result = jl.fit(model, X, y)
+    assert_allclose(flat(result.params), [300, -200, 100, 1e4], atol=0.6)
+    assert np.abs(flat(jax.grad(jl.objective(model, X, y))(result.params))).max() < 1e-8

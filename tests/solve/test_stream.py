@@ -1,0 +1,97 @@
+import itertools
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from support import compilations, flat, sample
+
+import jaxlin as jl
+
+X, Y = sample()
+LINE = jl.Model(jl.gaussian())
+
+
+class Source:
+    """Ragged batches, some empty, that count their passes."""
+
+    def __init__(self, *columns, seed=0):
+        self.columns, self.passes, self.rng = columns, 0, np.random.default_rng(seed)
+
+    def __call__(self):
+        self.passes += 1
+        n = len(self.columns[0])
+        edges = [0, 0, *np.sort(self.rng.integers(0, n, 9)), n]
+        return (tuple(c[a:b] for c in self.columns) for a, b in itertools.pairwise(edges))
+
+
+def test_models_share_passes_over_sorted_awkward_data():
+    X, y = sample("binary", n=70_000)
+    X, y = X[np.argsort(y)] * [1e-6, 1, 1] + [0, 1.75e9, 0], np.sort(y)
+    X[:40_000, 2] = 0
+    weights, offset = np.arange(len(y)) % 3.0, X[:, 2] ** 2 / 9
+    X[0] = np.nan
+    models = [LINE, jl.Model(jl.bernoulli(), jl.gaussian_prior(1.0)), jl.Model(jl.student_t())]
+    source = Source(X, y, weights, offset)
+    fits = jl.fit_stream(models, source, progress=False)
+    assert source.passes < sum(fit.steps for fit in fits)
+    for model, streamed in zip(models, fits, strict=True):
+        whole = jl.fit(model, X, y, weights=weights, offset=offset)
+        assert jax.tree.structure(streamed) == jax.tree.structure(whole)
+        assert_allclose(flat(streamed.params), flat(whole.params), rtol=1e-7)
+        assert_allclose(jax.tree.leaves(streamed.model), jax.tree.leaves(whole.model), rtol=1e-7)
+
+
+def test_a_gaussian_fit_takes_two_passes_and_new_sizes_do_not_compile(capsys):
+    jl.fit_stream(LINE, Source(X, Y))
+    source = Source(*sample(n=777), seed=1)
+    with compilations() as seen:
+        jl.fit_stream(LINE, source, progress=True)
+    assert source.passes == 2 and not seen
+    assert "pass 2" in capsys.readouterr().err
+
+
+def test_a_logistic_fit_takes_one_pass_a_step():
+    source = Source(X, 1.0 * (Y > 0))
+    assert jl.fit_stream(jl.Model(jl.bernoulli()), source).steps == source.passes < 8
+
+
+def fresh_noise():
+    rng = np.random.default_rng(0)
+    return lambda: [(X, Y + 1e-9 * rng.normal(size=60))]
+
+
+def spent():
+    parts = iter([(X, Y)])
+    return lambda: parts
+
+
+@pytest.mark.parametrize(
+    ("batches", "message"),
+    [
+        (iter([(X, Y)]), "must be a function"),
+        (spent(), "pass 2: it is spent"),
+        (lambda: [], "yielded nothing"),
+        (lambda: [X], "batch 0 must be a tuple"),
+        (lambda: [(X, Y), (X[:, :2], Y)], "batch 1 has 2 columns"),
+        (lambda: [(X, Y), (X, Y[1:])], "In batch 1: y must have shape"),
+        (lambda: [(X, Y, 0 * Y)], "weights are all 0"),
+        (lambda: [(X, Y), (np.where(X == X[5, 1], np.inf, X), Y)], "batch 1, row 5, column 1"),
+        (fresh_noise(), "different data on pass 2"),
+    ],
+)
+def test_bad_batches(batches, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        jl.fit_stream(LINE, batches)
+
+
+def test_the_users_exception_arrives_unchanged():
+    failure = ValueError("disk on fire")
+
+    def batches():
+        yield X, Y
+        raise failure
+
+    with pytest.raises(ValueError) as caught:
+        jl.fit_stream(LINE, batches)
+    assert caught.value is failure

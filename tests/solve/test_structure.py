@@ -1,0 +1,83 @@
+"""What makes sweeps fast, tested on the compiled program and never on the clock."""
+
+import re
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from support import compilations, largest_array, program, sample
+
+import jaxlin as jl
+
+N, D, LANES = 1500, 24, 37
+SCALES = np.logspace(-2, 1, LANES)
+
+
+def test_new_values_do_not_compile():
+    X, y = sample()
+    jl.fit(jl.Model(jl.gaussian(1), jl.gaussian_prior(1)), X, y)
+    with compilations() as seen:
+        for value in (2, 0.5, np.float32(3)):
+            jl.fit(jl.Model(jl.gaussian(value), jl.gaussian_prior(precision=value)), X + value, y)
+    assert not seen
+
+
+@pytest.mark.parametrize("verb", [jl.fit, jl.loo])
+def test_ridge_lanes_share_the_work_on_x(verb):
+    def lane(X, y, scale):
+        return verb(jl.Model(jl.gaussian(scale), jl.gaussian_prior(1 / scale)), X, y * scale)
+
+    text = program(jax.vmap(lane, (None, None, 0)), *sample(n=N, d=D), SCALES)
+    assert largest_array(text) < 4 * LANES * N
+    assert not re.search(rf"f64\[{LANES},({D}|{D + 1}),({D}|{D + 1})\]\S* (dot|custom-call)", text)
+    decompositions = [
+        line for line in text.splitlines() if "custom-call" in line and "gesdd" in line
+    ]
+    assert decompositions and not any("while" in line for line in decompositions)
+
+
+def test_folds_and_priors_build_no_array_of_lanes_by_n_by_d():
+    X, y = sample("binary", N, D)
+    folds = jl.kfold(jax.random.key(0), N, 3)
+
+    def lane(X, y, scale):
+        return jl.cross_validate(
+            jl.Model(jl.bernoulli(), jl.gaussian_prior(scale)), X, y, folds=folds
+        )
+
+    text = program(jax.vmap(lane, (None, None, 0)), X, y, SCALES)
+    assert largest_array(text) <= 3 * LANES * N
+
+
+def test_nested_lanes_match_separate_fits():
+    X, y = sample("binary", N, D)
+    weights, scales = np.random.default_rng(0).poisson(1, (2, N)) * 1.0, np.array([0.1, np.inf, 0])
+
+    def lane(weights, scale, solver=None):
+        model = jl.Model(jl.bernoulli(), jl.gaussian_prior(scale))
+        return jl.fit(model, X, y, weights=weights, solver=solver).coef
+
+    nested = jax.jit(jax.vmap(jax.vmap(lane, (None, 0)), (0, None)))(weights, scales)
+    assert_allclose(nested, [[lane(w, s, jl.newton()) for s in scales] for w in weights], atol=1e-9)
+
+
+def test_only_hard_lanes_of_a_large_problem_escalate():
+    X, y = sample(n=N, d=D)
+    twins = np.c_[X[:, :-1], X[:, 0] + 1e-9 * X[:, -1]]
+    fits = jax.jit(jax.vmap(lambda X: jl.fit(jl.Model(jl.gaussian()), X, y)))(np.stack([X, twins]))
+    assert fits.steps[0] == 1 < fits.steps[1]
+    assert_allclose(fits.coef[1, -1] * 1e-9, fits.coef[0, -1], rtol=1e-5)
+
+
+def test_wide_data_needs_no_d_by_d_matrix():
+    X, y = sample(n=20, d=3000)
+
+    def lane(X, scale):
+        return jl.fit(jl.Model(jl.gaussian(1.0), jl.gaussian_prior(scale)), X, y).coef
+
+    compiled = jax.jit(jax.vmap(lane, (None, 0))).lower(X, np.ones(2)).compile()
+    assert largest_array(compiled.as_text()) < 3 * X.size
+    Z = X - X.mean(0)
+    expected = [Z.T @ np.linalg.solve(Z @ Z.T + np.eye(20), y), np.linalg.pinv(Z, 1e-10) @ y]
+    assert_allclose(compiled(X, np.array([1, np.inf])), expected, atol=1e-12)

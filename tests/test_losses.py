@@ -1,0 +1,49 @@
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from jaxlin import losses
+
+POINTS = np.array([[0, 2], [-2, 0], [1, -1]])
+
+
+def test_squared_and_absolute():
+    score, y = 1 + 0.57 * np.array([1, 2, 4]), [1, 3, 3]
+    assert_allclose(losses.squared(score, y), [0.3249, 0.7396, 0.0784])
+    assert_allclose(losses.absolute(score, np.c_[y]), [0.57, 0.86, 0.28])
+
+
+def test_sign_rule():
+    assert_array_equal(losses.sign(POINTS @ [-0.6, 0.6]), [1, 1, -1])
+    assert losses.sign(0.0) == 0
+
+
+@pytest.mark.parametrize("y", [[1, 1, -1], [1, 1, 0], [True, True, False]])
+def test_zero_one_has_no_gradient(y):
+    w = np.array([0.5, 1])
+    assert_array_equal(losses.zero_one(POINTS @ w, y), [0, 1, 0])
+    assert_array_equal(jax.grad(lambda w: losses.zero_one(POINTS @ w, y).sum())(w), 0)
+
+
+def test_a_score_of_zero_predicts_the_negative_class():
+    assert_array_equal(losses.zero_one([0.0, 0.0], [0, 1]), [0, 1])
+
+
+def test_cross_entropy_in_both_codings():
+    score, y = np.array([-3.0, 0.0, 2.0]), np.array([1, -1, -1])
+    assert_allclose(losses.cross_entropy(score, y), np.log1p(np.exp(-y * score)))
+    assert_allclose(losses.cross_entropy(score, y > 0), np.log1p(np.exp(-y * score)))
+    assert np.isnan(losses.cross_entropy(0.0, 2))
+
+
+@pytest.mark.parametrize("score", [20.0, -20.0, 60.0, np.float32(20)])
+@pytest.mark.parametrize("y", [0, 1])
+def test_curvature_survives_in_both_tails(score, y):
+    curvature = jax.hessian(losses.cross_entropy)(score, np.float32(y))
+    assert_allclose(curvature, np.exp(-abs(score)), rtol=1e-6)
+
+
+def test_slopes_at_zero():
+    assert jax.grad(losses.cross_entropy)(0.0, 1.0) == -0.5
+    assert jax.grad(losses.perceptron)(0.0, -1.0) == 1
