@@ -1,0 +1,1 @@
+"""One question a script. Run each from the repository root: `python -m experiments.<name>`."""

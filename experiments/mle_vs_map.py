@@ -1,0 +1,73 @@
+"""When does a prior help, and by how much?
+
+Compares maximum likelihood with Gaussian priors on held-out rows, as the training set grows:
+least squares on the diabetes data, and logistic regression on the breast-cancer data.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+import jaxlin as jl
+from experiments._common import Report, breast_cancer, diabetes, finish, panels, start
+
+PROBLEMS = {"Diabetes": (jl.gaussian, diabetes), "Breast cancer": (jl.bernoulli, breast_cancer)}
+
+
+def measure(seed: int) -> dict[str, Any]:
+    """A study of each data set, by title."""
+    studies = {}
+    for name, (likelihood, load) in PROBLEMS.items():
+        X, y = load()
+        title = f"{name}, {X.shape[1]} features"
+        studies[title] = jl.mle_vs_map(likelihood(), X, y, key=jax.random.key(seed))
+    return studies
+
+
+def finding(title: str, study: Any) -> str:
+    flat = np.flatnonzero(np.isinf(study.scales))[0]
+    mle = np.median(study.cells.test_error[:, flat], axis=-1)
+    tuned = np.median(study.tuned.test_error, axis=-1)
+    peak = np.argmax(mle / tuned)
+    sentence = (
+        f"{title}: the prior helps most at {study.sizes[peak]} training rows, where MLE's "
+        f"held-out error is {mle[peak] / tuned[peak]:.3g} times the tuned prior's; at "
+        f"{study.sizes[-1]} rows the ratio is {mle[-1] / tuned[-1]:.3g}."
+    )
+    if separable := np.mean(np.asarray(study.status[:, flat]) == jl.Status.SEPARABLE):
+        sentence += (
+            f" But {separable:.0%} of the training sets are separable: they have no MLE, and are "
+            "scored at the solver's last iterate."
+        )
+    return sentence
+
+
+def report(studies: dict[str, Any]) -> Report:
+    figure, axes = panels(len(studies), 3)
+    for (title, study), (by_size, by_scale, outcomes) in zip(studies.items(), axes, strict=True):
+        jl.plot.study(study, ax=by_size).set_title(title)
+        jl.plot.study(study, by="scale", ax=by_scale).set_title("Which prior?")
+        jl.plot.study_outcomes(study, ax=outcomes).set_title("Is there an MLE?")
+    frames = [
+        study.to_frame(tuned=tuned).assign(data=title, tuned=tuned)
+        for title, study in studies.items()
+        for tuned in (False, True)
+    ]
+    return Report(
+        table="\n\n".join(f"{title}\n{study}" for title, study in studies.items()),
+        finding=" ".join(finding(title, study) for title, study in studies.items()),
+        frame=pd.concat(frames),
+        figure=figure,
+    )
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    options = start(__doc__, argv)
+    finish("mle_vs_map", report(measure(options.seed)), options.out)
+
+
+if __name__ == "__main__":
+    main()

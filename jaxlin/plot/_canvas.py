@@ -1,0 +1,135 @@
+"""What every picture shares: axes, colours, legends, and the marks for failure."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from jaxlin._extras import needs
+from jaxlin._solve.status import Status
+
+with needs("plot"):
+    from matplotlib.axes import Axes
+
+# Okabe and Ito's palette.
+COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+BLUE, ORANGE, GREEN = COLORS[:3]
+INK, GREY = "#222222", "#888888"
+FAILURES = {
+    Status.SEPARABLE: "s",
+    Status.MAX_STEPS: "o",
+    Status.DIVERGED: "X",
+    Status.INVALID_INPUT: "D",
+}
+BAND = (0.1, 0.9)
+
+
+def axes(ax: Axes | None, projection: str | None = None) -> Any:
+    """The caller's axes, or those of a new figure."""
+    if ax is None:
+        import matplotlib.pyplot as plt  # here, so that a caller's own axes need no backend
+
+        return plt.figure(layout="constrained").add_subplot(projection=projection)
+    if not isinstance(ax, Axes):
+        raise TypeError(f"ax must be one matplotlib Axes, not {type(ax).__name__}.")
+    if projection not in (None, ax.name):
+        raise ValueError(f'ax must be made with add_subplot(projection="{projection}").')
+    return ax
+
+
+def next_color(ax: Axes) -> str:
+    """The colour that the axes' lines have used least, so that repeated calls differ."""
+    used = [str(line.get_color()) for line in ax.lines]
+    return min(COLORS, key=used.count)
+
+
+def legend(ax: Axes, **options: Any) -> None:
+    """A legend with each label once and the failures last, if anything has a label."""
+    handles, labels = ax.get_legend_handles_labels()
+    entries = dict(zip(labels, handles, strict=True))
+    order = sorted(entries, key=lambda label: label in map(describe, FAILURES))
+    if entries:
+        ax.legend([entries[label] for label in order], order, fontsize="small", **options)
+
+
+def describe(status: Any) -> str:
+    return Status(int(status)).name.lower().replace("_", " ")
+
+
+def failed(status: Any) -> np.ndarray:
+    return np.asarray(status) > Status.RANK_DEFICIENT
+
+
+def with_failures(label: str, status: Any) -> str:
+    """A label that also says how many lanes failed, and why."""
+    status = np.asarray(status)
+    if not failed(status).any():
+        return label
+    causes = ", ".join(map(describe, np.unique(status[failed(status)])))
+    share = f"{failed(status).sum()} of {status.size} " if status.ndim else ""
+    return f"{label} ({share}{causes})"
+
+
+def mark_failures(ax: Axes, x: Any, y: Any, status: Any) -> None:
+    """Ring each failed point with its status's marker. One with no value goes on the top edge."""
+    x, y, status = np.broadcast_arrays(*np.atleast_1d(x, y, status))
+    style: dict[str, Any] = {"ls": "", "ms": 8, "mfc": "none", "mew": 0.9, "color": INK}
+    for cause, marker in FAILURES.items():
+        style |= {"marker": marker, "label": describe(cause)}
+        if (shown := (status == cause) & np.isfinite(y)).any():
+            ax.plot(x[shown], y[shown], **style)
+        if (lost := (status == cause) & ~np.isfinite(y)).any():
+            top = np.full(lost.sum(), 0.97)
+            ax.plot(x[lost], top, transform=ax.get_xaxis_transform(), scaley=False, **style)
+
+
+def spread_curve(ax: Axes, x: Any, values: Any, status: Any, **style: Any) -> None:
+    """The median of each row of `values` with a band, marked wherever any lane failed."""
+    values = np.where(np.isfinite(values), values, np.nan)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)  # a row that is all NaN
+        low, median, high = np.nanquantile(values, [BAND[0], 0.5, BAND[1]], axis=1)
+    defaults: dict[str, Any] = {"color": next_color(ax), "marker": "o", "markersize": 3}
+    (line,) = ax.plot(x, median, **defaults)
+    line.set(**style)
+    if values.shape[1] > 1:
+        ax.fill_between(x, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
+    mark_failures(ax, x, median, np.max(status, axis=1))
+
+
+def horizontal(ax: Axes, values: Any, log: bool | None = None) -> np.ndarray:
+    """Set up the x axis, and give each value's place. On a log axis 0 and ∞ go at the ends."""
+    values = np.asarray(values, float)
+    inner = values[(values > 0) & np.isfinite(values)]
+    if log is None:
+        log = len(inner) > 1 and values.min() >= 0 and _is_geometric(np.sort(inner))
+    if not (log or np.isposinf(values).any()) or not len(inner):
+        return values
+    ax.set_xscale("log")
+    if len(inner) == len(values):
+        return values
+    low, high = inner.min(), inner.max()
+    margin = max((high / low) ** 0.15, 2)
+    decades = 10.0 ** np.arange(np.ceil(np.log10(low)), np.floor(np.log10(high)) + 1)
+    ticks = {tick: f"{tick:g}" for tick in (decades if len(decades) > 1 else (low, high))}
+    ticks |= {low / margin: "0"} if (values == 0).any() else {}
+    ticks |= {high * margin: "∞"} if np.isinf(values).any() else {}
+    ax.set_xticks(list(ticks), list(ticks.values()))
+    ax.set_xticks([], minor=True)
+    return np.clip(values, low / margin, high * margin)
+
+
+def _is_geometric(ordered: np.ndarray) -> bool:
+    """Whether values span a decade, and are spaced more evenly in their logarithms."""
+    steps = np.diff(ordered), np.diff(np.log(ordered))
+    return bool(
+        ordered[-1] > 10 * ordered[0]
+        and steps[1].std() / steps[1].mean() < steps[0].std() / steps[0].mean() / 2
+    )
+
+
+def padded(values: Any, count: int, margin: float = 0.08) -> np.ndarray:
+    """Evenly spaced points that reach a little beyond the values."""
+    low, high = np.min(values), np.max(values)
+    reach = margin * (high - low) or 1.0
+    return np.linspace(low - reach, high + reach, count)

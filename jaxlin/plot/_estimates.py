@@ -1,0 +1,130 @@
+"""Coefficients: how sure they are, how a prior moves them, and how a solver reached them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxlin._infer.table import Summary
+from jaxlin._solve.fit import Fit
+from jaxlin.plot import _canvas as canvas
+from jaxlin.plot import _inputs as inputs
+from jaxlin.plot._canvas import Axes
+
+
+def coefficients(
+    summary: Summary | Mapping[str, Summary], *, intercept: bool = False, ax: Axes | None = None
+) -> Axes:
+    """Estimates with their intervals, a row for each feature. A failed fit shows no numbers.
+
+    Args:
+        summary: The result of `jaxlin.summary`, or a mapping from labels to several.
+        intercept: Whether to show the intercept too.
+        ax: Where to draw.
+    """
+    tables = inputs.labelled(summary, "estimate")
+    for table in tables.values():
+        if not isinstance(table, Summary):
+            raise TypeError(
+                f"summary must come from jaxlin.summary(model, X, y), not be a "
+                f"{type(table).__name__}."
+            )
+        inputs.check_single(table.status)
+    terms = {
+        label: [*table.names, *["intercept"] * (intercept and table.fit.model.intercept)]
+        for label, table in tables.items()
+    }
+    order = list(dict.fromkeys(name for names in terms.values() for name in names))
+
+    ax = canvas.axes(ax)
+    ax.axvline(0, color=canvas.GREY, linewidth=0.8)
+    for k, (label, table) in enumerate(tables.items()):
+        shift = 0.6 * (k + 0.5) / len(tables) - 0.3
+        rows = np.array([order.index(name) for name in terms[label]]) + shift
+        estimate, lower, upper = (
+            np.where(table.ok, np.append(p.coef, p.intercept or 0)[: len(rows)], np.nan)
+            for p in (table.estimate, table.lower, table.upper)
+        )
+        color, name = canvas.next_color(ax), canvas.with_failures(label, table.status)
+        ax.plot(estimate, rows, "osD^v"[k % 5], color=color, markersize=4, label=name)
+        bounded = np.isfinite(lower) & np.isfinite(upper)
+        ax.hlines(rows[bounded], lower[bounded], upper[bounded], color=color)
+        for row in rows[~bounded & np.isfinite(estimate)]:
+            ax.axhline(row, color=color, linestyle=":", linewidth=1, label="undetermined")
+    levels = " or ".join({f"{100 * float(table.level):.4g}%": 0 for table in tables.values()})
+    ax.set_yticks(range(len(order)), order)
+    ax.set(xlabel=f"coefficient, with {levels} interval", ylabel="feature")
+    ax.set_ylim(len(order) - 0.5, -0.5)
+    canvas.legend(ax)
+    return ax
+
+
+def regularization_path(fits: Fit, *, ax: Axes | None = None) -> Axes:
+    """Each coefficient against the prior's scale. The largest few are named.
+
+    Args:
+        fits: Fits with one batch dimension, as `jax.vmap` over the prior's scale gives. With a
+            scale for each feature, the axis shows the median of those that vary.
+        ax: Where to draw.
+    """
+    if not isinstance(fits, Fit):
+        raise TypeError(f"fits must be a batched Fit, not {type(fits).__name__}.")
+    if np.ndim(fits.status) != 1 or fits.model.prior is None:
+        raise ValueError(
+            "fits must have a prior and one batch dimension. Make them with jax.vmap(lambda scale: "
+            "fit(Model(likelihood, gaussian_prior(scale)), X, y))(scales)."
+        )
+    scales = np.asarray(fits.model.prior.scale).reshape(len(fits.status), -1)
+    varying = (scales != scales[0]).any(axis=0)
+    if not varying.any():
+        raise ValueError("The prior's scale is the same in every lane, so there is no path.")
+    scales = np.median(scales[:, varying], axis=1)
+    order = np.argsort(scales)
+    coef, status = np.asarray(fits.coef)[order], np.asarray(fits.status)[order]
+    coef = np.where(canvas.failed(status)[:, None], np.nan, coef)
+    names = inputs.feature_names(fits.names, coef.shape[1])
+
+    ax = canvas.axes(ax)
+    x = canvas.horizontal(ax, scales[order], log=True)
+    for rank, j in enumerate(np.argsort(-np.nan_to_num(np.abs(coef)).max(axis=0))):
+        if rank < len(canvas.COLORS):
+            ax.plot(x, coef[:, j], color=canvas.COLORS[rank], label=names[j], zorder=3)
+        else:
+            ax.plot(x, coef[:, j], color=canvas.GREY, linewidth=0.7, label="others")
+    canvas.mark_failures(ax, x, np.nan, status)
+    ax.set(xlabel="prior scale", ylabel="coefficient")
+    canvas.legend(ax)
+    return ax
+
+
+def convergence(
+    fits: Fit | Mapping[str, Fit], *, minimum: Any = None, ax: Axes | None = None
+) -> Axes:
+    """How far the objective is above its minimum at each step, on a logarithmic axis.
+
+    Args:
+        fits: A fit from `descent(..., record=True)`, or a mapping from labels to such fits.
+        minimum: The objective at the optimum. The default is the least value in any history.
+        ax: Where to draw.
+    """
+    named = inputs.labelled(fits, "descent")
+    histories = {
+        name: np.asarray(inputs.history_of(name, one).objective)[: int(one.steps) + 1]
+        for name, one in named.items()
+    }
+    every = np.concatenate(list(histories.values()))
+    least = np.min(every, where=np.isfinite(every), initial=np.inf) if minimum is None else minimum
+    rounding = np.finfo(every.dtype).eps * max(abs(float(least)), 1)
+
+    ax = canvas.axes(ax)
+    ax.set_yscale("log")
+    ceiling = 1e3 * max(rounding, *(values[0] - least for values in histories.values()))
+    for name, values in histories.items():
+        gap = np.maximum(values - float(least), rounding)
+        gap = np.where(gap <= ceiling, gap, np.nan)  # a run that blows up leaves the picture
+        ax.plot(gap, color=canvas.next_color(ax), label=name)
+        last = np.flatnonzero(np.isfinite(gap)).max(initial=0)
+        canvas.mark_failures(ax, last, gap[last], named[name].status)
+    ax.set(xlabel="step", ylabel=f"objective − {'least seen' if minimum is None else 'minimum'}")
+    canvas.legend(ax)
+    return ax

@@ -1,0 +1,96 @@
+"""Reading what a picture is given: results, data and their names."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxlin._infer.posterior import Posterior
+from jaxlin._infer.predict import predict, score
+from jaxlin._model.arrays import column_names, numbers
+from jaxlin._model.data import by_name
+from jaxlin._model.model import Params
+from jaxlin._solve.fit import Fit
+
+Result = Fit | Posterior | Params
+
+
+class Points(NamedTuple):
+    X: np.ndarray
+    y: np.ndarray
+    names: tuple[str, ...]
+    target: str
+
+
+def points(X: Any, y: Any, d: int, result: Result | None = None) -> Points:
+    """Data with exactly `d` columns, in the order of the result's if both have names."""
+    fit = None if result is None else fit_of(result)
+    fitted = None if fit is None else fit.names
+    names = fitted or column_names(X) or (str(getattr(X, "name", None) or "x"),) * (d == 1)
+    table = np.asarray(numbers("X", by_name(X, fitted)), float)
+    table = table[:, None] if table.ndim == 1 else table
+    if table.ndim != 2 or table.shape[1] != d or not len(table):
+        raise ValueError(f"This picture needs X of shape (n, {d}), not {table.shape}.")
+    targets = np.asarray(numbers("y", y), float)
+    if targets.shape not in ((len(table),), (len(table), 1)):
+        raise ValueError(f"y must have shape ({len(table)},), one a row, not {targets.shape}.")
+    if not np.isfinite(table).all():
+        raise ValueError("X must be finite. Leave out the rows that are not.")
+    target = str(getattr(y, "name", None) or "y")
+    return Points(table, targets.ravel(), feature_names(names, d), target)
+
+
+def feature_names(names: Any, d: int) -> tuple[str, ...]:
+    return tuple(names or (f"x{j}" for j in range(d)))
+
+
+def fit_of(result: Result) -> Fit | None:
+    """The fit behind a result. Bare parameters have none."""
+    if not isinstance(result, Result):
+        raise TypeError(
+            f"result must be a Fit, a posterior or Params, not {type(result).__name__}."
+        )
+    if isinstance(result, Params):
+        return None
+    return result if isinstance(result, Fit) else result.fit
+
+
+def status_of(result: Result) -> np.ndarray:
+    if isinstance(result, Params):
+        return np.zeros(np.shape(result.coef)[:-1], int)
+    return np.asarray(result.status)
+
+
+def response(result: Result, X: Any) -> np.ndarray:
+    """The mean response at an offset of 0, or the score where there is no mean."""
+    fit = fit_of(result)
+    if isinstance(result, Params) or (fit is not None and fit.model.likelihood.mean is None):
+        return np.asarray(score(result, X, offset=0))
+    return np.asarray(predict(result, X, offset=0))
+
+
+def labelled(results: Any, label: str) -> dict[str, Any]:
+    """A mapping from labels to results, from one or from a single result."""
+    if not isinstance(results, Mapping):
+        return {label: results}
+    if not results:
+        raise ValueError("The mapping is empty, so there is nothing to draw.")
+    return {str(name): result for name, result in results.items()}
+
+
+def check_single(status: Any) -> None:
+    if np.ndim(status):
+        raise ValueError(
+            f"This picture shows one fit, not a batch of shape {np.shape(status)}. Pick a lane "
+            "first, as in jax.tree.map(lambda a: a[0], result)."
+        )
+
+
+def history_of(name: str, fit: Any) -> Any:
+    """The recorded path of one fit."""
+    if not isinstance(fit, Fit):
+        raise TypeError(f"{name!r} must be a Fit, not {type(fit).__name__}.")
+    check_single(fit.status)
+    if fit.history is None:
+        raise ValueError(f"{name!r} has no history. Fit with solver=descent(..., record=True).")
+    return fit.history

@@ -1,0 +1,137 @@
+"""Data with fitted lines, curves and planes."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxlin._infer.posterior import Posterior
+from jaxlin._model.model import Params
+from jaxlin.plot import _canvas as canvas
+from jaxlin.plot import _inputs as inputs
+from jaxlin.plot._canvas import Axes
+from jaxlin.plot._inputs import Result
+
+RESOLUTION = 200
+MOST_DISTINCT = 5  # more lanes than this are a bundle in one colour
+
+
+def regression(
+    result: Result | Mapping[str, Result],
+    X: Any,
+    y: Any,
+    *,
+    features: Callable[[Any], Any] | None = None,
+    residuals: bool = False,
+    noise: bool = False,
+    level: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """Data on one input, with fitted or candidate curves. Any offset is taken as 0.
+
+    Args:
+        result: A fit, a posterior or `Params`, or a mapping from labels to these. A batch gives a
+            curve for each lane. A posterior adds bands for the mean and for a new observation.
+        X: The input, (n, 1) or (n,).
+        y: Targets, (n,).
+        features: The map from the input, as (n, 1), to the columns that were fitted.
+        residuals: Join each point to the curve.
+        noise: Draw the density of `y` around the curve, at a few inputs.
+        level: The probability inside a posterior's bands.
+        ax: Where to draw.
+    """
+    results = inputs.labelled(result, "candidate" if isinstance(result, Params) else "fit")
+    for one in results.values():
+        fit = inputs.fit_of(one)
+        if residuals or noise:
+            inputs.check_single(inputs.status_of(one))
+        if noise and (fit is None or fit.model.likelihood.support != "real"):
+            raise ValueError("noise needs a fit or a posterior whose targets are real numbers.")
+    first = next(iter(results.values()))
+    data = inputs.points(X, y, 1, None if features else first)
+    design = features or np.asarray
+    x, grid = data.X[:, 0], canvas.padded(data.X, RESOLUTION)
+
+    ax = canvas.axes(ax)
+    ax.scatter(x, data.y, s=16, color=canvas.INK, alpha=0.7, linewidth=0, zorder=3)
+    for label, one in results.items():
+        color, status = canvas.next_color(ax), inputs.status_of(one)
+        curves = inputs.response(one, design(grid[:, None]))
+        _curves(ax, grid, curves, status, label)
+        if isinstance(one, Posterior) and not status.ndim and one.ok:
+            _bands(ax, one, grid, design(grid[:, None]), level, color)
+        if residuals:
+            fitted = inputs.response(one, design(data.X))
+            ax.vlines(x, fitted, data.y, color=color, linewidth=0.8, label="residuals")
+        if noise:
+            _noise(ax, one, grid, design(grid[:, None]), color)
+    ax.set(xlabel=data.names[0], ylabel=data.target)
+    canvas.legend(ax)
+    return ax
+
+
+def _curves(ax: Axes, grid: Any, curves: np.ndarray, status: np.ndarray, label: str) -> None:
+    color, bundle = canvas.next_color(ax), status.size > MOST_DISTINCT
+    for i, (curve, cause) in enumerate(
+        zip(curves.reshape(-1, len(grid)), status.flat, strict=True)
+    ):
+        style: dict[str, Any] = {"linestyle": ":" if canvas.failed(cause) else "-"}
+        if bundle:
+            name = canvas.with_failures(label, status)
+            style |= {"color": color, "linewidth": 0.8, "alpha": 0.4}
+        else:
+            name = canvas.with_failures(f"{label} {i + 1}" if status.ndim else label, cause)
+            style |= {"color": canvas.next_color(ax)}
+        ax.plot(grid, curve, label=name, **style)
+
+
+def _bands(ax: Axes, result: Posterior, grid: Any, X: Any, level: float, color: str) -> None:
+    likelihood = result.fit.model.likelihood
+    for observation, possible, subject, alpha in (
+        (True, likelihood.quadratic or likelihood.cdf, "a new observation", 0.12),
+        (False, likelihood.mean, "the mean", 0.3),
+    ):
+        if possible:
+            lower, upper = result.interval(X, level=level, observation=observation, offset=0)
+            label = f"{100 * level:.4g}% for {subject}"
+            ax.fill_between(grid, lower, upper, color=color, alpha=alpha, lw=0, label=label)
+
+
+def _noise(ax: Axes, result: Any, grid: np.ndarray, X: Any, color: str) -> None:
+    """Densities on their sides, each standing on the vertical through its input."""
+    fit = inputs.fit_of(result)
+    assert fit is not None
+    likelihood = fit.model.likelihood
+    reach = 3.5 * float(likelihood.hyper.get("scale", np.ptp(ax.get_ylim()) / 10))
+    scores = inputs.response(fit.params, X)
+    for i in np.linspace(0.1 * len(grid), 0.8 * len(grid), 4, dtype=int):
+        targets = scores[i] + np.linspace(-reach, reach, 101)
+        density = np.exp(likelihood.log_prob(scores[i], targets))
+        bulge = grid[i] + 0.1 * np.ptp(grid) * density / density.max()
+        ax.fill_betweenx(targets, grid[i], bulge, color=color, alpha=0.25, label="density of y")
+
+
+def plane(result: Result, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
+    """The fitted surface over two features, with the data and their residuals, in 3D.
+
+    Args:
+        result: A fit, a posterior or `Params`.
+        X: Features, (n, 2).
+        y: Targets, (n,).
+        ax: Axes made with `projection="3d"`.
+    """
+    data, status = inputs.points(X, y, 2, result), inputs.status_of(result)
+    inputs.check_single(status)
+    u, v = np.meshgrid(*(canvas.padded(column, 12) for column in data.X.T))
+    surface = inputs.response(result, np.column_stack([u.ravel(), v.ravel()])).reshape(u.shape)
+
+    space = canvas.axes(ax, "3d")
+    label = canvas.with_failures("fit", status)
+    space.plot_wireframe(u, v, surface, color=canvas.BLUE, linewidth=0.5, label=label)
+    ends = np.column_stack([data.y, inputs.response(result, data.X), np.full(len(data.y), np.nan)])
+    space.plot(*data.X.repeat(3, 0).T, ends.ravel(), color=canvas.ORANGE, lw=1, label="residuals")
+    space.scatter(*data.X.T, data.y, color=canvas.INK, s=14)
+    space.set(xlabel=data.names[0], ylabel=data.names[1], zlabel=data.target)
+    space.set_box_aspect(None, zoom=0.88)
+    canvas.legend(space)
+    return space

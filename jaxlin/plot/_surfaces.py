@@ -1,0 +1,165 @@
+"""The objective over two parameters, as contours."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlin._model.arrays import column_names
+from jaxlin._model.model import Model, Params, check_model
+from jaxlin._model.objective import objective
+from jaxlin._solve.fit import Fit, fit
+from jaxlin._solve.status import Status
+from jaxlin.plot import _canvas as canvas
+from jaxlin.plot import _inputs as inputs
+from jaxlin.plot._canvas import Axes
+
+RESOLUTION = 120
+ROWS_AT_ONCE = 2**22
+
+
+def loss_surface(
+    model: Model,
+    X: Any,
+    y: Any,
+    *,
+    paths: Fit | Mapping[str, Fit] | None = None,
+    weights: Any = None,
+    offset: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Contours of the objective over two parameters, its minimum, and optimisers' paths.
+
+    Args:
+        model: With one feature and an intercept, or two and none. Unknown noise is taken as 1.
+        X: Features.
+        y: Targets.
+        paths: A fit from `descent(..., record=True)`, or a mapping from labels to such fits.
+        weights: As for `fit`.
+        offset: As for `fit`.
+        ax: Where to draw.
+    """
+    labels = _labels(model, X)
+    if model.likelihood.unknown and model.prior is None:
+        model = dataclasses.replace(model, likelihood=model.likelihood.with_scale(1.0))
+    fits = {} if paths is None else inputs.labelled(paths, "path")
+    tracks = {name: _place(inputs.history_of(name, one).params) for name, one in fits.items()}
+    best = fit(model, X, y, weights=weights, offset=offset)
+    optimum = _place(best.params)
+    # A path that runs away must not set the window.
+    tame = [
+        track if fits[name].status < Status.DIVERGED and _improves(fits[name]) else track[:3]
+        for name, track in tracks.items()
+    ]
+    u, v = _window(np.vstack([np.zeros(2), optimum, 1.5 * optimum, *tame]))
+    height = _over(objective(model, X, y, weights=weights, offset=offset), model, u, v, len(y))
+
+    ax = canvas.axes(ax)
+    low, high = np.nanmin(height), np.quantile(height[np.isfinite(height)], 0.98)
+    levels = low + (high - low) * np.linspace(0.03, 1, 14) ** 2
+    ax.contour(u, v, height, levels, colors=canvas.GREY, linewidths=0.6, linestyles="-")
+    for name, track in tracks.items():
+        style: dict[str, Any] = {"marker": ".", "markersize": 4, "linewidth": 1}
+        label = canvas.with_failures(name, fits[name].status)
+        ax.plot(*track.T, color=canvas.next_color(ax), label=label, **style)
+    _point(ax, best, "minimum", canvas.INK, "*")
+    return _frame(ax, u, v, labels)
+
+
+def prior_and_likelihood(
+    model: Model,
+    X: Any,
+    y: Any,
+    *,
+    weights: Any = None,
+    offset: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The prior's contours beside the likelihood's. The two bold ones touch at the MAP estimate.
+
+    The model needs a prior. The arguments are as for `loss_surface`.
+    """
+    labels = _labels(model, X)
+    if (prior := model.prior) is None:
+        raise ValueError("The model has no prior. Give one, such as gaussian_prior(1.0).")
+    flat_prior = dataclasses.replace(prior, precision=np.zeros_like(prior.precision))
+    flat = dataclasses.replace(model, prior=flat_prior)
+    mle, best = (fit(one, X, y, weights=weights, offset=offset) for one in (flat, model))
+    centre = np.broadcast_to(prior.mean, best.coef.shape)
+    centre = _place(Params(centre, best.params.intercept))
+    peak = _place((mle if mle.ok else best).params)
+    u, v = _window(np.vstack([centre, peak, _place(best.params)]), margin=0.7)
+
+    ax = canvas.axes(ax)
+    misfit = objective(flat, X, y, weights=weights, offset=offset)
+    for name, function, color, dashes in (
+        ("likelihood", misfit, canvas.ORANGE, "-"),
+        ("prior", lambda params: -prior.log_prob(params.coef), canvas.BLUE, "--"),
+    ):
+        height = _over(function, model, u, v, len(y))
+        low, touching = np.nanmin(height), float(function(best.params))
+        if np.isfinite(low) and touching > low:
+            levels = low + (touching - low) * np.array([1 / 3, 2 / 3, 1, 4 / 3, 5 / 3]) ** 2
+            widths = [0.6, 0.6, 1.8, 0.6, 0.6]
+            ax.contour(u, v, height, levels, colors=color, linewidths=widths, linestyles=dashes)
+        ax.plot([], [], color=color, linestyle=dashes, label=name)
+    _point(ax, mle, "MLE", canvas.ORANGE, "o")
+    _point(ax, best, "MAP", canvas.INK, "*")
+    return _frame(ax, u, v, labels)
+
+
+def _labels(model: Model, X: Any) -> list[str]:
+    check_model(model, None)
+    if np.ndim(X) != 2 or np.shape(X)[1] + model.intercept != 2:
+        raise ValueError(
+            "A surface needs two parameters: X of shape (n, 1) with an intercept, or (n, 2) with "
+            f"intercept=False. X has shape {np.shape(X)}, and intercept={model.intercept}."
+        )
+    names = inputs.feature_names(column_names(X), np.shape(X)[1])
+    return [f"coefficient of {name}" for name in names] + ["intercept"] * model.intercept
+
+
+def _place(params: Params) -> np.ndarray:
+    """Parameters as points on the page, (..., 2)."""
+    parts = [params.coef] + ([] if params.intercept is None else [params.intercept[..., None]])
+    place = np.concatenate(parts, axis=-1)
+    if place.shape[-1] != 2:
+        raise ValueError(f"A path must have the surface's 2 parameters, not {place.shape[-1]}.")
+    return place
+
+
+def _improves(one: Any) -> bool:
+    return bool(one.history.objective[-1] <= one.history.objective[0])
+
+
+def _window(places: np.ndarray, margin: float = 0.25) -> tuple[np.ndarray, ...]:
+    """A grid around the places. A side that they barely span borrows from the other."""
+    places = places[np.isfinite(places).all(axis=1)]
+    middle, span = (places.min(axis=0) + places.max(axis=0)) / 2, np.ptp(places, axis=0)
+    if span.max() < 10 * span.min() or not span.min():
+        span = np.full(2, span.max() or 1.0)
+    steps = (0.5 + margin) * np.linspace(-1, 1, RESOLUTION)
+    return tuple(np.meshgrid(*(middle[:, None] + span[:, None] * steps)))
+
+
+def _over(function: Callable[[Params], Any], model: Model, u: Any, v: Any, n: int) -> np.ndarray:
+    """A function of the parameters at each grid point, in chunks that bound memory."""
+    places = np.column_stack([u.ravel(), v.ravel()])
+    grid = Params(places[:, :1], places[:, 1]) if model.intercept else Params(places)
+    chunk = int(np.clip(ROWS_AT_ONCE // n, 1, RESOLUTION))
+    return np.asarray(jax.lax.map(function, grid, batch_size=chunk)).reshape(u.shape)
+
+
+def _point(ax: Axes, result: Fit, name: str, color: str, marker: str) -> None:
+    label = canvas.with_failures(name if result.ok else f"no {name}", result.status)
+    marker, size = (marker, 11 if marker == "*" else 7) if result.ok else ("x", 7)
+    ax.plot(*_place(result.params), marker, color=color, markersize=size, label=label, zorder=4)
+
+
+def _frame(ax: Axes, u: np.ndarray, v: np.ndarray, labels: list[str]) -> Axes:
+    ax.set(xlim=(u.min(), u.max()), ylim=(v.min(), v.max()), xlabel=labels[0], ylabel=labels[1])
+    ax.set_box_aspect(1)
+    canvas.legend(ax)
+    return ax

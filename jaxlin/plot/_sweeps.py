@@ -1,0 +1,150 @@
+"""One number from a sweep, over one of its axes or two."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlin._study.sweep import Sweep
+from jaxlin.plot import _canvas as canvas
+from jaxlin.plot._canvas import Axes
+
+MOST_TICKS = 9
+
+
+def sweep_curve(
+    sweep: Sweep,
+    value: Any = None,
+    *,
+    along: str | None = None,
+    log: bool | None = None,
+    ax: Axes | None = None,
+    **style: Any,
+) -> Axes:
+    """A value along one axis of a sweep. Over any other axes: its median and 10–90% band.
+
+    If the swept function returns a result, or a mapping with a "status", then a point is marked
+    where any of its lanes failed. A lane with no finite value is left out of the median.
+
+    Args:
+        sweep: The result of `jaxlin.sweep`.
+        value: A key or attribute of `sweep.values`, a function of them, or an array that
+            broadcasts to the grid. `None` takes the values themselves.
+        along: The axis to draw along. It may be left out if only one axis is not of keys.
+        log: Whether that axis is logarithmic. `None` decides from its spacing.
+        ax: Where to draw. Each call on the same axes takes a new colour.
+        **style: Properties of the line, such as `label` and `color`.
+    """
+    (along,) = _chosen(sweep, None if along is None else [along], 1)
+    values, status, name = _table(sweep, value, [along])
+    ticks = _ticks(sweep.axes[along])
+    ax = canvas.axes(ax)
+    if ticks.dtype.kind in "iuf":
+        order = np.argsort(ticks)
+        x, values, status = canvas.horizontal(ax, ticks[order], log), values[order], status[order]
+    else:
+        x = np.arange(len(ticks))
+        ax.set_xticks(x, ticks)
+    canvas.spread_curve(ax, x, values, status, **style)
+    ax.set(xlabel=along, ylabel=name)
+    canvas.legend(ax)
+    return ax
+
+
+def sweep_heatmap(
+    sweep: Sweep,
+    value: Any = None,
+    *,
+    along: tuple[str, str] | None = None,
+    log: bool = False,
+    ax: Axes | None = None,
+) -> Axes:
+    """A value over two axes of a sweep, and its median over any others.
+
+    Args:
+        sweep: The result of `jaxlin.sweep`.
+        value: As for `sweep_curve`, whose marks for failure this shares.
+        along: The horizontal and vertical axes. They may be left out if only two are not of keys.
+        log: Whether the colours are logarithmic.
+        ax: Where to draw.
+    """
+    across, up = _chosen(sweep, along, 2)
+    values, status, name = _table(sweep, value, [up, across])
+    ax = canvas.axes(ax)
+    median = np.ma.median(np.ma.masked_invalid(values), axis=-1)
+    image = ax.imshow(
+        median, cmap="viridis", norm="log" if log else None, origin="lower", aspect="auto"
+    )
+    ax.figure.colorbar(image, ax=ax, label=name)
+    rows, columns = np.indices(median.shape)
+    drawn = len(ax.lines)
+    canvas.mark_failures(ax, columns, rows, status.max(axis=-1))
+    for line in ax.lines[drawn:]:
+        line.set_markerfacecolor("white")
+    for side, label in ((ax.xaxis, across), (ax.yaxis, up)):
+        ticks = _ticks(sweep.axes[label])
+        shown = np.arange(len(ticks))[:: -int(np.ceil(len(ticks) / MOST_TICKS))][::-1]
+        side.set_ticks(shown, [_text(tick) for tick in ticks[shown]])
+        side.set_label_text(label)
+    canvas.legend(ax, loc="lower right", bbox_to_anchor=(1, 1), ncols=4, frameon=False)
+    return ax
+
+
+def _chosen(sweep: Sweep, along: Any, count: int) -> list[str]:
+    if not isinstance(sweep, Sweep):
+        raise TypeError(f"sweep must come from jaxlin.sweep, not be a {type(sweep).__name__}.")
+    if along is None:
+        along = [name for name, axis in sweep.axes.items() if not _is_key(axis)]
+    if len(along) != count or len(set(along) & set(sweep.axes)) != count:
+        raise ValueError(f"along must name {count} of the sweep's axes, {list(sweep.axes)}.")
+    return list(along)
+
+
+def _table(sweep: Sweep, value: Any, along: list[str]) -> tuple[np.ndarray, np.ndarray, str]:
+    """Values and statuses with the chosen axes first and all others in one, and their name."""
+    name = "value"
+    if isinstance(value, str):
+        name, value = value, _field(sweep.values, value)
+        if value is None:
+            known = f", only {list(sweep.values)}" if isinstance(sweep.values, Mapping) else ""
+            raise ValueError(f"The sweep's values have no {name!r}{known}.")
+    elif value is None or callable(value):
+        value = sweep.values if value is None else value(sweep.values)
+    shape = tuple(len(axis) for axis in sweep.axes.values())
+    try:
+        values = np.broadcast_to(np.asarray(value, float), shape)
+    except (TypeError, ValueError):
+        found = getattr(value, "shape", type(value).__name__)
+        raise ValueError(
+            f"value must give one number for each point of the {shape} grid, not {found}. "
+            "Name a field, or give a function of the sweep's values."
+        ) from None
+    status = _field(sweep.values, "status")
+    status = np.zeros(shape, int) if status is None else np.reshape(status, (*shape, -1)).max(-1)
+    positions = [list(sweep.axes).index(axis) for axis in along]
+
+    def arranged(array: Any) -> np.ndarray:
+        moved = np.moveaxis(np.asarray(array), positions, range(len(along)))
+        return moved.reshape(*moved.shape[: len(along)], -1)
+
+    return arranged(values), arranged(status), name
+
+
+def _field(values: Any, name: str) -> Any:
+    return values.get(name) if isinstance(values, Mapping) else getattr(values, name, None)
+
+
+def _is_key(axis: Any) -> bool:
+    return isinstance(axis, jax.Array) and jax.dtypes.issubdtype(axis.dtype, jax.dtypes.prng_key)
+
+
+def _ticks(axis: Any) -> np.ndarray:
+    """An axis's values, or its positions if they are not single numbers or strings."""
+    if _is_key(axis) or not all(np.isscalar(v) or getattr(v, "ndim", 1) == 0 for v in axis):
+        return np.arange(len(axis))
+    return np.asarray(axis)
+
+
+def _text(tick: Any) -> str:
+    return f"{tick:.3g}".replace("inf", "∞") if isinstance(tick, np.floating) else str(tick)

@@ -1,0 +1,29 @@
+"""Every experiment explains itself, and one runs from end to end."""
+
+import importlib
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from experiments import bias_variance
+
+SCRIPTS = sorted(path.stem for path in Path(bias_variance.__file__).parent.glob("[!_]*.py"))
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_help(name, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        importlib.import_module(f"experiments.{name}").main(["--help"])
+    text = capsys.readouterr().out
+    assert all(part in text for part in ("?", "--seed", "--out"))
+
+
+def test_bias_and_variance_match_their_closed_forms(tmp_path, capsys):
+    bias_variance.main(["--seed", "1", "--out", str(tmp_path)])
+    frame = pd.read_csv(tmp_path / "bias_variance.csv")
+    np.testing.assert_allclose(frame["simulated.total"], frame["exact.total"], rtol=0.1)
+    image = tmp_path / "bias_variance.png"
+    assert image.read_bytes().startswith(b"\x89PNG")
+    assert str(image) in capsys.readouterr().out

@@ -1,0 +1,180 @@
+"""The pictures show the right numbers, name what failed, and leave matplotlib as it was."""
+
+import dataclasses
+
+import jax
+import matplotlib as mpl
+import matplotlib.pyplot as plt
+import numpy as np
+import optax
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxlin as jl
+from jaxlin import plot
+from jaxlin._study.study import Cells, Study
+
+random = np.random.default_rng(0)
+X = pd.DataFrame(random.normal(size=(20, 2)), columns=["area", "age"])
+y = pd.Series(X @ [1.0, -2.0] + random.normal(size=20), name="price")
+RIDGE = jl.Model(jl.gaussian(1.0), jl.gaussian_prior(0.3), intercept=False)
+
+
+@pytest.fixture(autouse=True)
+def tidy():
+    style = {key: mpl.rcParams[key] for key in mpl.rcParams if key != "backend"}
+    yield
+    for number in plt.get_fignums():
+        figure = plt.figure(number)
+        figure.draw_without_rendering()
+        assert figure.axes[0].get_xlabel() and figure.axes[0].get_ylabel()
+    plt.close("all")
+    assert all(mpl.rcParams[key] == value for key, value in style.items())
+
+
+@pytest.fixture(scope="module")
+def ridge():
+    return jl.fit(RIDGE, X, y)
+
+
+@pytest.fixture(scope="module")
+def descent():
+    return jl.fit(RIDGE, X, y, solver=jl.descent(optax.sgd(0.2), max_steps=9, tol=0, record=True))
+
+
+def line(ax, label):
+    return next(one for one in ax.lines if one.get_label() == label).get_xydata()
+
+
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def test_candidate_lines_and_residuals():
+    ax = plot.regression(jl.Params([0.57], 1.0), [1, 2, 4], [1, 3, 3], residuals=True)
+    squares = [np.ptp(ends[:, 1]) ** 2 for ends in ax.collections[1].get_segments()]
+    assert_allclose(squares, [0.3249, 0.7396, 0.0784])
+    ax = plot.regression(jl.Params(np.array([[1.0], [2.0]]), np.zeros(2)), X.area, y)
+    assert_allclose(line(ax, "candidate 2") @ [2, -1], 0, atol=1e-12)
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("area", "price")
+
+
+def test_bands_and_noise():
+    posterior = jl.posterior(jl.Model(jl.gaussian(1.0)), X[["age"]], y)
+    ax = plot.regression(posterior, X[["age"]], y, noise=True, level=0.9)
+    band = next(c for c in ax.collections if c.get_label() == "90% for the mean")
+    lower, upper = posterior.interval(line(ax, "fit")[:, :1], level=0.9)
+    heights = band.get_paths()[0].vertices[:, 1]
+    assert_allclose([heights.min(), heights.max()], [lower.min(), upper.max()])
+    assert {"90% for a new observation", "density of y"} < set(legend(ax))
+
+
+def test_plane_matches_columns_by_name(ridge):
+    ax = plot.plane(ridge, X[["age", "area"]], y)
+    assert_allclose(ax.lines[0].get_data_3d()[2][1::3], X @ np.asarray(ridge.coef))
+    assert ax.get_xlabel() == "area"
+
+
+def test_boundary_and_calibration():
+    fit = jl.fit(jl.Model(jl.bernoulli(), jl.gaussian_prior(1.0)), X, y > 0)
+    ax = plot.boundary(fit, X, y > 0)
+    assert_allclose(jl.score(fit, ax.collections[1].get_paths()[0].vertices), 0, atol=1e-3)
+    arrow = np.subtract(ax.texts[0].xy, ax.texts[0].xyann)
+    assert_allclose(arrow / np.linalg.norm(arrow), fit.coef / np.linalg.norm(fit.coef))
+    bins = line(plot.calibration(fit, X, np.sign(y), bins=4), "fit")
+    assert_allclose(bins.mean(axis=0), [jl.predict(fit, X).mean(), np.mean(y > 0)])
+    failed = dataclasses.replace(fit, status=np.array(jl.Status.SEPARABLE))
+    assert "boundary (separable)" in legend(plot.boundary(failed, X, y > 0))
+
+
+def test_functions():
+    score, loss = line(plot.loss_curves(y=1), "absolute").T
+    assert_allclose(loss, abs(score - 1))
+    score, p = line(plot.sigmoid(), "sigmoid").T
+    assert_allclose(p, 1 / (1 + np.exp(-score)))
+    _, ax = plt.subplots()
+    assert plot.cross_entropy(ax=ax) is ax
+    p, loss = line(ax, "negative label").T
+    assert_allclose(np.exp(-loss), 1 - p)
+
+
+def test_surfaces_and_convergence(ridge, descent):
+    ax = plot.loss_surface(RIDGE, X, y, paths=descent)
+    assert_allclose(line(ax, "path (max steps)"), descent.history.params.coef)
+    assert_allclose(line(ax, "minimum")[0], ridge.coef)
+    ax = plot.prior_and_likelihood(RIDGE, X, y)
+    assert_allclose(line(ax, "MLE")[0], np.linalg.lstsq(X, y)[0])
+    for contours in ax.collections:
+        assert np.linalg.norm(contours.get_paths()[2].vertices - ridge.coef, axis=1).min() < 0.05
+    ax = plot.convergence(descent, minimum=1.0)
+    assert_allclose(line(ax, "descent")[:, 1], descent.history.objective - 1)
+
+
+def test_coefficients():
+    table = jl.summary(RIDGE, X, y)
+    ax = plot.coefficients(table)
+    ends = np.array(ax.collections[0].get_segments())[..., 0]
+    assert_allclose(ends.T, [table.lower.coef, table.upper.coef])
+    assert [tick.get_text() for tick in ax.get_yticklabels()] == ["area", "age"]
+
+
+def test_regularization_path(ridge):
+    models = [
+        jl.Model(jl.gaussian(1.0), jl.gaussian_prior(r), False) for r in (0.0, 0.1, 1.0, np.inf)
+    ]
+    fits = jax.tree.map(lambda *a: np.stack(a), *(jl.fit(model, X, y) for model in models))
+    ax = plot.regularization_path(fits)
+    assert_allclose(line(ax, "age")[:, 1], fits.coef[:, 1])
+    assert {"0", "∞"} < {tick.get_text() for tick in ax.get_xticklabels()}
+
+
+def test_sweeps_mark_failed_lanes():
+    def point(a, b):
+        return {"product": a * b, "status": (a * b == 300) * int(jl.Status.MAX_STEPS)}
+
+    grid = jl.sweep(point, {"a": [1, 10, 100], "b": [1, 2, 3]})
+    ax = plot.sweep_curve(grid, "product", along="a", label="median")
+    assert_allclose(line(ax, "median"), [[1, 2], [10, 20], [100, 200]])
+    assert_allclose(line(ax, "max steps"), [[100, 200]])
+    assert ax.get_xscale() == "log"
+    ax = plot.sweep_heatmap(grid, "product")
+    assert_allclose(ax.images[0].get_array(), grid.values["product"].T)
+    assert_allclose(line(ax, "max steps"), [[2, 2]])
+    with pytest.raises(ValueError, match="along must name 1"):
+        plot.sweep_curve(grid, "product")
+    with pytest.raises(ValueError, match="one number for each point"):
+        plot.sweep_heatmap(grid)
+
+
+def test_study_keeps_lanes_with_no_mle():
+    error, status = np.arange(16.0).reshape(2, 2, 4), np.zeros((2, 2, 4), int)
+    status[0, 1, 1:] = jl.Status.SEPARABLE
+    cells = Cells(*[error] * 6, status)
+    tuned = Cells(*(a[:, 0] for a in cells))
+    study = Study(np.array([5, 50]), np.array([1, np.inf]), cells, tuned, "binary")
+    ax = plot.study(study)
+    assert_allclose(line(ax, "MLE, or last iterate"), [[5, 5.5], [50, 13.5]])
+    assert_allclose(line(ax, "separable"), [[5, 5.5]])
+    assert_allclose(line(plot.study(study, by="scale"), "50 rows")[:, 1], [9.5, 13.5])
+    assert [bar.get_height() for bar in plot.study_outcomes(study).containers[1]] == [0.75, 0]
+
+
+@pytest.mark.parametrize(
+    ("draw", "message"),
+    [
+        (lambda fit: plot.regression(fit, X, y), r"shape \(n, 1\)"),
+        (lambda fit: plot.plane(fit, X, y[:3]), "y must have shape"),
+        (lambda fit: plot.boundary(fit, X, y), "a fit to labels"),
+        (lambda fit: plot.loss_surface(jl.Model(jl.gaussian()), X, y), "two parameters"),
+        (lambda fit: plot.sigmoid(ax=[]), "one matplotlib Axes"),
+        (plot.convergence, "record=True"),
+        (plot.coefficients, "jaxlin.summary"),
+        (plot.regularization_path, "one batch dimension"),
+        (plot.sweep_curve, "jaxlin.sweep"),
+        (plot.study, "mle_vs_map"),
+    ],
+)
+def test_wrong_input_says_what_to_do(ridge, draw, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        draw(ridge)
