@@ -12,6 +12,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import jaxlin as jl
 from jaxlin.frames import design
 
 HOMES = {
@@ -247,3 +248,60 @@ frame = pl.DataFrame({HOMES}).cast({{"town": pl.Categorical}})
 assert design("sold ~ price + town + garden", frame).X[0].tolist() == [10, 1, 0, 1]
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+# With the core. Every fit has 4 rows of `floor area` and `garden`, so that little is compiled.
+
+LINE = jl.Model(jl.gaussian())
+FEATURES = ["floor area", "garden"]
+
+
+def features(**changes):
+    return {name: HOMES[name] for name in FEATURES} | changes
+
+
+def least_squares():
+    """The fitted values of `price`."""
+    Z = np.column_stack([*features().values(), np.ones(4)])
+    return Z @ np.linalg.lstsq(Z, HOMES["price"])[0]
+
+
+def test_a_design_names_the_summary_and_predicts():
+    d = design("price ~ center(`floor area`) + C(garden)", homes())
+    table = jl.summary(LINE, d.X, d.y)
+    assert table.names == d.names == tuple(table.to_frame().index[:-1])
+    assert all(name in str(table) for name in d.names)
+    new = pl.DataFrame(features()).reverse()
+    assert_allclose(jl.predict(table.fit, d.transform(new).X), least_squares()[::-1], rtol=1e-5)
+
+
+def test_numeric_frames_go_straight_into_a_fit(make):
+    frame = make(HOMES)
+    result = jl.fit(LINE, frame[FEATURES], frame["price"])
+    assert result.names == tuple(FEATURES)
+    for new in (frame[FEATURES], frame[FEATURES[::-1]], frame):
+        assert_allclose(jl.predict(result, new), least_squares(), rtol=1e-5)
+    with pytest.raises(ValueError, match="garden"):
+        jl.predict(result, frame[["floor area", "rooms"]])
+
+
+@pytest.mark.parametrize(
+    ("garden", "error", "message"),
+    [
+        ([1, 0, None, 1], ValueError, r"row 2, column 1 \('garden'\)"),
+        ([True, False, None, True], ValueError, r"row 2, column 1 \('garden'\)"),
+        (HOMES["town"], TypeError, "'garden'"),
+        (["1", "0", "1", "1"], TypeError, "'garden'"),
+        ([datetime.date(2020, 1, day) for day in range(1, 5)], TypeError, "'garden'"),
+        ([datetime.datetime(2020, 1, day) for day in range(1, 5)], TypeError, "'garden'"),
+        ([datetime.timedelta(day) for day in range(1, 5)], TypeError, "'garden'"),
+    ],
+    ids=["missing", "missing flag", "text", "digits", "dates", "times", "durations"],
+)
+def test_the_core_names_a_bad_column(make, garden, error, message):
+    good, bad, price = make(features()), make(features(garden=garden)), make(HOMES)["price"]
+    with pytest.raises(error, match=message):
+        jl.fit(LINE, bad, price)
+    result = jl.fit(LINE, good, price)
+    with pytest.raises(error, match=message):
+        jl.predict(result, bad)

@@ -1,0 +1,8 @@
+"""Design matrices from a formula and a pandas or polars data frame."""
+
+from jaxlin._extras import needs
+
+with needs("frames"):
+    from jaxlin.frames._design import Design, design
+
+__all__ = ["Design", "design"]
