@@ -1,0 +1,246 @@
+"""scikit-learn estimators, for pipelines, grid searches and cross-validation.
+
+They compute in float64, whatever JAX's 64-bit setting, and take and return NumPy arrays. Rows are
+padded to a few sizes, so folds of similar size share one compiled program.
+"""
+
+from collections.abc import Callable
+from typing import Any, Literal, Self
+
+import jax
+import numpy as np
+
+import jaxlin as jl
+from jaxlin._extras import needs
+from jaxlin._infer.predict import decision
+from jaxlin._infer.predictive import check_mean
+from jaxlin._model.data import vector
+from jaxlin._model.likelihood import Likelihood
+
+with needs("estimators"):
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.utils import Tags
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import check_is_fitted, validate_data
+
+__all__ = ["Classifier", "Regressor"]
+
+_FLOATS = (np.float64, np.float32)
+# So many spare rows of so few features cost next to nothing, even if the data are wide.
+_SPARE_ROWS, _FEW_FEATURES = 256, 64
+
+
+class _Estimator(BaseEstimator):
+    """What the two estimators share: their parameters, the fit and the score."""
+
+    coef_: np.ndarray
+    intercept_: Any
+
+    def __init__(
+        self,
+        likelihood: Likelihood | None = None,
+        *,
+        prior_scale: Any = 1.0,
+        tune: Literal["evidence", "loo"] | None = None,
+        per_feature: bool = False,
+        fit_intercept: bool = True,
+    ) -> None:
+        self.likelihood = likelihood
+        self.prior_scale = prior_scale
+        self.tune = tune
+        self.per_feature = per_feature
+        self.fit_intercept = fit_intercept
+
+    def _model(self, default: Likelihood, supports: tuple[str, ...]) -> jl.Model:
+        """The model that the parameters describe, if they are valid."""
+        likelihood = default if self.likelihood is None else self.likelihood
+        if not isinstance(likelihood, Likelihood):
+            raise TypeError(
+                "likelihood must be None, or come from a call such as jaxlin.huber() or "
+                f"jaxlin.probit(), not be {likelihood!r}."
+            )
+        if likelihood.support not in supports:
+            raise ValueError(
+                f"{type(self).__name__} cannot use a likelihood whose support is "
+                f'"{likelihood.support}". Use Classifier for "binary", and else Regressor.'
+            )
+        if self.tune not in (None, "evidence", "loo"):
+            raise ValueError(f'tune must be None, "evidence" or "loo", not {self.tune!r}.')
+        if self.per_feature and not self.tune:
+            raise ValueError('per_feature=True needs tune="evidence" or tune="loo".')
+        if not isinstance(self.fit_intercept, bool | np.bool_):
+            raise TypeError(f"fit_intercept must be True or False, not {self.fit_intercept!r}.")
+        prior = None if self._flat else jl.gaussian_prior(self.prior_scale)
+        return jl.Model(likelihood, prior, bool(self.fit_intercept))
+
+    @property
+    def _flat(self) -> bool:
+        return self.prior_scale is None or np.array_equal(self.prior_scale, np.inf)
+
+    def _fit(
+        self, model: jl.Model, X: np.ndarray, y: np.ndarray, weights: np.ndarray
+    ) -> tuple[np.ndarray, float]:
+        """Set the attributes that both estimators have, and return `coef` and `intercept`."""
+        X, y, weights = (_padded(part, _bucket(*X.shape)) for part in (X, y, weights))
+        with jax.enable_x64(True):
+            if self.tune:
+                result = jl.tune(
+                    model, X, y, weights=weights, criterion=self.tune, per_feature=self.per_feature
+                )
+            else:
+                result = jl.fit(model, X, y, weights=weights)
+            result = jax.tree.map(np.array, result)
+        self.model_, self.status_ = result.model, jl.Status(result.status)
+        self.prior_scale_ = np.inf if model.prior is None else result.model.prior.scale
+        return np.asarray(result.coef), float(result.intercept) if model.intercept else 0.0
+
+    def _apply(self, link: Callable[[Likelihood, Any], jax.Array], X: Any) -> np.ndarray:
+        """`link(likelihood, score)` for each row. NumPy finds the scores, with no compiling."""
+        X = validate_data(self, X, reset=False, dtype=_FLOATS)
+        score = X @ self.coef_.ravel() + self.intercept_
+        with jax.enable_x64(True):
+            values = link(self.model_.likelihood, _padded(score, _bucket(len(score), 1)))
+        return np.array(values)[: len(score)]
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
+
+
+class Regressor(RegressorMixin, _Estimator):
+    """A linear model of real numbers or counts. With no arguments it is `Ridge(alpha=1)`.
+
+    Args:
+        likelihood: Any with support "real" or "count", such as `huber()` or `poisson()`. `None` is
+            Gaussian noise, whose scale is 1 under a fixed prior, and otherwise estimated.
+        prior_scale: The standard deviation of the prior on the coefficients: one number, or one a
+            feature. `None` or `inf` is maximum likelihood. Ridge's `alpha` is `prior_scale**-2`.
+        tune: "evidence" or "loo" chooses the prior's scale from the data, as `jaxlin.tune` does.
+        per_feature: Tune each feature's scale, not one factor for all.
+        fit_intercept: Whether the score has an intercept, whose prior is flat.
+
+    Attributes:
+        coef_: Shape (d,).
+        intercept_: A float, which is 0 without an intercept.
+        prior_scale_: The prior's scale, after any tuning.
+        model_: The `Model`, with what was tuned or estimated, for `jaxlin.summary` and the like.
+        status_: How the fit ended, as a `Status`.
+        n_features_in_: The number of features, d.
+        feature_names_in_: Their names, if `X` was a frame.
+
+    Examples:
+        >>> line = Regressor(prior_scale=None).fit([[1], [2], [4]], [1, 3, 3])
+        >>> line.predict([[7]]).round(4)
+        array([5.])
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to `X`, (n, d), and `y`, (n,). A weight counts repeats of its row."""
+        noise = None if self.tune or self._flat else 1.0
+        model = self._model(jl.gaussian(noise), supports=("real", "count"))
+        X, y = validate_data(self, X, y, dtype=_FLOATS, y_numeric=True)
+        self.coef_, self.intercept_ = self._fit(model, X, y, _weights(sample_weight, len(y)))
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The mean response, (n,)."""
+        check_is_fitted(self)
+        check_mean(self.model_.likelihood)
+        return self._apply(_mean, X)
+
+
+class Classifier(ClassifierMixin, _Estimator):
+    """A linear model of two classes. With no arguments it is `LogisticRegression(C=1)`.
+
+    Args:
+        likelihood: Any with support "binary", such as `probit()`. `None` is `bernoulli()`.
+        prior_scale: The standard deviation of the prior on the coefficients: one number, or one a
+            feature. `None` or `inf` is maximum likelihood. scikit-learn's `C` is `prior_scale**2`.
+        tune: "evidence" or "loo" chooses the prior's scale from the data, as `jaxlin.tune` does.
+        per_feature: Tune each feature's scale, not one factor for all.
+        fit_intercept: Whether the score has an intercept, whose prior is flat.
+
+    Attributes:
+        classes_: The two labels, sorted. The second is the positive class.
+        coef_: Shape (1, d).
+        intercept_: Shape (1,), and 0 without an intercept.
+        prior_scale_: The prior's scale, after any tuning.
+        model_: The `Model`, with what was tuned, for `jaxlin.summary` and the like.
+        status_: How the fit ended, as a `Status`.
+        n_features_in_: The number of features, d.
+        feature_names_in_: Their names, if `X` was a frame.
+
+    Examples:
+        >>> passing = Classifier().fit([[1], [2], [4], [5]], ["fail", "fail", "pass", "pass"])
+        >>> passing.predict([[0], [6]]).tolist()
+        ['fail', 'pass']
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to `X`, (n, d), and any two labels `y`, (n,). A weight counts repeats of its row."""
+        model = self._model(jl.bernoulli(), supports=("binary",))
+        X, y = validate_data(self, X, y, dtype=_FLOATS)
+        check_classification_targets(y)
+        classes, codes = np.unique(y, return_inverse=True)
+        weights = _weights(sample_weight, len(y))
+        if len(classes) > 2:
+            raise ValueError(
+                f"Only binary classification is supported. y has {len(classes)} classes, so wrap "
+                "the estimator in sklearn.multiclass.OneVsRestClassifier."
+            )
+        if np.ptp(codes[weights != 0]) == 0:
+            raise ValueError("y has one class only, among the rows with weight. It needs two.")
+        coef, intercept = self._fit(model, X, codes, weights)
+        self.classes_, self.coef_, self.intercept_ = classes, coef[None], np.array([intercept])
+        return self
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The log-odds of `classes_[1]`, (n,). For `bernoulli()` that is the score itself."""
+        check_is_fitted(self)
+        return self._apply(_log_odds, X)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likelier class, (n,). A tie goes to `classes_[0]`."""
+        positive = self.decision_function(X) > 0
+        return self.classes_[positive.astype(int)]
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithm of `predict_proba`, accurate far into the tails."""
+        return -np.logaddexp(0, np.outer(self.decision_function(X), [1, -1]))
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each of `classes_`, (n, 2)."""
+        return np.exp(self.predict_log_proba(X))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+
+@jax.jit
+def _mean(likelihood: Any, score: jax.Array) -> jax.Array:
+    return likelihood.rowwise(likelihood.mean, score)
+
+
+_log_odds = jax.jit(decision)
+
+
+def _weights(sample_weight: Any, n: int) -> np.ndarray:
+    """One weight a row. The fit itself refuses those that are negative or not finite."""
+    weights = vector("sample_weight", 1 if sample_weight is None else sample_weight, n, scalar=True)
+    if not weights.any():
+        raise ValueError("sample_weight is zero for every row: there is nothing to fit.")
+    return np.broadcast_to(weights, n)
+
+
+def _bucket(n: int, d: int) -> int:
+    """The size that `n` rows are padded to: under an eighth more, unless the table is small."""
+    step = max(2 ** n.bit_length() // 16, _SPARE_ROWS if d <= _FEW_FEATURES else 1)
+    return n + -n % step
+
+
+def _padded(rows: np.ndarray, size: int) -> np.ndarray:
+    """`rows` as float64, then zeros. These come last, so errors keep the caller's row numbers."""
+    padded = np.zeros((size, *rows.shape[1:]))
+    padded[: len(rows)] = rows
+    return padded
