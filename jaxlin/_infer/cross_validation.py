@@ -14,6 +14,7 @@ from jaxlin._model.model import Model, Params, noise_is_free
 from jaxlin._model.pytree import pytree, traced
 from jaxlin._solve import smooth
 from jaxlin._solve.fit import Fit, Solver, solve, verb
+from jaxlin._solve.minimise import Direct, for_subsets
 from jaxlin._solve.problem import pose
 from jaxlin._solve.status import HasStatus, Status
 
@@ -87,9 +88,12 @@ def _cross_validate(
 ) -> CrossValidation:
     whole, weights = pose(model, data), filled(data).weights
 
-    def fit_without(held: Array) -> Fit:
-        training = dataclasses.replace(data, weights=jnp.where(held, 0, weights))
-        return solve(training, model, solver, init).fit
+    training, axes = jnp.where(folds, 0, weights), None
+    if isinstance(solver, Direct) and init is None:
+        solver, axes = for_subsets(whole, training, solver)
+
+    def fit_to(weights: Array, solver: Solver) -> Fit:
+        return solve(dataclasses.replace(data, weights=weights), model, solver, init).fit
 
     def total_loss(fit: Fit, held: Array) -> Array:
         problem = whole.replace(likelihood=fit.model.likelihood) if noise_is_free(model) else whole
@@ -97,7 +101,7 @@ def _cross_validate(
         losses = smooth.row_terms(smooth.opened(problem), score)[0]
         return jnp.where(held, weights * losses, 0).sum()
 
-    fits = jax.vmap(fit_without)(folds)
+    fits = jax.vmap(fit_to, (0, axes))(training, solver)
     totals, sizes = jax.vmap(total_loss)(fits, folds), folds @ weights
     valid = whole.valid & jnp.all(sizes > 0)
     loss = totals / sizes * jnp.where(valid, 1, jnp.nan)

@@ -5,7 +5,7 @@ Removing a share `a` of row i and taking one Newton step moves its score by
 likelihood that step lands exactly on the refit.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -80,39 +80,72 @@ def loo(
 def _loo(data: Data, model: Model, solver: Solver, init: Params | None) -> Loo:
     solved = solve(data, model, solver, init)
     problem, weights = solved.problem, solved.problem.rows.weights
-    score, reliable = left_out_scores(solved)
+    score, reliable, total_loss = left_out(solved)
     if noise_is_free(model):
         problem = problem.replace(likelihood=solved.fit.model.likelihood)
-    counted = smooth.row_terms(smooth.opened(problem), score)[0]
-    total = weights.sum()
-    mean = weights @ counted / total * jnp.where(solved.fit.ok, 1, jnp.nan)
-    freedom = jnp.where(total > 1, total - 1, jnp.nan)
-    stderr = jnp.sqrt(weights @ (counted - mean) ** 2 / freedom / total)
+        total_loss = _total_loss(smooth.opened(problem), score)
+    count = weights.sum()
+    mean = total_loss / count * jnp.where(solved.fit.ok, 1, jnp.nan)
+    squares = weights @ (smooth.row_terms(smooth.opened(problem), score)[0] - mean) ** 2
+    stderr = jnp.sqrt(squares / jnp.where(count > 1, count - 1, jnp.nan) / count)
     loss = -problem.likelihood.log_prob(score, problem.rows.y)
     return Loo(score, loss, reliable, mean, stderr, solved.fit.status)
 
 
-def left_out_scores(solved: Solved) -> tuple[Array, Array]:
-    """Each row's score without it, and whether to trust that."""
+class LeftOut(NamedTuple):
+    score: Array
+    reliable: Array
+    total_loss: Array
+
+
+def left_out(solved: Solved) -> LeftOut:
     ok = solved.fit.ok
-    score, reliable = curvature(solved.problem, solved.theta, ok, _step_back)
-    return score * jnp.where(ok, 1, jnp.nan), reliable & ok & jnp.isfinite(score)
+    score, reliable, total = curvature(solved.problem, solved.theta, ok, _step_back, _in_one_pass)
+    return LeftOut(score * jnp.where(ok, 1, jnp.nan), reliable & ok & jnp.isfinite(score), total)
 
 
-def _step_back(problem: Problem, theta: Array, at: Curvature) -> tuple[Array, Array]:
-    rows, tol, (basis, gain, _) = problem.rows, tolerances(theta), at.factor
-    opened = smooth.opened(problem)
-    score = smooth.scores(problem, theta)
-    _, g, h = smooth.row_terms(opened, score)
-    q = opened.each(lambda block: block.rows.whitened(basis) ** 2 @ gain)
-    reach = jnp.minimum(rows.weights, 1) * jnp.where(q < jnp.inf, q, 0)
-    complement = 1 - h * reach
+def _total_loss(problem: Problem, score: Array) -> Array:
+    return smooth.row_terms(problem, score)[0] @ problem.rows.weights
+
+
+def _ingredients(block: Problem, theta: Array, at: Curvature) -> tuple[Array, ...]:
+    """Each row's score, slope, curvature, and `a·q`."""
+    rows, (basis, gain, _) = block.rows, at.factor
+    score = rows.scores(theta) + rows.offset
+    _, g, h = smooth.row_terms(block, score)
+    q = rows.whitened(basis) ** 2 @ gain
+    return score, g, h, jnp.minimum(rows.weights, 1) * jnp.where(q < jnp.inf, q, 0)
+
+
+def _cancels(complement: Array, at: Curvature) -> Array:
+    tol = tolerances(complement)
+    return jnp.abs(complement) < jnp.minimum((at.error + tol.eps) / tol.factor, lonely.COMPLEMENT)
+
+
+def _in_one_pass(problem: Problem, theta: Array, at: Curvature) -> LeftOut:
+    """`_step_back` block by block, so that a sweep of `mean_loss` stores nothing for each row."""
+    if not problem.likelihood.quadratic:
+        return _step_back(problem, theta, at)
+
+    def moved(block: Problem) -> tuple[Array, Array, Array]:
+        rows, (score, g, h, reach) = block.rows, _ingredients(block, theta, at)
+        score = jnp.where(rows.keep, score + g * reach / (1 - h * reach), jnp.nan)
+        return score, _total_loss(block, score), jnp.any(rows.keep & _cancels(1 - h * reach, at))
+
+    score, total_loss, needed = smooth.opened(problem).each(moved)
+    plain = LeftOut(score, jnp.ones(score.shape, bool), total_loss)
+    return escalate(needed, plain, _step_back, problem, theta, at)
+
+
+def _step_back(problem: Problem, theta: Array, at: Curvature) -> LeftOut:
+    rows, tol, opened = problem.rows, tolerances(theta), smooth.opened(problem)
+    score, g, h, reach = opened.each(_ingredients, theta, at)
+    score, complement = jnp.where(opened.rows.keep, score, jnp.nan), 1 - h * reach
 
     plain = lonely.Step(g, complement, jnp.zeros(g.shape, bool), jnp.zeros_like(g))
     least = jnp.abs(complement).min()
-    needed = (least < lonely.COMPLEMENT) & (tol.factor * least < at.error + tol.eps)
     fixed = lax.stop_gradient((plain, problem, theta, at, h))
-    step = escalate(needed, fixed[0], lonely.sharpened, *fixed)
+    step = escalate(_cancels(least, at), fixed[0], lonely.sharpened, *fixed)
     g = step.slope + (g - fixed[0].slope)
     complement = step.complement + (complement - fixed[0].complement)
     change = jnp.where(step.alone, step.limit, g * reach / jnp.where(step.alone, 1, complement))
@@ -124,7 +157,8 @@ def _step_back(problem: Problem, theta: Array, at: Curvature) -> tuple[Array, Ar
     change += smooth.unless_rank_is_stable(1, step.alone.any(), problem)
     change += undefined(1, cancelled, jnp.where(rows.keep, rows.X.sum(axis=1), 0))
     change += undefined(1, step.alone.any(), problem.penalty)
-    return score + change, ~step.alone & _trusted(opened, score, change, step.complement)
+    reliable = ~step.alone & _trusted(opened, score, change, step.complement)
+    return LeftOut(score + change, reliable, _total_loss(opened, score + change))
 
 
 def _trusted(problem: Problem, score: Array, change: Array, complement: Array) -> Array:

@@ -18,7 +18,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlin._infer.climb import settle
-from jaxlin._infer.loo import left_out_scores
+from jaxlin._infer.loo import left_out
 from jaxlin._infer.posterior import check_curvature, log_evidence
 from jaxlin._linalg.lanes import precise, sparse_jvp
 from jaxlin._model.data import Data, read
@@ -26,14 +26,14 @@ from jaxlin._model.model import Model, Params
 from jaxlin._model.prior import gaussian_prior
 from jaxlin._model.pytree import pytree, static, traced
 from jaxlin._solve import smooth
-from jaxlin._solve.curvature import curvature
+from jaxlin._solve.curvature import Curvature, curvature
 from jaxlin._solve.fit import Fit, Solved, Solver, solve, verb
 from jaxlin._solve.local import local
 from jaxlin._solve.minimise import DEFAULT
-from jaxlin._solve.problem import by_table, pose
+from jaxlin._solve.problem import Problem, by_table, pose
 from jaxlin._solve.status import Status
 
-GRID = 24
+GRID = 30
 NEGLIGIBLE = 1e-3  # a scale this many `unit`s small is 0
 PATIENCE = 400
 
@@ -116,14 +116,14 @@ class Task(NamedTuple):
         return jnp.where(solved.fit.ok & ~jnp.isnan(cost), cost, jnp.inf)
 
 
-def _assess(solved: Solved, goal: Goal) -> tuple[Array, Array]:
+def _assess(solved: Solved, goal: Goal, noiseless: Array | bool = False) -> tuple[Array, Array]:
     """The cost to minimise, and the noise variance that goes with it."""
     problem, theta = smooth.opened(solved.problem), solved.theta
     weights = problem.rows.weights
     score = (
         smooth.scores(problem, theta)
         if goal.criterion == "evidence"
-        else left_out_scores(solved)[0]
+        else left_out(solved).score
     )
     loss, g, h = smooth.row_terms(problem, score)
     misfit = weights @ (g**2 / jnp.where(h > 0, h, 1))
@@ -132,16 +132,19 @@ def _assess(solved: Solved, goal: Goal) -> tuple[Array, Array]:
         return weights.sum() * jnp.log(
             variance
         ) / 2 if goal.tunes_noise else weights @ loss, variance
-    log_det, rank = curvature(solved.problem, theta, solved.fit.ok, _determinant)
-    freedom = weights.sum() - jnp.minimum(jnp.sum(problem.precision == 0), rank)
-    variance = (misfit + 2 * problem.prior_loss(theta)) / freedom
+    log_det, rank, shrinkage = curvature(solved.problem, theta, solved.fit.ok, _determinant)
+    flat = jnp.minimum(jnp.sum(problem.precision == 0), rank)
+    # With no noise, the only draws from the prior are the combinations that the data determine.
+    freedom = jnp.where(noiseless, jnp.round(rank - shrinkage), weights.sum()) - flat
+    variance = (jnp.where(noiseless, 0, misfit) + 2 * problem.prior_loss(theta)) / freedom
     if goal.tunes_noise:
         return (freedom * jnp.log(variance) + log_det) / 2, variance
     return -log_evidence(solved, log_det), variance
 
 
-def _determinant(problem: Any, theta: Array, at: Any) -> tuple[Array, Array]:
-    return at.factor.log_det, at.rank
+def _determinant(problem: Problem, theta: Array, at: Curvature) -> tuple[Array, Array, Array]:
+    basis, gain, log_det = at.factor
+    return log_det, at.rank, problem.penalty @ basis**2 @ gain
 
 
 def _tune(data: Data, model: Model, solver: Solver, init: Params | None, goal: Goal) -> Fit:
@@ -157,7 +160,7 @@ def _tune(data: Data, model: Model, solver: Solver, init: Params | None, goal: G
     fit, given = solved.fit, model.prior
     assert fit.model.prior is not None and given is not None
     if goal.tunes_noise:
-        variance, precision = _assess(solved, goal)[1], fit.model.prior.precision
+        variance, precision = _assess(solved, goal, noiseless.all())[1], fit.model.prior.precision
         free = _tunable(precision)
         precision = jnp.where(free, jnp.where(free, precision, 1) / variance, precision)
         noise = jnp.where(noiseless.all(), 0, jnp.sqrt(variance))
@@ -178,6 +181,7 @@ def _range(data: Data, model: Model, goal: Goal) -> tuple[Array, Array]:
     assert model.prior is not None
     sums = by_table(lambda problem: problem.total(local, problem.origin))(problem)
     extent = problem.extent[: len(problem.rows.centre)]
+    extent *= extent**2 > jnp.finfo(extent.dtype).eps * 1e3 * problem.grain[: len(extent)]
     stiffness = jnp.where(sums.stiffness > 0, sums.stiffness, problem.weight)
     natural = lax.rsqrt(stiffness) / extent
     free = _tunable(model.prior.precision)
@@ -186,7 +190,7 @@ def _range(data: Data, model: Model, goal: Goal) -> tuple[Array, Array]:
         shape = jnp.where(extent > 0, natural, 1)
     ratio = lax.stop_gradient(jnp.where(free & (extent > 0), natural / shape, jnp.nan))
     least, most = jnp.nan_to_num(jnp.nanmin(ratio), nan=1), jnp.nan_to_num(jnp.nanmax(ratio), nan=1)
-    return shape * least, most / least * jnp.finfo(natural.dtype).eps ** -0.4 * 10
+    return shape * least, most / least * jnp.sqrt(problem.weight) * jnp.finfo(natural.dtype).eps ** -0.6
 
 
 @jax.jit
@@ -209,7 +213,7 @@ def _search(task: Task, top: Array) -> tuple[Array, Array]:
     u, least, converged = settle(cost, start, jnp.arcsinh(top), PATIENCE)
     factor = jnp.abs(jnp.sinh(u))
     if goal.per_feature:
-        flat = (factor > top / 100) & (goal.criterion == "loo")
+        flat = (factor > jnp.finfo(top.dtype).eps ** -0.3) & (goal.criterion == "loo")
         return jnp.where(factor < NEGLIGIBLE, 0, jnp.where(flat, jnp.inf, factor)), converged
     at_end = costs[GRID:] <= least + 64 * jnp.finfo(top.dtype).eps * (1 + jnp.abs(least))
     at_end &= costs[GRID:] < jnp.inf

@@ -71,9 +71,13 @@ def spectrum(gram: Array, intercept: bool) -> Spectrum:
     diagonal = jnp.diag(gram)[:d]
     shift = 8 * d * eps
     plain = lax.linalg.cholesky(centred)
-    shifted = lax.linalg.cholesky(centred + jnp.diag(jnp.where(diagonal > 0, shift * diagonal, 1)))
     singular = jnp.isnan(plain).any()
-    lower = jnp.where(singular, shifted * (diagonal > 0)[:, None], plain)
+
+    def shifted() -> Array:
+        padding = jnp.diag(jnp.where(diagonal > 0, shift * diagonal, 1))
+        return lax.linalg.cholesky(centred + padding) * (diagonal > 0)[:, None]
+
+    lower = lax.cond(singular, shifted, lambda: plain)
     sound = jnp.isfinite(lower).all()  # LAPACK's SVD need not end on other input
     vectors, values, _ = jnp.linalg.svd(jnp.where(sound, lower, 0))
     values = jnp.where(sound, values**2, jnp.nan)

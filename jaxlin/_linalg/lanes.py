@@ -26,12 +26,23 @@ def by_table(fn: Function, table: Callable[..., Any]) -> Function:
     @wrapped.def_vmap
     def rule(_size: int, mapped: Any, *args: Any) -> tuple[Any, Any]:
         if any(jax.tree.leaves(table(*mapped))):
-            result = jax.vmap(sequential_vmap(wrapped), _axes(mapped))(*args)
+            result = _one_at_a_time(wrapped, mapped, args)
         else:  # wrapped anew, because an outer `vmap` may yet map the table
             result = by_table(jax.vmap(fn, _axes(mapped)), table)(*args)
         return result, jax.tree.map(lambda _: True, result)
 
     return cast(Function, wrapped)
+
+
+def _one_at_a_time(fn: Callable[..., T], mapped: Any, args: tuple) -> T:
+    """Loop over this level's lanes only. Unlike `sequential_vmap`, it leaves outer levels free."""
+    leaves, structure = jax.tree.flatten(args)
+    varying = {i: leaves[i] for i, flag in enumerate(jax.tree.leaves(mapped)) if flag}
+    return lax.map(lambda lane: fn(*_with(structure, leaves, lane)), varying)
+
+
+def _with(structure: Any, leaves: list, changes: dict[int, Array]) -> Any:
+    return structure.unflatten([changes.get(i, leaf) for i, leaf in enumerate(leaves)])
 
 
 def _axes(mapped: Any) -> tuple:
@@ -45,7 +56,18 @@ def escalate(needed: Array, fallback: T, fn: Callable[..., T], *args: Any) -> T:
     def one_lane(needed: Array, fallback: T, args: tuple) -> T:
         return lax.cond(needed, lambda: fn(*args), lambda: fallback)
 
-    return one_lane(needed, fallback, args)
+    return lax.cond(_any_lane(needed), lambda: one_lane(needed, fallback, args), lambda: fallback)
+
+
+@custom_vmap
+def _any_lane(flag: Array) -> Array:
+    """Whether any lane has the flag. The answer is not mapped, so a `lax.cond` on it is real."""
+    return flag
+
+
+@_any_lane.def_vmap
+def _any_lane_rule(_size: int, _mapped: Any, flags: Array) -> tuple[Array, bool]:
+    return _any_lane(flags.any()), False
 
 
 def differentiated_as(fn: Function, formula: Callable[..., Any]) -> Function:
@@ -60,10 +82,11 @@ def sparse_jvp(fn: Callable[..., Any], primals: tuple, tangents: tuple) -> tuple
     leaves, structure = jax.tree.flatten(tuple(primals))
     moving = {i: t for i, t in enumerate(jax.tree.leaves(tuple(tangents))) if is_moving(t)}
 
-    def of_moving(values: dict[int, Array]) -> Any:
-        return fn(*structure.unflatten([values.get(i, leaf) for i, leaf in enumerate(leaves)]))
-
-    return jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))
+    return jax.jvp(
+        lambda values: fn(*_with(structure, leaves, values)),
+        ({i: leaves[i] for i in moving},),
+        (moving,),
+    )
 
 
 def is_moving(tangent: Any) -> bool:

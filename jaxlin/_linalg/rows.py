@@ -18,7 +18,8 @@ from jaxlin._model.pytree import pytree, static
 
 T = TypeVar("T")
 
-BLOCK_ENTRIES = 2**17
+BLOCK_ENTRIES = 2**18
+NARROW, WORTH_HALVING = 32, 64  # columns
 BLOCK_ROWS = (512, 4096)  # the least and the most
 
 
@@ -79,7 +80,8 @@ class Rows:
     def scores(self, theta: Array) -> Array:
         """`Z θ`, without the offset, for θ of shape (p,) or (p, k)."""
         d = len(self.centre)
-        product = self.centred @ theta[:d]
+        # With a vector on the left, `vmap` puts its lanes first, where later steps want them.
+        product = theta[:d] @ self.centred.T if theta.ndim == 1 else self.centred @ theta[:d]
         return product + theta[d] if self.intercept else product
 
     def whitened(self, basis: Array) -> Array:
@@ -87,27 +89,42 @@ class Rows:
         U = self.scores(basis)
         return jnp.where(jnp.isinf(U), 0, U)
 
-    def weighted(self, values: Array) -> Array:
+    def weighted(self, values: Array | int) -> Array:
         """Each row's value times its weight, and 0 for a row left out, whatever it holds."""
         return jnp.where(self.keep, self.weights * values, 0)
 
+    def sum(self, values: Array) -> Array:
+        """The weighted sum. As a product it is one operation, where a reduction is three."""
+        return jnp.where(self.keep, values, 0) @ self.weights
+
     def transpose(self, v: Array) -> Array:
         """`Zᵀ v`."""
+        return self.design.T @ v if len(self.centre) < NARROW else self._bordered(v)
+
+    def _bordered(self, v: Array) -> Array:
         product = v @ self.centred
         return jnp.append(product, v.sum()) if self.intercept else product
 
     def gram(self, v: Array, basis: Array | None = None) -> Array:
         """`Uᵀ diag(v) U` for `U = Z basis`. A basis that whitens `Z` avoids squaring its error."""
-        U = self.centred if basis is None else self.whitened(basis)
-        product = (U * v[:, None]).T @ U
-        if basis is not None or not self.intercept:
-            return product
-        border = self.transpose(v)
-        return jnp.vstack([jnp.column_stack([product, border[:-1]]), border])
+        U = self.design if basis is None else self.whitened(basis)
+        return (U * v[:, None]).T @ U
+
+    def square(self, v: Array) -> Array:
+        """`gram(v)` for `v ≥ 0`. XLA has no symmetric product, so halves save a quarter."""
+        if len(self.centre) < NARROW:  # rows along the fast axis, to fill the vector registers
+            scaled = self.design.T * jnp.sqrt(v)
+            return scaled @ scaled.T
+        scaled = self.design * jnp.sqrt(v)[:, None]
+        if len(self.centre) < WORTH_HALVING:
+            return scaled.T @ scaled
+        left, right = jnp.array_split(scaled, 2, axis=1)
+        corner = left.T @ right
+        return jnp.block([[left.T @ left, corner], [corner.T, right.T @ right]])
 
     def root(self) -> Root:
         """`R` with `RᵀR = Zᵀ diag(weights) Z`. Strips shrink to triangles before they meet."""
-        scaled = self.design * jnp.sqrt(self.weighted(jnp.ones_like(self.y)))[:, None]
+        scaled = self.design * jnp.sqrt(self.weighted(1))[:, None]
         strips = _strips(len(scaled))
         by_strip = scaled.reshape(strips, -1, scaled.shape[1])
         return Root(_triangle(by_strip) if strips > 1 else by_strip)
@@ -144,20 +161,27 @@ class Rows:
         return lax.fori_loop(0, count, lambda i, so_far: combine(so_far, of_block(i)), nothing)
 
     def each(self, fn: Callable[["Rows"], T]) -> T:
-        """Join `fn(block)`, whose arrays have one entry a row, over all blocks."""
+        """Join `fn(block)`, whose arrays have one number a row, over all blocks. Scalars add."""
         strips, size, count = self._layout()
         if count == 1:
             return fn(self)
-        repeated = size * count - len(self.y) // strips
+        length, of_block = len(self.y) // strips, jax.checkpoint(lambda i: fn(*self._block(i)))
 
-        def join(blocks: Array) -> Array:
-            tail = blocks.shape[2:]
-            by_strip = blocks.reshape(count, strips, size, *tail).swapaxes(0, 1)
-            parts = [by_strip[:, :-1].reshape(strips, -1, *tail), by_strip[:, -1, repeated:]]
-            return jnp.concatenate(parts, axis=1).reshape(-1, *tail)
+        def fill(turn: Array, so_far: T) -> T:
+            i = count - 1 - turn  # backwards, so that the rows which the last block omits return
 
-        of_block = jax.checkpoint(lambda i: fn(*self._block(i)))
-        return jax.tree.map(join, lax.map(of_block, jnp.arange(count)))
+            def put(whole: Array, piece: Array) -> Array:
+                if not piece.ndim:
+                    return whole + piece
+                start = jnp.minimum(i * size, length - size)
+                return lax.dynamic_update_slice_in_dim(whole, piece.reshape(strips, size), start, 1)
+
+            return jax.tree.map(put, so_far, of_block(i))
+
+        shapes = jax.eval_shape(of_block, 0)
+        blank = jax.tree.map(lambda a: jnp.zeros((strips, length) * a.ndim, a.dtype), shapes)
+        joined = lax.fori_loop(0, count, fill, blank)
+        return jax.tree.map(lambda whole: whole.ravel() if whole.ndim else whole, joined)
 
     def _layout(self) -> tuple[int, int, int]:
         """The number of strips, the rows that a block takes from each, and the number of blocks."""

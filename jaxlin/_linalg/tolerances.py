@@ -12,6 +12,7 @@ class Tolerances(NamedTuple):
     least_squares: float  # 2e-12, 1e-4: the error in norm that the fast method may leave
     factor: float  # 2e-9, 2e-4: the error that a fast factorisation may have
     newton_step: float  # 2e-5, 8e-3: a last Newton step, which leaves about its square
+    quasi_newton_step: float  # 4e-8, 6e-4: a last L-BFGS step, which leaves about a tenth
     careful_step: float  # 5e-7, 2e-3: the same, with one more step after it
     descent: float  # 2e-9, 2e-4: the distance left to a first-order method
     tie: float  # 3e-13, 3e-6: a change in margin that separation counts as none
@@ -25,6 +26,7 @@ def tolerances(like: Any) -> Tolerances:
         least_squares=min(1e4 * eps, 1e-4),
         factor=eps**0.55,
         newton_step=eps**0.3,
+        quasi_newton_step=eps**0.47,
         careful_step=eps**0.4,
         descent=eps**0.55,
         tie=eps**0.8,

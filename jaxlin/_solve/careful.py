@@ -115,14 +115,14 @@ def measure(problem: Problem, state: State) -> Sums:
         rays = jnp.stack([state.step, trial.high], axis=1)
         evidence = separation.examine(problem, rays, score, state.unit)
     return Sums(
-        loss=rows.weighted(loss).sum(),
+        loss=rows.sum(loss),
         gradient=rows.accurate_transpose(g),
         hessian=rows.gram(rows.weighted(h + state.damping), state.basis),
-        magnitude=rows.weighted(1 + jnp.abs(loss) + jnp.abs(h)).sum(),
-        force=rows.weighted(jnp.abs(g.high)).sum(),
-        stiffness=rows.weighted(jnp.abs(h)).sum(),
-        size=rows.weighted(jnp.abs(score)).sum(),
-        moved=rows.weighted(move**2).sum(),
+        magnitude=rows.sum(1 + jnp.abs(loss) + jnp.abs(h)),
+        force=rows.sum(jnp.abs(g.high)),
+        stiffness=rows.sum(jnp.abs(h)),
+        size=rows.sum(jnp.abs(score)),
+        moved=rows.sum(move**2),
         restless=jnp.any(rows.keep & ~(jnp.abs(move) <= noticeable)),
         evidence=evidence,
     )

@@ -69,34 +69,35 @@ def _itself(problem: Problem, theta: Array, curvature: Curvature) -> Curvature:
     return curvature
 
 
-def curvature(problem: Problem, theta: Array, ok: Array, use: Use = _itself) -> Any:
+def curvature(problem: Problem, theta: Array, ok: Array, use: Use = _itself, shortcut: Use | None = None) -> Any:
     """The curvature at θ, or `use(problem, theta, curvature)`. It means nothing unless `ok`.
 
     `use` runs before fast and careful lanes are merged, so it sees any basis that lanes share.
+    A `shortcut` gives the same values faster, and is never differentiated.
     """
 
     @precise
     def formula(problem: Problem, theta: Array, ok: Array) -> Any:
         return use(problem, theta, _following(problem, theta, frozen(problem, theta, ok)))
 
-    return differentiated_as(lambda *args: _examine(*args, use), formula)(problem, theta, ok)
+    return differentiated_as(lambda *args: _examine(*args, use, shortcut or use), formula)(problem, theta, ok)
 
 
 def frozen(problem: Problem, theta: Array, ok: Array) -> Curvature:
     """The curvature as a constant."""
-    return _examine(*lax.stop_gradient((problem, theta)), ok, _itself)
+    return _examine(*lax.stop_gradient((problem, theta)), ok, _itself, _itself)
 
 
-@functools.partial(jax.jit, static_argnums=3)
+@functools.partial(jax.jit, static_argnums=(3, 4))
 @precise
-def _examine(problem: Problem, theta: Array, ok: Array, use: Use) -> Any:
+def _examine(problem: Problem, theta: Array, ok: Array, use: Use, shortcut: Use) -> Any:
     def carefully(problem: Problem, theta: Array) -> Any:
         return use(problem, theta, _careful(problem, theta))
 
     def both(problem: Problem, theta: Array, ok: Array) -> Any:
         fast = _fast(problem, theta)
         needed = ok & ~(fast.error <= tolerances(theta).factor)
-        return escalate(needed, use(problem, theta, fast), carefully, problem, theta)
+        return escalate(needed, shortcut(problem, theta, fast), carefully, problem, theta)
 
     if (problem.wide and not wide.can_narrow(problem)) or not problem.rows.centre.size:
         return sequential_vmap(carefully)(problem, theta)
@@ -108,12 +109,12 @@ def _fast(problem: Problem, theta: Array) -> Curvature:
     nothing = jnp.zeros_like(theta)
     if problem.wide:
         smaller, lift = wide.narrowed(problem)
-        factor, _, _, _, error = _fast(smaller, (theta - problem.origin) @ lift)
+        factor, _, _, _, error = _fast(smaller, (theta - problem.mean) @ lift)
         dual = lift @ jnp.linalg.inv(factor.basis).T
         factor = factor._replace(basis=lift @ factor.basis)
         return Curvature(factor, dual, _prior_variance(problem), nothing > 0, error)
     if problem.likelihood.quadratic:
-        gram, sums = Gram(problem), problem.total(local, problem.origin)
+        gram, sums = Gram(problem), problem.total(local, problem.mean)
         h = sums.most.value
         factor = gram.factor(h)
         error = gram.relative_error(factor, h, gram.inflation(factor, h).sum())

@@ -19,7 +19,7 @@ def attempt(problem: Problem) -> Attempt:
     over the rows, then by the size of each correction.
     """
     tol, d = tolerances(problem.extent), len(problem.rows.centre)
-    gram, start = Gram(problem), problem.origin
+    gram, start = Gram(problem), problem.mean
     sums = problem.total(local, start)
     h = sums.most.value
     factor = gram.factor(h)
@@ -31,7 +31,7 @@ def attempt(problem: Problem) -> Attempt:
         size = jnp.linalg.norm((norms * theta)[:d])
         return (change <= tol.least_squares * size) & (size < jnp.inf)
 
-    step = -factor.solve(sums.gradient + problem.prior_gradient(start))
+    step = -factor.solve(sums.gradient)
     noise = 4 * jnp.sqrt(sums.misfit / h / problem.count)
     bound = error * (jnp.linalg.norm(norms * step) + noise)
     hopeful = uniform(sums) & (error < CONTRACTION)

@@ -37,7 +37,7 @@ def _sizes(problem: Problem, theta: Array) -> tuple[Array, ...]:
     rows = problem.rows
     score = rows.scores(theta) + rows.offset
     slope = problem.likelihood.terms(score, rows.y)[1]
-    return tuple(rows.weighted(jnp.abs(v)).sum() for v in (score, score - rows.y, slope))
+    return tuple(rows.sum(jnp.abs(v)) for v in (score, score - rows.y, slope))
 
 
 class Path(NamedTuple):

@@ -11,13 +11,11 @@ from jaxlin._solve.problem import Problem
 
 
 class Local(NamedTuple):
-    """Weighted sums of each row's slope `g`, curvature `h` and score `s`. No prior is in them."""
+    """Weighted sums of each row's slope `g` and curvature `h`. No prior is in them."""
 
     gradient: Array  # Zᵀ g
-    pull: Array  # Zᵀ h
     force: Array  # Σ |g|
     stiffness: Array  # Σ |h|
-    square: Array  # Σ |h| s²
     misfit: Array  # Σ g² / h: for a Gaussian, RSS / σ²
     most: Largest  # of h
     minus_least: Largest  # of −h
@@ -26,15 +24,6 @@ class Local(NamedTuple):
     def unit(self) -> Array:
         """A typical working residual `|g / h|`: the yardstick for a change in score."""
         return self.force / self.stiffness
-
-    @property
-    def rounding(self) -> Array:
-        """A change in score that arithmetic alone could cause."""
-        return 16 * jnp.finfo(self.square.dtype).eps * jnp.sqrt(self.square / self.stiffness)
-
-    @property
-    def convex(self) -> Array:
-        return self.minus_least.value <= 0
 
 
 def local(problem: Problem, theta: Array) -> Local:
@@ -47,6 +36,11 @@ def local_and_hessian(problem: Problem, theta: Array) -> tuple[Local, Array]:
     return sums, problem.rows.gram(h)
 
 
+def rounding(problem: Problem, theta: Array) -> Array:
+    """A change in score that arithmetic alone could cause."""
+    return 8 * jnp.finfo(theta.dtype).eps * (jnp.abs(theta) @ problem.extent)
+
+
 def local_and_curvatures(problem: Problem, theta: Array) -> tuple[Local, Array]:
     rows = problem.rows
     score = rows.scores(theta) + rows.offset
@@ -55,11 +49,9 @@ def local_and_curvatures(problem: Problem, theta: Array) -> tuple[Local, Array]:
     other = problem.likelihood.terms(score + 1, rows.y)[2] if problem.likelihood.quadratic else h
     sums = Local(
         gradient=rows.transpose(rows.weighted(g)),
-        pull=rows.transpose(rows.weighted(h)),
-        force=rows.weighted(jnp.abs(g)).sum(),
-        stiffness=rows.weighted(jnp.abs(h)).sum(),
-        square=rows.weighted(jnp.abs(h) * score**2).sum(),
-        misfit=rows.weighted(g * (g / h)).sum(),
+        force=rows.sum(jnp.abs(g)),
+        stiffness=rows.sum(jnp.abs(h)),
+        misfit=rows.sum(g * (g / h)),
         most=Largest(jnp.where(rows.keep, jnp.maximum(h, other), -jnp.inf).max()),
         minus_least=Largest(jnp.where(rows.keep, -jnp.minimum(h, other), -jnp.inf).max()),
     )
@@ -80,7 +72,7 @@ class Gram:
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.matrix = problem.rows.total(lambda b: b.gram(b.weighted(jnp.ones_like(b.weights))))
+        self.matrix = problem.rows.total(lambda block: block.square(block.weighted(1)))
         self.error: Array | float = float(jnp.finfo(self.matrix.dtype).eps)
         if problem.prior is None:
             self.shared = cholesky(self.matrix, problem.precision)

@@ -30,6 +30,7 @@ class Direct:
 
     max_steps: Any
     method: str = static()
+    head_start: tuple[Attempt, Array] | None = None  # and the centre that its θ is about
 
 
 DEFAULT = Direct(MAX_STEPS, "default")
@@ -108,18 +109,45 @@ def _attempt(problem: Problem, start: Array, solver: Direct) -> Attempt:
         if not wide.can_narrow(problem):
             return attempt
         smaller, lift = wide.narrowed(problem)
-        attempt = _attempt(smaller, (start - problem.origin) @ lift, solver)
-        return attempt._replace(theta=problem.origin + lift @ attempt.theta)
+        attempt = _attempt(smaller, (start - problem.mean) @ lift, solver)
+        return attempt._replace(theta=problem.mean + lift @ attempt.theta)
     if solved_at_once:
         return normal_equations.attempt(problem) if problem.rows.centre.size else attempt
-    if solver.method == "default" and n * p * p > HESSIAN_IS_CHEAP and p > 8:
-        attempt = quasi_newton.attempt(problem, start)
+    if solver.head_start is not None:
+        attempt, centre = solver.head_start
+        shift = (problem.rows.centre - centre) @ attempt.theta[: len(centre)]
+        attempt = attempt._replace(theta=attempt.theta.at[len(centre) :].add(shift))
+    elif _hessian_is_dear(problem, solver):
+        attempt = quasi_newton.attempt(problem, start, problem.rows.weights)
     needed = problem.valid & ~attempt.certified
     fallback = attempt._replace(steps=jnp.int32(0))
     final = escalate(
         needed, fallback, plain_newton.attempt, problem, attempt.theta, solver.max_steps
     )
     return final._replace(steps=attempt.steps + final.steps)
+
+
+def _hessian_is_dear(problem: Problem, solver: Direct) -> bool:
+    n, d = problem.rows.X.shape
+    return solver.method == "default" and n * d * d > HESSIAN_IS_CHEAP and 8 <= d <= n
+
+
+def for_subsets(whole: Problem, weights: Array, solver: Direct) -> tuple[Direct, Direct | None]:
+    """A solver for each row of `weights`, (k, n), and its `vmap` axes.
+
+    Lanes with their own weights go one at a time. Subsets of one table can do better: they take
+    their L-BFGS steps together, in one matrix product, and hand the result on as a head start.
+    """
+    plain = whole.likelihood.support != "real" and not whole.likelihood.quadratic
+    if not (plain and _hessian_is_dear(whole, solver)):
+        return solver, None
+
+    def together(whole: Problem, weights: Array) -> Attempt:
+        return jax.vmap(quasi_newton.attempt, (None, None, 0))(whole, whole.origin, weights)
+
+    attempts = jax.jit(by_table(together))(*lax.stop_gradient((whole, weights)))
+    head_start = (attempts, whole.rows.centre)
+    return Direct(solver.max_steps, solver.method, head_start), Direct(None, solver.method, (0, None))  # type: ignore[arg-type]
 
 
 def _unless_hopeless(problem: Problem, start: Array) -> Array:
@@ -155,7 +183,7 @@ def loss_saved(problem: Problem, theta: Array) -> Array:
         problem.likelihood.terms(rows.scores(point) + rows.offset, rows.y)[0]
         for point in (problem.origin, theta)
     )
-    return rows.weighted(jnp.where(jnp.isnan(before), jnp.inf, before) - after).sum()
+    return rows.sum(jnp.where(jnp.isnan(before), jnp.inf, before) - after)
 
 
 def better_start(problem: Problem, candidate: Array, saved: Array) -> Array:

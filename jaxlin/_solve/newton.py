@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from jaxlin._linalg.factor import cholesky
 from jaxlin._linalg.tolerances import tolerances
-from jaxlin._solve.local import Attempt, Local, inflation, local_and_hessian
+from jaxlin._solve.local import Attempt, Local, inflation, local_and_curvatures, rounding
 from jaxlin._solve.problem import Problem
 
 PATIENCE = 25
@@ -31,7 +31,9 @@ def init(theta: Array) -> State:
 
 
 def measure(problem: Problem, state: State) -> tuple[Local, Array]:
-    return local_and_hessian(problem, state.theta + state.step)
+    """The Hessian is NaN if any row's loss is concave, which ends the attempt."""
+    sums, h = local_and_curvatures(problem, state.theta + state.step)
+    return sums, problem.rows.square(h)
 
 
 def overshot(gradient: Array, step: Array, slope: Array) -> Array:
@@ -51,9 +53,9 @@ def step(problem: Problem, state: State, measured: tuple[Local, Array]) -> State
     factor = cholesky(hessian, problem.precision)
     newton = -factor.solve(gradient)
     error = tol.eps * inflation(problem, factor, jnp.diag(hessian), sums.stiffness).sum()
-    sound = sums.convex & (error <= tol.factor)
-    near = jnp.abs(newton) @ problem.extent <= tol.newton_step * sums.unit + sums.rounding
-    certified = sound & near & jnp.isfinite(sums.unit + sums.rounding)
+    sound = error <= tol.factor
+    near = jnp.abs(newton) @ problem.extent <= tol.newton_step * sums.unit + rounding(problem, trial)
+    certified = sound & near & jnp.isfinite(sums.unit)
     retry = overshot(gradient, state.step, state.slope) & ~certified
     return State(
         theta=jnp.where(retry, state.theta, trial),

@@ -137,7 +137,7 @@ def census_of(support: str, rows: Rows) -> Census:
     moment, high, minus_low = sequential_vmap(lambda rows: rows.total(_survey))(table)
     bad_value = keep & (outside_support(support, y) | ~jnp.isfinite(rows.offset))
     return Census(
-        weight=rows.weighted(jnp.ones_like(weights)).sum(),
+        weight=rows.weighted(1).sum(),
         count=keep.sum(dtype=weights.dtype),
         moment=moment,
         high=high,
@@ -151,7 +151,7 @@ def census_of(support: str, rows: Rows) -> Census:
 
 def _survey(rows: Rows) -> tuple[Array, Largest, Largest]:
     high, minus_low = (jnp.where(rows.keep[:, None], X, -jnp.inf) for X in (rows.X, -rows.X))
-    moment = rows.weighted(jnp.ones_like(rows.weights)) @ rows.centred
+    moment = rows.weighted(1) @ rows.centred
     return moment, Largest(high.max(axis=0)), Largest(minus_low.max(axis=0))
 
 
@@ -176,9 +176,8 @@ def assemble(model: Model, rows: Rows, census: Census, centre: Array | None = No
     """A problem from its rows and their census. An unknown noise scale becomes 1."""
     dtype, binary = rows.X.dtype, model.likelihood.support == "binary"
     high, low = census.high.value, -census.minus_low.value
-    if centre is None:  # clipping makes a constant column's centre exact
-        mean = jnp.clip(census.moment / census.weight, low, high)
-        centre = mean if model.intercept else jnp.zeros_like(mean)
+    if centre is None:
+        centre = census.moment / census.weight if model.intercept else jnp.zeros_like(high)
     likelihood = model.likelihood
     if likelihood.unknown or noise_is_free(model):
         likelihood = likelihood.with_scale(1.0)

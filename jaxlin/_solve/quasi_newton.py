@@ -11,8 +11,9 @@ from jax import Array, lax
 
 from jaxlin._linalg.factor import Factor
 from jaxlin._linalg.lanes import select
+from jaxlin._linalg.rows import Rows
 from jaxlin._linalg.tolerances import tolerances
-from jaxlin._solve.local import Attempt, Gram, Local, local
+from jaxlin._solve.local import Attempt, Gram, rounding
 from jaxlin._solve.newton import BACKTRACK, overshot
 from jaxlin._solve.problem import Problem
 
@@ -28,36 +29,43 @@ class State(NamedTuple):
     turns: Array  # the changes in gradient that they caused
     steps: Array
     done: Array
+    certified: Array
 
 
-def attempt(problem: Problem, start: Array) -> Attempt:
-    """Approach the optimum. Only a proper prior can certify it without a Hessian."""
-    tol, gram = tolerances(start), Gram(problem)
-    proper = jnp.all(problem.precision[: len(problem.rows.centre)] > 0)
+def attempt(problem: Problem, start: Array, weights: Array) -> Attempt:
+    """Approach the optimum for these weights. Only a proper prior can certify it cheaply."""
+    tol, gram, d = tolerances(start), Gram(problem), len(problem.rows.centre)
+    proper = jnp.all(problem.precision[:d] > 0)
     # Without a certificate, one Newton step follows, and only its tolerance must be met.
-    wanted = jnp.where(proper, 8 * tol.factor, tol.newton_step / 4)
+    wanted = jnp.where(proper, tol.quasi_newton_step, tol.newton_step / 4)
+
+    def measure(block: Rows, weights: Array, theta: Array) -> tuple[Array, Array, Array]:
+        _, g, h = problem.likelihood.terms(block.scores(theta) + block.offset, block.y)
+        # Reductions are what a pass spends its time on, so NaN stands in for a test of convexity.
+        g, h = (jnp.where(block.keep, weights * t, 0) for t in (g, jnp.where(h >= 0, h, jnp.nan)))
+        return block.transpose(g), h.sum(), jnp.abs(g).sum()
 
     def advance(state: State) -> State:
         trial = state.theta + state.step
-        sums = problem.total(local, trial)
-        gradient = jnp.where(problem.pinned, 0, sums.gradient + problem.prior_gradient(trial))
+        slopes, stiffness, force = problem.rows.total(lambda *b: measure(*b, trial), weights)
+        gradient = jnp.where(problem.pinned, 0, slopes + problem.prior_gradient(trial))
         moves = jnp.vstack([state.step, state.moves[:-1]])
         turns = jnp.vstack([gradient - state.gradient, state.turns[:-1]])
-        step = -_two_loops(gram.factor(sums.stiffness / problem.weight), moves, turns, gradient)
-        far = jnp.abs(step) @ problem.extent > wanted * sums.unit + sums.rounding
-        forward = State(trial, gradient, step, moves, turns, state.steps + 1, ~(far & sums.convex))
+        step = -_two_loops(gram.factor(stiffness / problem.weight), moves, turns, gradient)
+        unit, reach = force / stiffness, jnp.abs(step) @ problem.extent
+        bound = _distance_bound(problem, gradient, stiffness)
+        near = reach <= wanted * unit
+        certified = near & proper & (bound <= tol.newton_step * unit)
+        done = certified | (near & ~proper) | ~(reach > rounding(problem, trial))
+        forward = State(trial, gradient, step, moves, turns, state.steps + 1, done, certified)
         back = state._replace(step=BACKTRACK * state.step, steps=state.steps + 1)
         return select(overshot(gradient, state.step, state.gradient @ state.step), back, forward)
 
     zero, memory = jnp.zeros_like(start), jnp.zeros((MEMORY, len(start)), start.dtype)
-    state = State(start, zero, zero, memory, memory, jnp.int32(0), ~problem.valid)
+    state = State(start, zero, zero, memory, memory, jnp.int32(0), ~problem.valid, jnp.bool_(False))
     state = lax.while_loop(lambda s: ~s.done & (s.steps < PATIENCE), advance, state)
-    theta = jnp.where(state.done & jnp.isfinite(state.step).all(), state.theta + state.step, start)
-    if problem.prior is None:
-        return Attempt(theta, state.steps, jnp.bool_(False))
-    sums = problem.total(local, theta)
-    near = _distance_bound(problem, theta, sums) <= tol.careful_step * sums.unit
-    return Attempt(theta, state.steps, state.done & proper & sums.convex & near)
+    theta = state.theta + jnp.where(state.done, state.step, 0)
+    return Attempt(jnp.where(jnp.isfinite(theta).all(), theta, start), state.steps, state.certified)
 
 
 def _two_loops(first_guess: Factor, moves: Array, turns: Array, gradient: Array) -> Array:
@@ -73,15 +81,14 @@ def _two_loops(first_guess: Factor, moves: Array, turns: Array, gradient: Array)
     return result
 
 
-def _distance_bound(problem: Problem, theta: Array, sums: Local) -> Array:
+def _distance_bound(problem: Problem, gradient: Array, stiffness: Array) -> Array:
     """A bound on the typical change in score that a true Newton step would make.
 
     With the intercept eliminated, the Hessian of convex losses is at least the prior's precision.
+    Eliminating it mixes its slope into the others, by at most each column's extent.
     """
-    d, gradient = len(problem.rows.centre), sums.gradient + problem.prior_gradient(theta)
-    decrement = jnp.zeros((), theta.dtype)
-    if problem.rows.intercept:
-        decrement = gradient[d] ** 2 / sums.stiffness
-        gradient -= sums.pull * gradient[d] / sums.stiffness
-    decrement += jnp.sum(gradient[:d] ** 2 / problem.precision[:d])
-    return jnp.sqrt(decrement / sums.stiffness)
+    d = len(problem.rows.centre)
+    of_intercept = jnp.abs(gradient[d:]).sum()
+    slopes = jnp.abs(gradient[:d]) + of_intercept * problem.extent[:d]
+    decrement = of_intercept**2 / stiffness + jnp.sum(slopes**2 / problem.precision[:d])
+    return jnp.sqrt(decrement / stiffness)

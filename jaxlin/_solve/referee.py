@@ -21,7 +21,7 @@ from jaxlin._solve.careful import Solution
 from jaxlin._solve.compiling import outside_transformations
 from jaxlin._solve.curvature import Curvature, frozen
 from jaxlin._solve.descent import Course, Descent
-from jaxlin._solve.local import local
+from jaxlin._solve.local import local, rounding
 from jaxlin._solve.minimise import DEFAULT, MAX_STEPS, as_least_squares, judged, minimise
 from jaxlin._solve.problem import Problem, by_table
 from jaxlin._solve.status import Status
@@ -106,7 +106,7 @@ def _reference(problem: Problem, tol: Array | None) -> tuple[Solution, Gauge]:
     sums = by_table(lambda p, t: p.total(local, t))(problem, theta)
     size = jnp.nan_to_num(sums.unit, posinf=0) + (jnp.abs(theta) * problem.extent)[:d].sum()
     allowed = size * (tolerances(theta).descent if tol is None else tol.astype(size.dtype))
-    allowed += jnp.nan_to_num(sums.rounding)
+    allowed += rounding(problem, theta)
     curvature = frozen(problem, theta, usable)
     return reference, Gauge(curvature, problem.rows.centre, problem.extent, allowed, usable)
 

@@ -12,13 +12,13 @@ from jaxlin._solve.problem import Problem
 def narrowed(problem: Problem) -> tuple[Problem, Array]:
     """Rotate the features so that only n matter, in O(n²d).
 
-    With `Zᵀ = Q R`, the answer is `origin + Q γ`, where γ fits the features `Rᵀ` under the same
+    With `Zᵀ = Q R`, the answer is `mean + Q γ`, where γ fits the features `Rᵀ` under the same
     prior. Returns that problem, and `Q` extended to carry the intercept.
     """
     assert problem.prior is not None and problem.isotropic
     rows, constant = problem.rows, (0, int(problem.rows.intercept))
     q, r = jnp.linalg.qr(rows.centred.T)
-    offset = rows.offset + rows.scores(problem.origin)
+    offset = rows.offset + rows.scores(problem.mean)
     extent = jnp.abs(r).max(axis=1)
     smaller = problem.replace(
         prior=Prior(problem.prior.precision, jnp.zeros((), r.dtype)),

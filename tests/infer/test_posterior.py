@@ -52,7 +52,7 @@ def test_laplace_evidence_and_probabilities_match_quadrature():
     )
     expected = [integrate.trapezoid(expit(x * w) * belief.pdf(w), w) for x in new[:, 0]]
     assert_allclose(jl.predict(result, new), expected, rtol=1e-4)
-    assert_allclose(jl.loss(result, new, [1, 1, 1]), -np.log(expected), rtol=1e-4)
+    assert_allclose(jl.loss(result, new, [1, 1, 1]), -np.log(expected), atol=1e-6)
     with pytest.raises(ValueError, match="predict gives the whole distribution"):
         result.interval(new, observation=True)
 

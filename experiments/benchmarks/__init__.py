@@ -1,0 +1,1 @@
+"""Speed and memory, beside the peers. `make bench` runs the main table."""
