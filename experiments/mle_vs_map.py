@@ -5,6 +5,7 @@ least squares on the diabetes data, and logistic regression on the breast-cancer
 """
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -19,12 +20,16 @@ PROBLEMS = {"Diabetes": (jl.gaussian, diabetes), "Breast cancer": (jl.bernoulli,
 
 def measure(seed: int) -> dict[str, Any]:
     """A study of each data set, by title."""
-    studies = {}
-    for name, (likelihood, load) in PROBLEMS.items():
+
+    def study(name: str) -> tuple[str, Any]:
+        likelihood, load = PROBLEMS[name]
         X, y = load()
-        title = f"{name}, {X.shape[1]} features"
-        studies[title] = jl.mle_vs_map(likelihood(), X, y, key=jax.random.key(seed))
-    return studies
+        result = jl.mle_vs_map(likelihood(), X, y, key=jax.random.key(seed), progress=False)
+        return f"{name}, {X.shape[1]} features", result
+
+    print("Compiling and running the studies...", flush=True)
+    with ThreadPoolExecutor() as pool:  # most of the time is compiling, which threads can overlap
+        return dict(pool.map(study, PROBLEMS))
 
 
 def finding(title: str, study: Any) -> str:

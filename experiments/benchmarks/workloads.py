@@ -37,7 +37,11 @@ class Workload(NamedTuple):
 
 def data(setting: Setting, n: int, d: int, *, binary: bool, sets: tuple = ()) -> tuple:
     """Gaussian features with correlation 0.7^|i−j|, and coefficients of variance 4/d."""
-    rng, n, d = np.random.default_rng(setting.seed), int(n * setting.rows), int(d * setting.features)
+    rng, n, d = (
+        np.random.default_rng(setting.seed),
+        int(n * setting.rows),
+        int(d * setting.features),
+    )
     X, gain = np.empty((*sets, n, d)), (1 - CORRELATION**2) ** 0.5
     for part in np.array_split(X.reshape(-1, d), 20):
         noise = rng.normal(size=part.shape)
@@ -111,12 +115,19 @@ def logistic_cv(setting: Setting) -> Workload:
 
     def peer(solver: str, tol: float) -> Any:
         options = {"cv": splits, "scoring": "neg_log_loss", "refit": False, "max_iter": 1000}
-        model = sklearn("LogisticRegressionCV", Cs=1 / grid[::-1], solver=solver, tol=tol, **options)
+        model = sklearn(
+            "LogisticRegressionCV", Cs=1 / grid[::-1], solver=solver, tol=tol, **options
+        )
         return -model.fit(X, y).scores_[1].T[::-1]
 
     def glum_path() -> Any:
         def fold(train: Any, test: Any) -> Any:
-            model = glum(family="binomial", alpha=grid[::-1] / len(train), alpha_search=True, gradient_tol=1e-7)
+            model = glum(
+                family="binomial",
+                alpha=grid[::-1] / len(train),
+                alpha_search=True,
+                gradient_tol=1e-7,
+            )
             model.fit(X[train], y[train])
             score = X[test] @ model.coef_path_.T + model.intercept_path_
             return np.logaddexp(0, (1 - 2 * y[test, None]) * score).mean(axis=0)[::-1]
@@ -162,13 +173,17 @@ def sgd_rates(setting: Setting) -> Workload:
     rates, epochs = np.logspace(-4, 0, int(64 * setting.lanes)).astype(X.dtype), 5
 
     def ours(X: Any, y: Any, key: Any, rate: Any) -> Any:
-        solver = jl.descent(optax.sgd(rate), max_steps=epochs * len(y), batch_size=1, key=key, tol=0)
+        solver = jl.descent(
+            optax.sgd(rate), max_steps=epochs * len(y), batch_size=1, key=key, tol=0
+        )
         result = jl.fit(jl.Model(jl.bernoulli()), X, y, solver=solver)
         return jnp.append(result.coef, result.intercept)
 
     def peer(rate: float) -> Any:
         options = {"learning_rate": "constant", "max_iter": epochs, "tol": None, "random_state": 0}
-        model = sklearn("SGDClassifier", loss="log_loss", penalty=None, eta0=rate, **options).fit(X, y)
+        model = sklearn("SGDClassifier", loss="log_loss", penalty=None, eta0=rate, **options).fit(
+            X, y
+        )
         return np.append(model.coef_, model.intercept_)
 
     def best_loss(thetas: Any) -> Any:
@@ -182,7 +197,9 @@ def sgd_rates(setting: Setting) -> Workload:
 
 def one_logistic(setting: Setting) -> Workload:
     X, y = data(setting, 200_000, 50, binary=True)
-    return Workload(lambda X, y: jl.fit(logistic(1.0), X, y).coef, (X, y), logistic_peers(X, y), 1e-6)
+    return Workload(
+        lambda X, y: jl.fit(logistic(1.0), X, y).coef, (X, y), logistic_peers(X, y), 1e-6
+    )
 
 
 def one_mle(setting: Setting) -> Workload:
@@ -194,7 +211,11 @@ def one_mle(setting: Setting) -> Workload:
         return Logit(y, np.c_[X, np.ones(len(y))]).fit(disp=0).params[:-1]
 
     def by_sklearn() -> Any:
-        return sklearn("LogisticRegression", C=np.inf, solver="newton-cholesky", tol=1e-8).fit(X, y).coef_[0]
+        return (
+            sklearn("LogisticRegression", C=np.inf, solver="newton-cholesky", tol=1e-8)
+            .fit(X, y)
+            .coef_[0]
+        )
 
     peers = {"newton-cholesky": by_sklearn, "statsmodels": by_statsmodels}
     return Workload(lambda X, y: jl.fit(jl.Model(jl.bernoulli()), X, y).coef, (X, y), peers, 1e-6)

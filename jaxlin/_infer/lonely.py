@@ -34,7 +34,7 @@ def sharpened(plain: Step, problem: Problem, theta: Array, at: Curvature, h: Arr
     n, d = rows.X.shape
     lonely = jnp.abs(plain.complement) < COMPLEMENT
     slots = jnp.arange(min(n, int(len(gain) / (1 - COMPLEMENT)) + 1))
-    slot = jnp.where(lonely, jnp.cumsum(lonely) - 1, -1)
+    slot = rows.positions(lonely)
     lonely &= slot < len(slots)
 
     def picked(block: Rows, slot: Array) -> Array:

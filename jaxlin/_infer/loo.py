@@ -83,7 +83,7 @@ def _loo(data: Data, model: Model, solver: Solver, init: Params | None) -> Loo:
     score, reliable, total_loss = left_out(solved)
     if noise_is_free(model):
         problem = problem.replace(likelihood=solved.fit.model.likelihood)
-        total_loss = _total_loss(smooth.opened(problem), score)
+        total_loss = smooth.total_loss(smooth.opened(problem), score)
     count = weights.sum()
     mean = total_loss / count * jnp.where(solved.fit.ok, 1, jnp.nan)
     squares = weights @ (smooth.row_terms(smooth.opened(problem), score)[0] - mean) ** 2
@@ -102,10 +102,6 @@ def left_out(solved: Solved) -> LeftOut:
     ok = solved.fit.ok
     score, reliable, total = curvature(solved.problem, solved.theta, ok, _step_back, _in_one_pass)
     return LeftOut(score * jnp.where(ok, 1, jnp.nan), reliable & ok & jnp.isfinite(score), total)
-
-
-def _total_loss(problem: Problem, score: Array) -> Array:
-    return smooth.row_terms(problem, score)[0] @ problem.rows.weights
 
 
 def _ingredients(block: Problem, theta: Array, at: Curvature) -> tuple[Array, ...]:
@@ -130,7 +126,11 @@ def _in_one_pass(problem: Problem, theta: Array, at: Curvature) -> LeftOut:
     def moved(block: Problem) -> tuple[Array, Array, Array]:
         rows, (score, g, h, reach) = block.rows, _ingredients(block, theta, at)
         score = jnp.where(rows.keep, score + g * reach / (1 - h * reach), jnp.nan)
-        return score, _total_loss(block, score), jnp.any(rows.keep & _cancels(1 - h * reach, at))
+        return (
+            score,
+            smooth.total_loss(block, score),
+            jnp.any(rows.keep & _cancels(1 - h * reach, at)),
+        )
 
     score, total_loss, needed = smooth.opened(problem).each(moved)
     plain = LeftOut(score, jnp.ones(score.shape, bool), total_loss)
@@ -158,7 +158,7 @@ def _step_back(problem: Problem, theta: Array, at: Curvature) -> LeftOut:
     change += undefined(1, cancelled, jnp.where(rows.keep, rows.X.sum(axis=1), 0))
     change += undefined(1, step.alone.any(), problem.penalty)
     reliable = ~step.alone & _trusted(opened, score, change, step.complement)
-    return LeftOut(score + change, reliable, _total_loss(opened, score + change))
+    return LeftOut(score + change, reliable, smooth.total_loss(opened, score + change))
 
 
 def _trusted(problem: Problem, score: Array, change: Array, complement: Array) -> Array:

@@ -44,7 +44,7 @@ class Posterior(HasStatus):
 
     @property
     def cov(self) -> Array:
-        """The covariance, with the intercept last. An undetermined parameter's variance is `inf`."""
+        """The covariance, with the intercept last. An undetermined variance is `inf`."""
         p = self._spread.grain.shape[-1]
         remedy = "Use sample, interval or summary, which need none."
         check_size((p, p), self.log_evidence.dtype, purpose="cov", remedy=remedy)
@@ -162,4 +162,4 @@ def log_evidence(solved: Solved, log_det: Array) -> Array:
 
 
 def log_likelihood(problem: Problem, score: Array) -> Array:
-    return -problem.rows.weights @ smooth.row_terms(smooth.opened(problem), score)[0]
+    return -smooth.total_loss(smooth.opened(problem), score)

@@ -153,9 +153,7 @@ def _r_squared(problem: Problem, score: Array) -> Array:
         guess = rows.weighted(score - rows.offset).sum() / problem.weight
         null += zero_of(slope, guess, problem)
     if problem.likelihood.quadratic:
-        after, before = (smooth.row_terms(problem, s) for s in (score, null))
-        rss, tss = (rows.weights @ (g**2 / jnp.where(h > 0, h, 1)) for _, g, h in (after, before))
-        return 1 - rss / tss
+        return 1 - smooth.misfit(problem, score) / smooth.misfit(problem, null)
     fitted, baseline = log_likelihood(problem, score), log_likelihood(problem, null)
     if problem.likelihood.support != "real":
         return 1 - fitted / baseline

@@ -120,18 +120,13 @@ def _assess(solved: Solved, goal: Goal, noiseless: Array | bool = False) -> tupl
     """The cost to minimise, and the noise variance that goes with it."""
     problem, theta = smooth.opened(solved.problem), solved.theta
     weights = problem.rows.weights
-    score = (
-        smooth.scores(problem, theta)
-        if goal.criterion == "evidence"
-        else left_out(solved).score
-    )
-    loss, g, h = smooth.row_terms(problem, score)
-    misfit = weights @ (g**2 / jnp.where(h > 0, h, 1))
     if goal.criterion == "loo":
-        variance = misfit / weights.sum()
-        return weights.sum() * jnp.log(
-            variance
-        ) / 2 if goal.tunes_noise else weights @ loss, variance
+        score, _, total_loss = left_out(solved)
+        variance = smooth.misfit(problem, score) / weights.sum()
+        if goal.tunes_noise:
+            return weights.sum() * jnp.log(variance) / 2, variance
+        return total_loss, variance
+    misfit = smooth.misfit(problem, smooth.scores(problem, theta))
     log_det, rank, shrinkage = curvature(solved.problem, theta, solved.fit.ok, _determinant)
     flat = jnp.minimum(jnp.sum(problem.precision == 0), rank)
     # With no noise, the only draws from the prior are the combinations that the data determine.
@@ -190,7 +185,9 @@ def _range(data: Data, model: Model, goal: Goal) -> tuple[Array, Array]:
         shape = jnp.where(extent > 0, natural, 1)
     ratio = lax.stop_gradient(jnp.where(free & (extent > 0), natural / shape, jnp.nan))
     least, most = jnp.nan_to_num(jnp.nanmin(ratio), nan=1), jnp.nan_to_num(jnp.nanmax(ratio), nan=1)
-    return shape * least, most / least * jnp.sqrt(problem.weight) * jnp.finfo(natural.dtype).eps ** -0.6
+    return shape * least, most / least * jnp.sqrt(problem.weight) * jnp.finfo(
+        natural.dtype
+    ).eps ** -0.6
 
 
 @jax.jit
@@ -199,9 +196,7 @@ def _search(task: Task, top: Array) -> tuple[Array, Array]:
     """The best factor, or one for each feature, and whether the search converged."""
     goal = task.goal
     grid = jnp.geomspace(0.03, top, GRID, dtype=top.dtype)
-    # The evidence of a flat prior is not comparable, so there the top of the grid stands for it.
-    ends = jnp.stack([0, jnp.inf if goal.criterion == "loo" else top]).astype(top.dtype)
-    costs = jax.vmap(task.cost)(jnp.concatenate([grid, ends]))
+    costs = jax.vmap(task.cost)(jnp.append(grid, 0))  # the top of the grid stands for infinity
     best = grid[jnp.argmin(costs[:GRID])]
     start = jnp.full(len(task.unit) if goal.per_feature else 1, jnp.arcsinh(best))
     if goal.per_feature:  # every feature starts with room to matter, and can still be pruned
@@ -215,12 +210,10 @@ def _search(task: Task, top: Array) -> tuple[Array, Array]:
     if goal.per_feature:
         flat = (factor > jnp.finfo(top.dtype).eps ** -0.3) & (goal.criterion == "loo")
         return jnp.where(factor < NEGLIGIBLE, 0, jnp.where(flat, jnp.inf, factor)), converged
-    at_end = costs[GRID:] <= least + 64 * jnp.finfo(top.dtype).eps * (1 + jnp.abs(least))
-    at_end &= costs[GRID:] < jnp.inf
-    factor = jnp.where(
-        at_end[0], 0, jnp.where(at_end[1] | (factor[0] > 0.99 * top), jnp.inf, factor[0])
-    )
-    return factor, converged | at_end.any()
+    slack = 64 * jnp.finfo(top.dtype).eps * (1 + jnp.abs(least))
+    at_top, at_zero = (costs[-2:] <= least + slack) & (costs[-2:] < jnp.inf)
+    factor = jnp.where(at_zero, 0, jnp.where(at_top, jnp.inf, factor[0]))
+    return factor, converged | at_zero | at_top
 
 
 @jax.custom_jvp

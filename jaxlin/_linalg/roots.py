@@ -13,7 +13,7 @@ DOUBLINGS = 64
 
 
 def zero_of(fn: Callable[[Array, Any], Array], guess: Array, args: Any) -> Array:
-    """The least `x` with `fn(x, args) ≥ 0`, by bisection, or NaN. It is differentiable in `args`."""
+    """The least `x` with `fn(x, args) ≥ 0`, by bisection, or NaN. Differentiable in `args`."""
 
     def search(guess: Array, args: Any) -> Array:
         def outside(width: Array) -> Array:

@@ -19,7 +19,8 @@ from jaxlin._model.pytree import pytree, static
 T = TypeVar("T")
 
 BLOCK_ENTRIES = 2**18
-NARROW, WORTH_HALVING = 32, 64  # columns
+TINY = 2**17  # multiplications
+WORTH_HALVING = 64  # columns
 BLOCK_ROWS = (512, 4096)  # the least and the most
 
 
@@ -99,9 +100,6 @@ class Rows:
 
     def transpose(self, v: Array) -> Array:
         """`Zᵀ v`."""
-        return self.design.T @ v if len(self.centre) < NARROW else self._bordered(v)
-
-    def _bordered(self, v: Array) -> Array:
         product = v @ self.centred
         return jnp.append(product, v.sum()) if self.intercept else product
 
@@ -112,11 +110,13 @@ class Rows:
 
     def square(self, v: Array) -> Array:
         """`gram(v)` for `v ≥ 0`. XLA has no symmetric product, so halves save a quarter."""
-        if len(self.centre) < NARROW:  # rows along the fast axis, to fill the vector registers
-            scaled = self.design.T * jnp.sqrt(v)
-            return scaled @ scaled.T
+        n, p = self.design.shape
+        if n * p * p <= TINY:  # a matrix product this small is mostly a hand-over between threads
+            columns = self.design.T
+            pairs = (columns[:, None] * columns).reshape(p * p, n)
+            return (pairs @ jnp.where(v >= 0, v, jnp.nan)).reshape(p, p)
         scaled = self.design * jnp.sqrt(v)[:, None]
-        if len(self.centre) < WORTH_HALVING:
+        if p < WORTH_HALVING:
             return scaled.T @ scaled
         left, right = jnp.array_split(scaled, 2, axis=1)
         corner = left.T @ right
@@ -183,6 +183,12 @@ class Rows:
         joined = lax.fori_loop(0, count, fill, blank)
         return jax.tree.map(lambda whole: whole.ravel() if whole.ndim else whole, joined)
 
+    def positions(self, chosen: Array) -> Array:
+        """Number the chosen rows from 0, and the rest −1, without moving a row between devices."""
+        within = jnp.cumsum(chosen.reshape(_strips(len(chosen)), -1), axis=1)
+        before = jnp.cumsum(within[:, -1]) - within[:, -1]
+        return jnp.where(chosen, (within + before[:, None]).ravel() - 1, -1)
+
     def _layout(self) -> tuple[int, int, int]:
         """The number of strips, the rows that a block takes from each, and the number of blocks."""
         n, d = self.X.shape
@@ -211,13 +217,12 @@ class Rows:
 
 
 def _strips(n: int) -> int:
-    """A number of equal runs of rows, none of which straddles two devices on any usual mesh.
+    """A number of equal runs of rows, none of which straddles two devices.
 
     A block takes rows from every strip, so each device works on its own and `X` never moves. On
     an automatic mesh the sharding is unknown while tracing, so this goes by the device count.
     """
-    devices = jax.device_count()
-    return math.gcd(n, math.lcm(devices, *range(1, min(devices, 8) + 1)))
+    return math.gcd(n, jax.device_count())
 
 
 def _triangle(matrices: Array) -> Array:

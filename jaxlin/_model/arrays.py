@@ -29,7 +29,7 @@ def numbers(name: str, value: Any) -> Any:
     if hasattr(value, "toarray"):
         raise TypeError(f"{name} is sparse, but jaxlin needs dense data. Pass {name}.toarray().")
     if isinstance(value, np.ma.MaskedArray):
-        value = value.astype(float).filled(np.nan)
+        value = np.ma.filled(value.astype(float), np.nan)
     try:
         array = value if isinstance(value, jax.Array) else np.asarray(value)
     except ValueError as error:
@@ -37,7 +37,7 @@ def numbers(name: str, value: Any) -> Any:
     if hasattr(value, "columns") and not isinstance(value, np.ndarray):
         _refuse_dates(name, value)
     if array.dtype == object and array.ndim in (1, 2):
-        return _from_objects(name, array, column_names(value))
+        return _from_objects(name, np.asarray(array), column_names(value))
     if not (array.dtype.kind in "biu" or jnp.issubdtype(array.dtype, jnp.floating)):
         raise TypeError(_not_numbers(name, type(value).__name__ if not array.ndim else array.dtype))
     return array
@@ -108,7 +108,7 @@ class Rounding(NamedTuple):
             return (self.error > 0) & (self.error > ROUNDING_ALLOWED * span)
 
     def check(self, name: str, dtype: np.dtype, names: tuple[str, ...] | None = None) -> None:
-        for j in np.flatnonzero(self.ruinous):
+        for j in np.flatnonzero(self.ruinous).tolist():
             error, low, high = (np.ravel(part)[j] for part in self)
             place = f"{name}, {column_label(j, names)}," if np.ndim(self.error) else name
             raise ValueError(

@@ -85,7 +85,7 @@ def vector(name: str, value: Any, n: int, *, scalar: bool = False) -> Any:
     if value.shape != (n,) and not (scalar and value.shape == ()):
         remedy = " For several at once, use jax.vmap." if value.ndim > 1 else ""
         raise ValueError(
-            f"{name} must have shape ({n},), one value for each row of X, not {value.shape}.{remedy}"
+            f"{name} must have shape ({n},), a value for each row of X, not {value.shape}.{remedy}"
         )
     return value
 
@@ -98,7 +98,7 @@ def check_alignment(**arguments: Any) -> None:
         if not index.equals(reference) and set(index) == set(reference):
             raise ValueError(
                 f"{first} and {name} have the same index in different orders. Use "
-                f"{name}.loc[{first}.index] to align them, or {name}.to_numpy() to pair by position."
+                f"{name}.loc[{first}.index] to align them, or {name}.to_numpy() to go by position."
             )
 
 

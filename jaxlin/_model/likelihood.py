@@ -1,5 +1,6 @@
 """A likelihood: the log-density of one row, and what is declared about it."""
 
+import copy
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -31,7 +32,7 @@ class Likelihood:
     support: str = static()
     quadratic: bool = static()
     positive: tuple[str, ...] = static(repr=False)
-    estimated: bool = static(False)
+    estimated: bool = static(default=False)
 
     def log_prob(self, score: ArrayLike, y: ArrayLike) -> Array:
         """The log-density of each row. `score` and `y` broadcast."""
@@ -46,6 +47,10 @@ class Likelihood:
     def unknown(self) -> bool:
         """Whether the noise scale is still to be estimated."""
         return "scale" in self.hyper and self.hyper["scale"] is None
+
+    def __deepcopy__(self, memo: dict) -> "Likelihood":
+        """Share the functions: a copy of a jitted one is a new function, and compiles anew."""
+        return dataclasses.replace(self, hyper=copy.deepcopy(self.hyper, memo))
 
     def with_scale(self, scale: Any, *, estimated: bool = False) -> "Likelihood":
         return dataclasses.replace(self, hyper={**self.hyper, "scale": scale}, estimated=estimated)

@@ -22,7 +22,7 @@ class Model:
 
     likelihood: Likelihood
     prior: Prior | None = None
-    intercept: bool = static(True)
+    intercept: bool = static(default=True)
 
 
 @pytree

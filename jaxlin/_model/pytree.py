@@ -9,9 +9,9 @@ import numpy as np
 T = TypeVar("T")
 
 
-def static(default: Any = dataclasses.MISSING, **options: Any) -> Any:
+def static(**options: Any) -> Any:
     """A field that is part of the structure, not a leaf: a new value compiles anew."""
-    return dataclasses.field(default=default, metadata={"static": True}, **options)
+    return dataclasses.field(metadata={"static": True}, **options)
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))

@@ -29,7 +29,7 @@ class Batches:
         if not callable(source):
             raise TypeError(
                 f"{FRESH}, not a {type(source).__name__}: a fit takes several passes, and an "
-                "iterator is spent after one. Pass `lambda: iter(parts)`, or the generator function."
+                "iterator is spent after one. Pass `lambda: iter(parts)` or a generator function."
             )
         self.source, self.supports, self.progress = source, supports, progress
         self.passes, self.has_offset = 0, False

@@ -30,15 +30,15 @@ def call(core: Callable[..., T], data: Any, *args: Any, whole: bool = True) -> T
     mesh = _explicit_mesh(data)
     if not whole:
         function = precise(core)
-    elif mesh is None and outside_transformations() and jax.default_backend() == "cpu":
-        function = compiled(core, *_for_a_plain_call(data.X.size))
+    elif mesh is None:
+        function = compiled(core, *quick_options(data.X.size))
     else:
         function = compiled(core)
     if mesh is None:
         return function(data, *args)
     # Sums over a sharded axis are ambiguous to explicit sharding, and routine to the compiler.
     everywhere = NamedSharding(mesh, PartitionSpec())
-    return jax.sharding.auto_axes(lambda: function(data, *args), out_sharding=everywhere)()
+    return jax.sharding.auto_axes(function, out_sharding=everywhere)(data, *args)
 
 
 @functools.cache
@@ -46,10 +46,12 @@ def compiled(core: Callable[..., T], *options: tuple[str, Any]) -> Callable[...,
     return jax.jit(precise(core), compiler_options=dict(options) or None)
 
 
-def _for_a_plain_call(size: int) -> list[tuple[str, Any]]:
-    """Options for one program, where compiling takes far longer than running ever will."""
+def quick_options(size: float, *, runs_once: bool = True) -> list[tuple[str, Any]]:
+    """Options for one program on small data, where compiling takes far longer than running."""
     options: list[tuple[str, Any]] = []
-    if size <= UNOPTIMISED:
+    if not outside_transformations() or jax.default_backend() != "cpu":
+        return options
+    if size <= UNOPTIMISED and runs_once:
         options.append(("xla_backend_optimization_level", 0))
     if size <= QUICKLY_COMPILED and jaxlib.__version__.startswith("0.9."):
         options.append(("xla_cpu_use_fusion_emitters", False))  # later releases lack the choice
@@ -61,5 +63,5 @@ def _explicit_mesh(tree: Any) -> Any:
         if isinstance(leaf, jax.Array):
             mesh = jax.typeof(leaf).sharding.mesh
             if AxisType.Explicit in mesh.axis_types:
-                return mesh if isinstance(leaf, jax.core.Tracer) else leaf.sharding.mesh
+                return getattr(getattr(leaf, "sharding", None), "mesh", mesh)
     return None

@@ -69,7 +69,9 @@ def _itself(problem: Problem, theta: Array, curvature: Curvature) -> Curvature:
     return curvature
 
 
-def curvature(problem: Problem, theta: Array, ok: Array, use: Use = _itself, shortcut: Use | None = None) -> Any:
+def curvature(
+    problem: Problem, theta: Array, ok: Array, use: Use = _itself, shortcut: Use | None = None
+) -> Any:
     """The curvature at θ, or `use(problem, theta, curvature)`. It means nothing unless `ok`.
 
     `use` runs before fast and careful lanes are merged, so it sees any basis that lanes share.
@@ -80,7 +82,9 @@ def curvature(problem: Problem, theta: Array, ok: Array, use: Use = _itself, sho
     def formula(problem: Problem, theta: Array, ok: Array) -> Any:
         return use(problem, theta, _following(problem, theta, frozen(problem, theta, ok)))
 
-    return differentiated_as(lambda *args: _examine(*args, use, shortcut or use), formula)(problem, theta, ok)
+    return differentiated_as(lambda *args: _examine(*args, use, shortcut or use), formula)(
+        problem, theta, ok
+    )
 
 
 def frozen(problem: Problem, theta: Array, ok: Array) -> Curvature:

@@ -167,7 +167,9 @@ def run(problem: Problem, course: Course, solver: Descent) -> tuple[Array, Run, 
 
     epochs, length = _schedule(len(problem.rows.y), solver)
     position = _first_position(problem, course)
-    state = jax.tree.map(jnp.asarray, Run(position, optimizer.init(position), jnp.int32(0), False))
+    state = jax.tree.map(
+        jnp.asarray, Run(position, optimizer.init(position), jnp.int32(0), jnp.bool_(False))
+    )
     if solver.stops and not solver.record:
         state = lax.while_loop(
             lambda state: ~state.stopped & (state.steps < solver.max_steps),

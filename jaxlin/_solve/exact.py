@@ -50,7 +50,7 @@ def attempt(problem: Problem) -> Attempt:
 
 
 def steadied(problem: Problem, measured: tuple[Local, Array]) -> Array:
-    """Rough least squares at any rank, from the sums at the origin. Of the prior, only pins count."""
+    """Rough least squares at any rank, from the sums at the origin. It heeds only pins."""
     sums, gram = measured
     ridge = tolerances(gram).factor * jnp.diag(gram) + problem.weight * problem.grain
     factor = cholesky(gram, jnp.where(problem.pinned, jnp.inf, ridge))

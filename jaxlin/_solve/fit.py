@@ -156,8 +156,7 @@ def _conclude(
         params = Params(params.coef, lax.stop_gradient(solution.intercept) + motion)
     if not estimates_noise:
         return theta, params, None
-    _, g, h = smooth.row_terms(smooth.opened(problem), smooth.scores(problem, theta))
-    rss = jnp.sum(problem.rows.weights * g**2 / jnp.where(h > 0, h, 1))
+    rss = smooth.misfit(problem, smooth.scores(problem, theta))
     return theta, params, noise_scale(solution, rss, jnp.sum(problem.rows.weights))
 
 

@@ -146,8 +146,9 @@ def for_subsets(whole: Problem, weights: Array, solver: Direct) -> tuple[Direct,
         return jax.vmap(quasi_newton.attempt, (None, None, 0))(whole, whole.origin, weights)
 
     attempts = jax.jit(by_table(together))(*lax.stop_gradient((whole, weights)))
+    axes: Any = (0, None)
     head_start = (attempts, whole.rows.centre)
-    return Direct(solver.max_steps, solver.method, head_start), Direct(None, solver.method, (0, None))  # type: ignore[arg-type]
+    return Direct(solver.max_steps, solver.method, head_start), Direct(None, solver.method, axes)
 
 
 def _unless_hopeless(problem: Problem, start: Array) -> Array:

@@ -54,7 +54,9 @@ def step(problem: Problem, state: State, measured: tuple[Local, Array]) -> State
     newton = -factor.solve(gradient)
     error = tol.eps * inflation(problem, factor, jnp.diag(hessian), sums.stiffness).sum()
     sound = error <= tol.factor
-    near = jnp.abs(newton) @ problem.extent <= tol.newton_step * sums.unit + rounding(problem, trial)
+    near = jnp.abs(newton) @ problem.extent <= tol.newton_step * sums.unit + rounding(
+        problem, trial
+    )
     certified = sound & near & jnp.isfinite(sums.unit)
     retry = overshot(gradient, state.step, state.slope) & ~certified
     return State(

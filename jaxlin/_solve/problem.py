@@ -120,7 +120,7 @@ class Census(NamedTuple):
     """What one look at the rows shows. Only rows with weight count, except in `any_minus`."""
 
     weight: Array
-    count: Array
+    kept: Array
     moment: Array
     high: Largest
     minus_low: Largest
@@ -138,7 +138,7 @@ def census_of(support: str, rows: Rows) -> Census:
     bad_value = keep & (outside_support(support, y) | ~jnp.isfinite(rows.offset))
     return Census(
         weight=rows.weighted(1).sum(),
-        count=keep.sum(dtype=weights.dtype),
+        kept=keep.sum(dtype=weights.dtype),
         moment=moment,
         high=high,
         minus_low=minus_low,
@@ -192,7 +192,7 @@ def assemble(model: Model, rows: Rows, census: Census, centre: Array | None = No
         extent=jnp.pad(jnp.maximum(high - centre, centre - low), constant, constant_values=1),
         grain=jnp.pad(info.eps * centre**2 + info.tiny / info.eps, constant),
         weight=census.weight,
-        count=census.count,
+        count=census.kept,
         valid=valid,
         signed=census.any_minus & ~census.unsigned,
     )

@@ -4,6 +4,7 @@ A Hessian costs O(nd²) in every lane. `h̄·G + prior`, with the mean curvature
 the lanes and is close enough that a few secant pairs supply the rest.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -39,7 +40,7 @@ def attempt(problem: Problem, start: Array, weights: Array) -> Attempt:
     # Without a certificate, one Newton step follows, and only its tolerance must be met.
     wanted = jnp.where(proper, tol.quasi_newton_step, tol.newton_step / 4)
 
-    def measure(block: Rows, weights: Array, theta: Array) -> tuple[Array, Array, Array]:
+    def measure(theta: Array, block: Rows, weights: Array) -> tuple[Array, Array, Array]:
         _, g, h = problem.likelihood.terms(block.scores(theta) + block.offset, block.y)
         # Reductions are what a pass spends its time on, so NaN stands in for a test of convexity.
         g, h = (jnp.where(block.keep, weights * t, 0) for t in (g, jnp.where(h >= 0, h, jnp.nan)))
@@ -47,7 +48,7 @@ def attempt(problem: Problem, start: Array, weights: Array) -> Attempt:
 
     def advance(state: State) -> State:
         trial = state.theta + state.step
-        slopes, stiffness, force = problem.rows.total(lambda *b: measure(*b, trial), weights)
+        slopes, stiffness, force = problem.rows.total(partial(measure, trial), weights)
         gradient = jnp.where(problem.pinned, 0, slopes + problem.prior_gradient(trial))
         moves = jnp.vstack([state.step, state.moves[:-1]])
         turns = jnp.vstack([gradient - state.gradient, state.turns[:-1]])

@@ -36,9 +36,12 @@ def examine(problem: Problem, rays: Array, score: Array, unit: Array) -> Evidenc
     tie = 2 * tol.eps * unit + tol.tie * (jnp.abs(design) @ jnp.abs(rays))
     up, down = (side[:, None] for side in _ever_better(problem, score))
     better, size = jnp.where(move > 0, up, down), jnp.abs(move)
+    gaining = better & (size > REAL_MOVE * unit + tie)
+    # Waiting for these lets the last iterate classify correctly every row that can be.
+    behind = gaining & (move * score[:, None] <= 0) & (problem.likelihood.support == "binary")
     return Evidence(
-        gains=jnp.any(rows.keep[:, None] & better & (size > REAL_MOVE * unit + tie), axis=0),
-        loses=jnp.any(rows.keep[:, None] & ~better & ~(size <= tie), axis=0),
+        gains=jnp.any(rows.keep[:, None] & gaining, axis=0),
+        loses=jnp.any(rows.keep[:, None] & (behind | (~better & ~(size <= tie))), axis=0),
     )
 
 

@@ -35,6 +35,17 @@ def weighted_terms(problem: Problem, theta: Array) -> tuple[Array, ...]:
     return tuple(rows.weights * t for t in row_terms(problem, rows.scores(theta) + rows.offset))
 
 
+def misfit(problem: Problem, score: Array) -> Array:
+    """`Σ weight · g² / h` for the whole table: for a Gaussian, RSS / σ²."""
+    _, g, h = row_terms(opened(problem), score)
+    return problem.rows.weights @ (g**2 / jnp.where(h > 0, h, 1))
+
+
+def total_loss(problem: Problem, score: Array) -> Array:
+    """The weighted loss at these scores, over the rows that `problem` keeps."""
+    return row_terms(problem, score)[0] @ problem.rows.weights
+
+
 def value(problem: Problem, theta: Array) -> Array:
     """The objective, without the prior's normalising constant."""
     loss = problem.total(lambda block: weighted_terms(block, theta)[0].sum())

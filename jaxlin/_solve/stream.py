@@ -59,7 +59,7 @@ def fit_stream(
         >>> round(float(result.coef[0]), 4)
         0.5714
     """
-    models = list(model) if isinstance(model, list | tuple) else [model]
+    models: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
     for each in models:
         check_model(each, None)
         if each.likelihood.smoothed is not None:

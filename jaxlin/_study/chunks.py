@@ -11,7 +11,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.sharding import Mesh, PartitionSpec
 
-from jaxlin._solve.compiling import outside_transformations
+from jaxlin._solve.compiling import outside_transformations, quick_options
 
 MOST_LANES = 1024
 CHUNK_BYTES = 2**29
@@ -56,14 +56,15 @@ def over_grid(
         covered = np.minimum(program.box, shape - corners[first : first + devices])
         advance(int(covered.prod(axis=1).sum()))
 
-    def assemble(*pieces: jax.Array) -> jax.Array:
-        rank, boxes = len(shape), jnp.concatenate(pieces)[: len(corners)]
+    def assemble(boxes: jax.Array) -> jax.Array:
+        rank, boxes = len(shape), boxes[: len(corners)]
         boxes = boxes.reshape(*counts, *boxes.shape[1:])
         interleaved = jnp.moveaxis(boxes, range(rank, 2 * rank), range(1, 2 * rank, 2))
         padded = interleaved.reshape(*np.multiply(counts, program.box), *boxes.shape[2 * rank :])
         return padded[tuple(slice(length) for length in shape)]
 
-    return jax.tree.map(assemble, *results)
+    stacked = jax.tree.map(lambda *pieces: jnp.concatenate(pieces), *results)
+    return jax.jit(lambda stacked: jax.tree.map(assemble, stacked))(stacked)
 
 
 class Program:
@@ -90,7 +91,9 @@ class Program:
             line, split = Mesh(mesh.devices.ravel(), "boxes"), PartitionSpec("boxes")
             specs = (PartitionSpec(), split)
             run = jax.shard_map(run, mesh=line, in_specs=specs, out_specs=split, check_vma=False)
-        self.run = jax.jit(run)
+        size = sum(np.size(constant) for constant in self.constants)
+        options = dict(quick_options(size, runs_once=False))
+        self.run = jax.jit(run, compiler_options=options or None)
 
     def _values(self, corners: np.ndarray) -> list:
         return [

@@ -70,9 +70,9 @@ def mle_vs_map(
     explain_invalid(likelihood.support, data)
     if not isinstance(repeats, int | np.integer) or repeats < 1:
         raise ValueError(f"repeats must be a whole number of at least 1, not {repeats!r}.")
-    data = filled(jax.tree.map(jnp.asarray, data))
-    if not traced(data.weights):
-        data = jax.tree.map(lambda column: column[data.weights > 0], data)
+    if data.weights is not None and not traced(data.weights):
+        data = jax.tree.map(lambda a, live=data.weights > 0: a[live] if a.ndim else a, data)
+    data = jax.jit(filled)(data)
     sizes, scales = _sizes(sizes, *data.X.shape), _scales(scales, likelihood, data, standardize)
     largest = int(sizes.max())
 
@@ -111,19 +111,18 @@ def _sizes(sizes: Any, n: int, d: int) -> np.ndarray:
 
 def _scales(scales: Any, likelihood: Likelihood, data: Data, standardize: bool) -> Any:
     if scales is None:
-        if standardize:
-            data = _split(data, data, len(data.y), standardize)[0]
-        decade = jnp.round(jnp.log10(_typical_coefficient(likelihood, data)))
-        return np.append(SCALES * 10.0 ** int(decade), np.inf)
+        typical = jax.jit(_typical_coefficient, static_argnums=2)(likelihood, data, standardize)
+        return np.append(SCALES * 10.0 ** np.round(np.log10(float(typical))), np.inf)
     scales = numbers("scales", scales).astype(float)
     if scales.ndim != 1 or not scales.size or not (traced(scales) or np.all(scales >= 0)):
         raise ValueError(f"scales must be a list of numbers from 0 to inf, not {scales}.")
     return scales
 
 
-def _typical_coefficient(likelihood: Likelihood, data: Data) -> Array:
+def _typical_coefficient(likelihood: Likelihood, data: Data, standardize: bool = False) -> Array:
     """The size of coefficient with which a typical feature would explain a typical target."""
     spread = jnp.exp(jnp.log(features.standardizer(data.X, weights=data.weights).scale).mean())
+    spread = jnp.ones_like(spread) if standardize else spread
     if likelihood.support != "real":
         return 1 / spread
     return features.standardizer(data.y - data.offset, weights=data.weights).scale[0] / spread
@@ -160,7 +159,7 @@ def _compare(
 ) -> tuple[Cells, Cells | None]:
     has_evidence = likelihood.smoothed is None
 
-    def one_prior(scale: Array) -> tuple[Cells, Array | None]:
+    def one_prior(scale: Array) -> tuple[Cells, Any]:
         model = Model(likelihood, gaussian_prior(scale))
         if not has_evidence:
             return _measure(solve(train, model, DEFAULT, None).fit, scale, train, test), None

@@ -119,7 +119,8 @@ def sweep(
         joined = jnp.stack(leaves).reshape((*map(len, looped.values()), *leaves[0].shape))
         return jnp.moveaxis(joined, order, range(len(order)))
 
-    return Sweep(jax.tree.map(join, *parts), mapped, tuple(looped.items()), tuple(axes))
+    values = jax.tree.map(join, *parts) if looped else parts[0]
+    return Sweep(values, mapped, tuple(looped.items()), tuple(axes))
 
 
 def _split(axes: Any, static: tuple[str, ...]) -> tuple[dict[str, Any], dict[str, tuple]]:

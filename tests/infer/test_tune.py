@@ -48,6 +48,9 @@ def test_loo_multiplies_the_scales_and_reports_infinity():
     )
     noiseless = jax.nn.sigmoid(X @ np.ones(3))
     assert np.isinf(jl.tune(model(1), X, noiseless, criterion="loo").model.prior.scale).all()
+    with pytest.warns(jl.FitWarning, match="SEPARABLE"):
+        runaway = jl.tune(model(1), X, 1.0 * (X[:, 0] > 0), criterion="loo")
+    assert np.isinf(runaway.model.prior.scale).all()
 
 
 def test_per_feature_scales_have_a_closed_form_for_orthogonal_features():

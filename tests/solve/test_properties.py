@@ -137,6 +137,13 @@ def test_separation_agrees_with_a_linear_program(name, dtype):
     assert_array_equal(fits.ok, ~expected)
 
 
+def test_the_last_iterate_on_separable_data_separates_it():
+    Xs = np.random.default_rng(0).normal(size=(500, 30, 3))
+    ys = 1.0 * (Xs[..., 0] > 0)
+    fits = fit_each(jl.bernoulli(), Xs, ys, np.ones((500, 30)), np.full(500, np.inf))
+    assert_array_equal(np.einsum("knd,kd->kn", Xs, fits.coef) + fits.intercept[:, None] > 0, ys)
+
+
 def test_a_weak_prior_on_separable_data_has_an_optimum():
     X, _ = sample(n=30)
     y, scales = 1.0 * (X[:, 0] > 0), np.logspace(0, 12, 500)

@@ -76,7 +76,7 @@ def spent():
         (lambda: [(X, Y), (X[:, :2], Y)], "batch 1 has 2 columns"),
         (lambda: [(X, Y), (X, Y[1:])], "In batch 1: y must have shape"),
         (lambda: [(X, Y, 0 * Y)], "weights are all 0"),
-        (lambda: [(X, Y), (np.where(X == X[5, 1], np.inf, X), Y)], "batch 1, row 5, column 1"),
+        (lambda: [(X, Y), (np.where(X[5, 1] == X, np.inf, X), Y)], "batch 1, row 5, column 1"),
         (fresh_noise(), "different data on pass 2"),
     ],
 )

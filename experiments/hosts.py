@@ -1,0 +1,79 @@
+"""Can several processes fit one model, each loading only its own rows?
+
+With no arguments this starts two local processes, which talk over loopback. On a cluster, run it
+once on each host with --coordinator, --processes and --process.
+"""
+
+import argparse
+import socket
+import subprocess
+import sys
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+import jaxlin as jl
+
+TRUTH = np.array([1.0, -2.0, 0.5])
+
+
+def load_rows(process: int, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """One process's share of the data. Replace this with a read of your own files."""
+    rng = np.random.default_rng([seed, process])
+    X = rng.normal(size=(count, len(TRUTH)))
+    return X, X @ TRUTH + rng.logistic(size=count) > 0
+
+
+def work(options: argparse.Namespace) -> None:
+    jax.config.update("jax_enable_x64", True)
+    jax.distributed.initialize(
+        options.coordinator,
+        options.processes,
+        options.process,
+        coordinator_bind_address=options.coordinator,
+        cluster_detection_method="deactivate",
+        initialization_timeout=options.timeout,
+    )
+    by_rows = NamedSharding(Mesh(jax.devices(), "rows"), PartitionSpec("rows"))
+    local = load_rows(options.process, options.rows, options.seed)
+    X, y = (jax.make_array_from_process_local_data(by_rows, part) for part in local)
+    result = jl.fit(jl.Model(jl.bernoulli()), X, y)
+    if options.process == 0:
+        print(
+            f"{len(X):,} rows on {options.processes} processes:", jl.Status(int(result.status)).name
+        )
+        print("truth:", *TRUTH)
+        print("coef:", *np.asarray(result.coef))
+    jax.distributed.shutdown()
+
+
+def launch(options: argparse.Namespace) -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    command = [sys.executable, "-m", "experiments.hosts", *sys.argv[1:], "--coordinator", address]
+    workers = [subprocess.Popen([*command, "--process", str(i)]) for i in range(options.processes)]
+    try:
+        return max(abs(worker.wait(options.timeout)) for worker in workers)
+    finally:
+        for worker in workers:
+            worker.kill()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--coordinator", help="HOST:PORT of process 0")
+    parser.add_argument("--processes", type=int, default=2, help="how many processes in all")
+    parser.add_argument("--process", type=int, default=0, help="this process's number, from 0")
+    parser.add_argument("--rows", type=int, default=100_000, help="rows in each process")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--timeout", type=int, default=120, help="seconds to wait for the others")
+    options = parser.parse_args()
+    if options.coordinator is None:
+        sys.exit(launch(options))
+    work(options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""Checks that need four devices. `test_devices.py` runs each in a process of its own."""
+
+import re
+import sys
+
+import jax
+import numpy as np
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+from numpy.testing import assert_allclose
+from support import flat, largest_array, sample, with_constant
+
+import jaxlin as jl
+
+COLLECTIVE = re.compile(r" (all-gather|all-reduce|all-to-all|collective-permute)(-start)?\(")
+
+
+def check_program(verb, model, X, y):
+    """No device holds all of `X`, and no message holds more than a few d × d matrices."""
+    compiled = jax.jit(verb).lower(model, X, y).compile()
+    text, (n, d) = compiled.as_text(), X.shape
+    assert largest_array(" ".join(re.findall(r" = (\S+)", text))) <= n * (d + 2) / 4
+    messages = [COLLECTIVE.split(line)[0] for line in text.splitlines() if COLLECTIVE.search(line)]
+    assert messages
+    for message in messages:
+        assert largest_array(message.replace("s64", "f64") + "f64[1]") <= 8 * (d + 1) ** 2, message
+    return compiled
+
+
+def rows(kind):
+    mesh = jax.make_mesh((4,), ("rows",), axis_types=(AxisType[kind],))
+    n = 12_000 if kind == "Auto" else 2000  # several blocks, and one
+
+    def shard(*arrays):
+        return jax.device_put(arrays, NamedSharding(mesh, PartitionSpec("rows")))
+
+    def everything(model, X, y):
+        return jl.posterior(model, X, y), jl.loo(model, X, y).mean_loss
+
+    X, y = sample(n=n, d=6)
+    X[:, 0] = X[:, 1]
+    ridge = jl.Model(jl.gaussian(1.0), jl.gaussian_prior(np.inf))
+    result, loss = check_program(everything, ridge, *shard(X, y))(ridge, *shard(X, y))
+    assert result.status == jl.Status.RANK_DEFICIENT  # so the careful path ran
+    Z, inverse = with_constant(X), np.linalg.pinv(with_constant(X), 1e-10)
+    assert_allclose(flat(result.fit.params), inverse @ y, rtol=1e-9)
+    left_out = (y - Z @ (inverse @ y)) / (1 - np.sum(Z * inverse.T, axis=1))
+    assert_allclose(loss, np.mean(left_out**2 + np.log(2 * np.pi)) / 2, rtol=1e-9)
+
+    logit, (X, y) = jl.Model(jl.bernoulli()), sample("binary", n=n, d=14)
+    check_program(jl.fit, logit, *shard(X, y))
+    result = jl.fit(logit, *shard(X, y))
+    assert_allclose(result.coef, jl.fit(logit, X, y).coef, rtol=1e-9)
+    assert_allclose(jl.predict(result, *shard(X)), jl.predict(result, X))
+
+
+def lanes():
+    (X, y), mesh = sample(), jax.make_mesh((2, 2), ("a", "b"))
+    grid = jl.sweep(
+        lambda a, b: a * b, {"a": np.arange(7), "b": np.arange(5)}, mesh=mesh, batch_size=3
+    )
+    assert_allclose(grid.values, np.outer(np.arange(7), np.arange(5)))
+    assert len(grid.values.sharding.device_set) == 4
+    options = {"key": jax.random.key(0), "sizes": [3, 20, 30], "repeats": 3}
+    spread, alone = (jl.mle_vs_map(jl.gaussian(1.0), X, y, mesh=m, **options) for m in (mesh, None))
+    assert_allclose(spread.cells.test_loss, alone.cells.test_loss, rtol=1e-9)
+
+
+if __name__ == "__main__":
+    jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_num_cpu_devices", 4)
+    lanes() if sys.argv[1] == "lanes" else rows(sys.argv[1])
