@@ -27,7 +27,7 @@ import jaxlin as jl
 from experiments._common import Report, finish, printed, start, status_name
 from jaxlin._extras import needs
 
-with needs("bench"):
+with needs("experiments"):
     import statsmodels.api as sm
 
 CASES = Path(__file__).parent.parent / "tests" / "cases"

@@ -8,6 +8,7 @@ import argparse
 import socket
 import subprocess
 import sys
+from collections.abc import Sequence
 
 import jax
 import numpy as np
@@ -52,7 +53,8 @@ def launch(options: argparse.Namespace) -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
-    command = [sys.executable, "-m", "experiments.hosts", *sys.argv[1:], "--coordinator", address]
+    command = [sys.executable, "-m", "experiments.hosts", "--coordinator", address]
+    command += [f"--{name}={getattr(options, name)}" for name in ("processes", "rows", "seed")]
     workers = [subprocess.Popen([*command, "--process", str(i)]) for i in range(options.processes)]
     try:
         return max(abs(worker.wait(options.timeout)) for worker in workers)
@@ -61,7 +63,7 @@ def launch(options: argparse.Namespace) -> int:
             worker.kill()
 
 
-def main() -> None:
+def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--coordinator", help="HOST:PORT of process 0")
     parser.add_argument("--processes", type=int, default=2, help="how many processes in all")
@@ -69,7 +71,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=100_000, help="rows in each process")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--timeout", type=int, default=120, help="seconds to wait for the others")
-    options = parser.parse_args()
+    options = parser.parse_args(argv)
     if options.coordinator is None:
         sys.exit(launch(options))
     work(options)

@@ -17,7 +17,7 @@ def test_help(name, capsys):
     with pytest.raises(SystemExit, match="0"):
         importlib.import_module(f"experiments.{name}").main(["--help"])
     text = capsys.readouterr().out
-    assert all(part in text for part in ("?", "--seed", "--out"))
+    assert "?" in text and "--seed" in text
 
 
 def test_bias_and_variance_match_their_closed_forms(tmp_path, capsys):

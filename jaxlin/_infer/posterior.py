@@ -40,6 +40,7 @@ class Posterior(HasStatus):
 
     @property
     def status(self) -> Array:  # type: ignore[override]
+        """That of the fit."""
         return self.fit.status
 
     @property

@@ -57,10 +57,12 @@ class Summary(HasStatus):
 
     @property
     def estimate(self) -> Params:
+        """The fitted parameters."""
         return self.fit.params
 
     @property
     def status(self) -> Array:  # type: ignore[override]
+        """That of the fit."""
         return self.fit.status
 
     @property

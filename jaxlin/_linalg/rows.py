@@ -122,12 +122,13 @@ class Rows:
         corner = left.T @ right
         return jnp.block([[left.T @ left, corner], [corner.T, right.T @ right]])
 
-    def root(self) -> Root:
-        """`R` with `RᵀR = Zᵀ diag(weights) Z`. Strips shrink to triangles before they meet."""
-        scaled = self.design * jnp.sqrt(self.weighted(1))[:, None]
+    def root(self, basis: Array | None = None) -> Root:
+        """`R` with `RᵀR = gram(weights, basis)`. Strips shrink to triangles before they meet."""
+        U = self.design if basis is None else self.scores(basis)
+        scaled = U * jnp.sqrt(self.weighted(1))[:, None]
         strips = _strips(len(scaled))
         by_strip = scaled.reshape(strips, -1, scaled.shape[1])
-        return Root(_triangle(by_strip) if strips > 1 else by_strip)
+        return Root(_triangle(by_strip) if strips > 1 or basis is not None else by_strip)
 
     def accurate_scores(self, theta: Pair) -> Pair:
         """`Z θ + offset`, to twice the working precision."""

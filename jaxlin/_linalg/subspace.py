@@ -33,6 +33,18 @@ def norms(matrix: Array) -> Array:
     return largest * jnp.linalg.norm(matrix / largest, axis=0)
 
 
+def preconditioner(root: Array) -> tuple[Array, Array]:
+    """An invertible triangle near `root`, and its inverse.
+
+    Over many rows QR's error grows to thousands of ε, which would hide a dummy trap. Factoring
+    `Z · inverse` again, and multiplying by the triangle, leaves only the rounding of each row.
+    """
+    lengths = norms(root)
+    ridge = jnp.finfo(root.dtype).eps ** 0.5 * jnp.where(lengths > 0, lengths, 1)
+    triangle = jnp.linalg.qr(jnp.vstack([root, jnp.diag(ridge)]), mode="r")
+    return triangle, lax.linalg.triangular_solve(triangle, jnp.eye(len(ridge), dtype=root.dtype))
+
+
 def subspace(root: Array, noise: Array, scale: Array, *, intercept: bool, mixed: bool) -> Subspace:
     """Find the subspace.
 

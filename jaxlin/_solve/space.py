@@ -5,10 +5,12 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlin._linalg.rows import Root, Rows
-from jaxlin._linalg.subspace import norms, subspace
+from jaxlin._linalg.rows import Root
+from jaxlin._linalg.subspace import norms, preconditioner, subspace
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._solve.problem import Problem
+
+FEW_ROWS = 256  # up to which one QR is accurate enough to decide the rank
 
 
 class Space(NamedTuple):
@@ -29,19 +31,25 @@ class Space(NamedTuple):
 
 
 def find_space(problem: Problem) -> Space:
-    rows = problem.rows
-    return space_from(problem, rows.root() if problem.wide else rows.total(Rows.root))
+    if problem.wide or len(problem.rows.y) <= FEW_ROWS:
+        return space_from(problem, root(problem).matrix())
+    triangle, inverse = preconditioner(problem.total(root).matrix())
+    return space_from(problem, problem.total(root, inverse).matrix() @ triangle)
 
 
-def space_from(problem: Problem, factors: Root) -> Space:
+def root(problem: Problem, basis: Array | None = None) -> Root:
+    return problem.rows.root(basis)
+
+
+def space_from(problem: Problem, root: Array) -> Space:
     """Decide the rank. A column is dependent if rounding could make it so, in any units.
 
     Rounding is that of the factorisation, relative to the column's spread, and that of storing
     the data, relative to the column's mean.
     """
-    rows, root, eps = problem.rows, factors.matrix(), tolerances(problem.extent).eps
+    rows, eps = problem.rows, tolerances(problem.extent).eps
     d = len(rows.centre)
-    growth = 8 + 8 * min(root.shape) ** 0.5 + jnp.sqrt(problem.count) / 8
+    growth = 8 + 8 * min(root.shape) ** 0.5
     noise = eps * (growth * norms(root[:, :d]) + jnp.sqrt(problem.weight) * jnp.abs(rows.centre))
     scale = problem.precision[:d] ** -0.5
     basis, live, loose = subspace(

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 
 from jaxlin._linalg.lanes import precise
 from jaxlin._linalg.limits import check_size
-from jaxlin._linalg.rows import Root, combine
+from jaxlin._linalg.rows import combine
+from jaxlin._linalg.subspace import preconditioner
 from jaxlin._model.data import LABEL_RULES, Data
 from jaxlin._model.model import Model, Params, check_model, noise_is_free
 from jaxlin._solve import careful, exact, minimise, newton
@@ -19,7 +20,7 @@ from jaxlin._solve.compiling import compiled
 from jaxlin._solve.fit import Fit, noise_scale, package
 from jaxlin._solve.local import local, local_and_hessian
 from jaxlin._solve.problem import Census, Problem, assemble, census_of, rows_of
-from jaxlin._solve.space import space_from
+from jaxlin._solve.space import root, space_from
 from jaxlin._solve.status import report
 
 
@@ -137,7 +138,9 @@ class _Job:
 
         if problem.valid and not fast.certified:
             first_guess, problem = problem.to_params(start), self._problem()
-            space = compiled(space_from)(problem, (yield Request(_root, problem)))
+            triangle, inverse = compiled(preconditioner)((yield Request(root, problem)).matrix())
+            whitened = (yield Request(root, problem, (inverse,))).matrix()
+            space = compiled(space_from)(problem, compiled(jnp.matmul)(whitened, triangle))
             state = careful.init(problem, space, problem.to_theta(first_guess))
             while careful.unfinished(state, minimise.MAX_STEPS):
                 sums = yield Request(careful.measure, problem, (state,))
@@ -154,10 +157,6 @@ class _Job:
         params = Params(coef, solution.intercept if self.model.intercept else None)
         noise = noise_scale(solution, rss, problem.weight) if noise_is_free(self.model) else None
         return package(self.model, data, problem, solution, params, noise)
-
-
-def _root(problem: Problem) -> Root:
-    return problem.rows.root()
 
 
 @jax.jit

@@ -48,6 +48,7 @@ class Study(HasStatus):
 
     @property
     def status(self) -> Array:  # type: ignore[override]
+        """Of shape (sizes, scales, repeats)."""
         return self.cells.status
 
     def to_frame(self, *, tuned: bool = False) -> Any:
@@ -80,14 +81,14 @@ class Study(HasStatus):
             row, failures = [str(size), *["-"] * 7], [0]
             for j in flat[:1]:
                 many = np.sum(status[i, j] == Status.RANK_DEFICIENT)
-                row[1:4] = f"{np.median(error[i, j]):.4g}", str(_failures(status[i, j])), str(many)
+                row[1:4] = f"{np.median(error[i, j]):.5g}", str(_failures(status[i, j])), str(many)
             for j in sorted(
                 proper, key=lambda j: np.nan_to_num(np.median(error[i, j]), nan=np.inf)
             )[:1]:
-                row[4:6] = f"{np.median(error[i, j]):.4g}", f"{self.scales[j]:.3g}"
+                row[4:6] = f"{np.median(error[i, j]):.5g}", f"{self.scales[j]:.3g}"
                 failures.append(_failures(status[i, j]))
             if self.tuned is not None:
-                row[6] = f"{np.median(self.tuned.test_error[i]):.4g}"
+                row[6] = f"{np.median(self.tuned.test_error[i]):.5g}"
                 failures.append(_failures(self.tuned.status[i]))
             rows.append([*row[:7], str(max(failures))])
         kind = "zero-one" if self.support == "binary" else "squared"
@@ -97,7 +98,8 @@ class Study(HasStatus):
                 *("".join(cell.rjust(11) for cell in row)[5:] for row in rows),
                 "no MLE, no MAP: repeats with no optimum, scored at the solver's last iterate",
                 "many MLEs: repeats with many optima, scored at the one of least norm",
-                "best MAP picks its scale with hindsight; tuned MAP, from the training rows alone",
+                "best MAP: one scale of the grid, picked with hindsight",
+                "tuned MAP: a scale for each repeat, picked from its training rows alone",
             ]
         )
 

@@ -109,6 +109,18 @@ def test_least_squares_matches_exact_arithmetic(shape, per_feature):
         assert status == (np.linalg.matrix_rank(loose) < loose.shape[1])
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("n", [4000, 200_000])
+def test_a_dummy_trap_is_seen_among_many_rows(dtype, n):
+    rng = np.random.default_rng(0)
+    level = np.sort(rng.integers(0, 3, n))
+    X, y = np.eye(3, dtype=dtype)[level], (level + rng.normal(size=len(level))).astype(dtype)
+    with pytest.warns(jl.FitWarning, match="RANK_DEFICIENT"):
+        result = jl.fit(jl.Model(jl.gaussian(1.0)), X, y)
+    means = np.array([y[level == k].mean(dtype=float) for k in range(3)])
+    assert_allclose(result.coef, means - means.mean(), atol=1000 * np.finfo(dtype).eps)
+
+
 def separable(X, y):
     signed = with_constant(X) * (2 * y - 1)[:, None]
     best = linprog(-signed.sum(axis=0), A_ub=-signed, b_ub=np.zeros(len(y)), bounds=(-1, 1))

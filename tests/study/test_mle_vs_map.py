@@ -38,7 +38,7 @@ def test_lanes_with_no_mle_are_counted_and_the_tuned_prior_helps():
     assert study.sizes[0] < 8 and study.sizes[-1] == 120 and study.scales[-1] == np.inf
     separable = np.sum(study.status[:, -1] == jl.Status.SEPARABLE, axis=1)
     assert separable[0] == 5 and separable[-1] == 0
-    assert [int(line.split()[2]) for line in str(study).splitlines()[2:-3]] == separable.tolist()
+    assert [int(line.split()[2]) for line in str(study).splitlines()[2:-4]] == separable.tolist()
     assert study.tuned.test_loss[-3].mean() < study.cells.test_loss[-3, -1].mean()
 
 
