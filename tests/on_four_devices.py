@@ -18,7 +18,8 @@ def check_program(verb, model, X, y):
     """No device holds all of `X`, and no message holds more than a few d × d matrices."""
     compiled = jax.jit(verb).lower(model, X, y).compile()
     text, (n, d) = compiled.as_text(), X.shape
-    assert largest_array(" ".join(re.findall(r" = (\S+)", text))) <= n * (d + 2) / 4
+    for shape in set(re.findall(r" = (\S+)", text)):
+        assert largest_array(shape + "f64[1]") <= n * (d + 2) / 4, shape
     messages = [COLLECTIVE.split(line)[0] for line in text.splitlines() if COLLECTIVE.search(line)]
     assert messages
     for message in messages:
@@ -28,7 +29,7 @@ def check_program(verb, model, X, y):
 
 def rows(kind):
     mesh = jax.make_mesh((4,), ("rows",), axis_types=(AxisType[kind],))
-    n = 12_000 if kind == "Auto" else 2000  # several blocks, and one
+    n = 12_000 if kind == "Auto" else 3000  # several blocks, and one
 
     def shard(*arrays):
         return jax.device_put(arrays, NamedSharding(mesh, PartitionSpec("rows")))

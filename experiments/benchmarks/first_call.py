@@ -9,7 +9,7 @@ import time
 DATA = "X = [[2104, 3], [1600, 3], [2400, 3], [1416, 2], [3000, 4]]; y = [400, 330, 369, 232, 540]"
 SCRIPTS = {
     "jaxlin": "import jaxlin as jl; print(jl.fit(jl.Model(jl.gaussian()), X, y).coef)",
-    "scikit-learn": "from sklearn.linear_model import LinearRegression as L; print(L().fit(X, y).coef_)",
+    "scikit-learn": "import sklearn.linear_model as m; print(m.LinearRegression().fit(X, y).coef_)",
 }
 
 

@@ -53,7 +53,7 @@ def settle(
         )
         forward = State(point, value, gradient, step, memory, state.turns + 1)
         back = state._replace(step=state.step / 4, turns=state.turns + 1)
-        return select(better & jnp.isfinite(gradient).all(), forward, back)
+        return select(better & jnp.isfinite(value + gradient).all(), forward, back)
 
     def moving(state: State) -> Array:
         return (state.turns == 0) | (jnp.abs(state.step).max() > eps**0.5)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -53,8 +52,7 @@ class Posterior(HasStatus):
 
     def sample(self, key: Array, n: int) -> Params:
         """Draw `n` parameter sets. `coef` has shape (*batch, n, d), and NaN where undetermined."""
-        draw: Callable = lambda one: one._spread.sample(one.fit.params, key, n)  # noqa: E731
-        return over_lanes(draw, self)
+        return over_lanes(lambda one: one._spread.sample(one.fit.params, key, n), self)
 
     def interval(
         self, X: Any, *, level: float = 0.95, observation: bool = False, offset: Any = None

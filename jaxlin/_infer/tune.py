@@ -6,6 +6,9 @@ for large scales, and makes a scale of 0 an ordinary smooth minimum.
 
 With unknown noise the coefficients depend only on the ratio of the two scales. So the search
 fixes the noise at 1, and both criteria then give the best noise in closed form.
+
+Once a fit separates the labels, `loo`'s single step grows ever more hopeful as the prior widens,
+and shows valleys that refits do not. So only the first counts, and only until the fit is `CERTAIN`.
 """
 
 import dataclasses
@@ -20,7 +23,7 @@ from jax import Array, lax
 from jaxlin._infer.climb import settle
 from jaxlin._infer.loo import left_out
 from jaxlin._infer.posterior import check_curvature, log_evidence
-from jaxlin._linalg.lanes import precise, sparse_jvp
+from jaxlin._linalg.lanes import precise, select, sparse_jvp
 from jaxlin._model.data import Data, read
 from jaxlin._model.model import Model, Params
 from jaxlin._model.prior import gaussian_prior
@@ -35,6 +38,7 @@ from jaxlin._solve.status import Status
 
 GRID = 30
 NEGLIGIBLE = 1e-3  # a scale this many `unit`s small is 0
+CERTAIN = 1e-4  # a loss so small that, if every row has it, the prior counts as flat
 PATIENCE = 400
 
 
@@ -111,9 +115,21 @@ class Task(NamedTuple):
         )
 
     def cost(self, factor: Array) -> Array:
+        return self.cost_and_doubt(factor)[0]
+
+    def cost_and_doubt(self, factor: Array) -> tuple[Array, Array]:
         solved = solve(self.data, self.at(factor), DEFAULT, None)
-        cost = _assess(solved, self.goal)[0]
-        return jnp.where(solved.fit.ok & ~jnp.isnan(cost), cost, jnp.inf)
+        cost, doubt = _assess(solved, self.goal)[0], _doubt(solved, self.goal)
+        usable = solved.fit.ok & ~jnp.isnan(cost) & (doubt > CERTAIN / 2)
+        return jnp.where(usable, cost, jnp.inf), doubt
+
+
+def _doubt(solved: Solved, goal: Goal) -> Array:
+    """The worst training loss, where separated labels can mislead the criterion; else `inf`."""
+    problem, theta = lax.stop_gradient((solved.problem, solved.theta))
+    if goal.criterion != "loo" or problem.likelihood.support != "binary":
+        return jnp.full((), jnp.inf, theta.dtype)
+    return smooth.row_terms(problem, smooth.scores(problem, theta))[0].max()
 
 
 def _assess(solved: Solved, goal: Goal, noiseless: Array | bool = False) -> tuple[Array, Array]:
@@ -163,11 +179,14 @@ def _tune(data: Data, model: Model, solver: Solver, init: Params | None, goal: G
         tuned = Model(model.likelihood.with_scale(noise, estimated=True), prior, model.intercept)
         fit = dataclasses.replace(fit, model=tuned)
     status = jnp.where(fit.ok & ~converged, int(Status.MAX_STEPS), fit.status)
+    runaway = _doubt(solved, goal) < CERTAIN
+    status = jnp.where(runaway, int(Status.SEPARABLE), status)
+    prior = select(runaway, task.at(jnp.full_like(factor, jnp.inf)).prior, fit.model.prior)
     status = jnp.where(_tunable(given.precision).any(), status, int(Status.INVALID_INPUT))
     blank = jnp.where(status == Status.INVALID_INPUT, jnp.nan, 0)
-    return dataclasses.replace(
-        fit, status=status, params=jax.tree.map(lambda a: a + blank, fit.params)
-    )
+    params = jax.tree.map(lambda a: a + blank, fit.params)
+    model = dataclasses.replace(fit.model, prior=prior)
+    return dataclasses.replace(fit, model=model, status=status, params=params)
 
 
 def _range(data: Data, model: Model, goal: Goal) -> tuple[Array, Array]:
@@ -196,7 +215,9 @@ def _search(task: Task, top: Array) -> tuple[Array, Array]:
     """The best factor, or one for each feature, and whether the search converged."""
     goal = task.goal
     grid = jnp.geomspace(0.03, top, GRID, dtype=top.dtype)
-    costs = jax.vmap(task.cost)(jnp.append(grid, 0))  # the top of the grid stands for infinity
+    costs, doubts = jax.vmap(task.cost_and_doubt)(jnp.append(grid, 0))  # the top stands for inf
+    risen = (costs[1:GRID] > costs[: GRID - 1]) & (doubts[1:GRID] < jnp.log(2))
+    costs = costs.at[1:GRID].add(jnp.where(jnp.cumsum(risen) > 0, jnp.inf, 0))
     best = grid[jnp.argmin(costs[:GRID])]
     start = jnp.full(len(task.unit) if goal.per_feature else 1, jnp.arcsinh(best))
     if goal.per_feature:  # every feature starts with room to matter, and can still be pruned
@@ -230,8 +251,11 @@ def _optimal_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     inside &= _tunable(task.model.prior.precision) if found.ndim else True
 
     def slope(task: Task, change: Array) -> Array:
-        moved = lambda c: jnp.where(inside, jnp.where(inside, factor, 1) * jnp.exp(c), found)  # noqa: E731
-        return jax.grad(lambda c: task.cost(moved(c.reshape(found.shape))))(change)
+        def cost(change: Array) -> Array:
+            moved = jnp.where(inside, factor, 1) * jnp.exp(change.reshape(found.shape))
+            return task.cost(jnp.where(inside, moved, found))
+
+        return jax.grad(cost)(change)
 
     zero = jnp.zeros(found.size, found.dtype)
     bend = jax.jacfwd(slope, argnums=1)(task, zero) + jnp.diag(1.0 * ~inside.ravel())

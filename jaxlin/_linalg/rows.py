@@ -128,7 +128,8 @@ class Rows:
         scaled = U * jnp.sqrt(self.weighted(1))[:, None]
         strips = _strips(len(scaled))
         by_strip = scaled.reshape(strips, -1, scaled.shape[1])
-        return Root(_triangle(by_strip) if strips > 1 or basis is not None else by_strip)
+        tall = by_strip.shape[1] > by_strip.shape[2]
+        return Root(_triangle(by_strip) if tall and (strips > 1 or basis is not None) else by_strip)
 
     def accurate_scores(self, theta: Pair) -> Pair:
         """`Z θ + offset`, to twice the working precision."""
@@ -227,7 +228,13 @@ def _strips(n: int) -> int:
 
 
 def _triangle(matrices: Array) -> Array:
-    return jnp.linalg.qr(matrices, mode="r")
+    """The R of each. Repeated rows shrink each pivot to ε of the last, so they need a floor.
+
+    Without one they underflow, and LAPACK makes NaN of that where XLA flushes to zero.
+    """
+    floor = jnp.finfo(matrices.dtype).eps ** 2 * jnp.abs(matrices).max(axis=1, keepdims=True)
+    diagonal = floor * jnp.eye(matrices.shape[2], dtype=matrices.dtype)
+    return jnp.linalg.qr(jnp.concatenate([matrices, diagonal], axis=1), mode="r")
 
 
 def _is_special(node: Any) -> bool:

@@ -90,6 +90,7 @@ def _relations(columns: Array) -> tuple[Array, Array, Array, Array]:
     q, r, order = jax.scipy.linalg.qr(columns, mode="economic", pivoting=True)
     k, d = r.shape
     real = jnp.arange(k) < jnp.sum(jnp.abs(jnp.diag(r)) > 1)
+    q, r = jnp.where(real, q, 0), jnp.where(real[:, None], r, 0)  # the rest may have underflowed
     basic = jnp.pad(real, (0, d - k))
     identity = jnp.eye(k, d, dtype=r.dtype)
     triangle = jnp.where(real[:, None] & real, r[:, :k], identity[:, :k])
@@ -100,7 +101,7 @@ def _relations(columns: Array) -> tuple[Array, Array, Array, Array]:
     relations = jnp.where(involved, weights, identity * basic)
     dependent = ~basic | jnp.pad(involved.any(axis=1), (0, d - k))
     undo = jnp.zeros_like(order).at[order].set(jnp.arange(d, dtype=order.dtype))
-    return q * real, relations[:, undo], real, dependent[undo]
+    return q, relations[:, undo], real, dependent[undo]
 
 
 def _orthonormal(matrix: Array) -> Array:

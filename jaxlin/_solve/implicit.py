@@ -25,10 +25,12 @@ def optimum(problem: Problem, theta: Array, status: Array) -> Array:
 def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     problem, found, status = primals
     theta, ok = optimum(*primals), status <= Status.RANK_DEFICIENT
-    smoothen = lambda problem: problem  # noqa: E731
-    if problem.likelihood.smoothed is not None:
-        width = kinks.final_width(*lax.stop_gradient((problem, found)))
-        smoothen = lambda problem: kinks.smoothed(problem, width)  # noqa: E731
+    kinked = problem.likelihood.smoothed is not None
+    width = kinks.final_width(*lax.stop_gradient((problem, found))) if kinked else None
+
+    def smoothen(problem: Problem) -> Problem:
+        return problem if width is None else kinks.smoothed(problem, width)
+
     curvature = frozen(smoothen(problem), found, ok)
 
     def conditions(moved: Problem) -> tuple[Array, Array]:

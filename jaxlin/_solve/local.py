@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlin._linalg.factor import Factor, cholesky, spectrum
-from jaxlin._linalg.rows import Largest
+from jaxlin._linalg.rows import Largest, block_rows
 from jaxlin._solve.problem import Problem
 
 
@@ -59,8 +59,15 @@ def local_and_curvatures(problem: Problem, theta: Array) -> tuple[Local, Array]:
 
 
 def inflation(problem: Problem, factor: Factor, diagonal: Array, stiffness: Array) -> Array:
-    """Each coordinate's variance inflation, for a Hessian whose data part has this diagonal."""
-    return factor.inflation(jnp.sqrt(diagonal + stiffness * problem.grain))
+    """Each coordinate's variance inflation, for a Hessian whose data part has this diagonal.
+
+    It is `inf` if the Hessian may be singular. Equal terms, as from dummies, all round one way,
+    so a sum's error can grow with the length of a block and with the number of blocks.
+    """
+    result = factor.inflation(jnp.sqrt(diagonal + stiffness * problem.grain))
+    length = jnp.minimum(problem.count, block_rows(len(problem.rows.centre)))
+    drift = jnp.finfo(result.dtype).eps * (length + problem.count / length) / 4
+    return jnp.where(drift * result.sum() < 1, result, jnp.inf)
 
 
 class Gram:
@@ -90,7 +97,7 @@ class Gram:
         return cholesky(h * self.matrix, self.problem.precision)
 
     def inflation(self, factor: Factor, h: Array) -> Array:
-        return h * inflation(self.problem, factor, jnp.diag(self.matrix), self.problem.weight)
+        return inflation(self.problem, factor, h * jnp.diag(self.matrix), h * self.problem.weight)
 
     def relative_error(self, factor: Factor, h: Array, amplification: Array) -> Array:
         """How wrong `factor` may be: from rounding `G`, and from an SVD across unequal units."""

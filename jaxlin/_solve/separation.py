@@ -38,10 +38,10 @@ def examine(problem: Problem, rays: Array, score: Array, unit: Array) -> Evidenc
     better, size = jnp.where(move > 0, up, down), jnp.abs(move)
     gaining = better & (size > REAL_MOVE * unit + tie)
     # Waiting for these lets the last iterate classify correctly every row that can be.
-    behind = gaining & (move * score[:, None] <= 0) & (problem.likelihood.support == "binary")
+    behind = (move * score[:, None] <= 0) & (problem.likelihood.support == "binary")
     return Evidence(
         gains=jnp.any(rows.keep[:, None] & gaining, axis=0),
-        loses=jnp.any(rows.keep[:, None] & (behind | (~better & ~(size <= tie))), axis=0),
+        loses=jnp.any(rows.keep[:, None] & (behind | ~better) & ~(size <= tie), axis=0),
     )
 
 

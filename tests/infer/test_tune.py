@@ -48,8 +48,16 @@ def test_loo_multiplies_the_scales_and_reports_infinity():
     )
     noiseless = jax.nn.sigmoid(X @ np.ones(3))
     assert np.isinf(jl.tune(model(1), X, noiseless, criterion="loo").model.prior.scale).all()
+
+    # On separable labels one step finds a false valley at a scale near 1e8.
+    y, factors = 1.0 * (X[:, 0] > 0), np.logspace(0, 3, 13)
+    chosen = jl.tune(model(1), X, y, criterion="loo").model.prior.scale[0]
+    refits = jax.vmap(
+        lambda factor: jl.cross_validate(model(factor), X, y, folds=np.eye(len(y)) > 0).mean_loss
+    )(np.append(factors, chosen))
+    assert refits[-1] < 1.1 * refits.min()
     with pytest.warns(jl.FitWarning, match="SEPARABLE"):
-        runaway = jl.tune(model(1), X, 1.0 * (X[:, 0] > 0), criterion="loo")
+        runaway = jl.tune(model(1), X + 6 * np.outer(y, [1, 0, 0]), y, criterion="loo")
     assert np.isinf(runaway.model.prior.scale).all()
 
 

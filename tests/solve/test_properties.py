@@ -110,14 +110,14 @@ def test_least_squares_matches_exact_arithmetic(shape, per_feature):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-@pytest.mark.parametrize("n", [4000, 200_000])
-def test_a_dummy_trap_is_seen_among_many_rows(dtype, n):
+@pytest.mark.parametrize(("n", "d"), [(200_000, 3), (50_000, 70)])
+def test_a_dummy_trap_is_seen_among_many_rows(dtype, n, d):
     rng = np.random.default_rng(0)
-    level = np.sort(rng.integers(0, 3, n))
-    X, y = np.eye(3, dtype=dtype)[level], (level + rng.normal(size=len(level))).astype(dtype)
+    level = np.sort(rng.integers(0, d, n))
+    X, y = np.eye(d, dtype=dtype)[level], (3 * level / d + rng.normal(size=n)).astype(dtype)
     with pytest.warns(jl.FitWarning, match="RANK_DEFICIENT"):
         result = jl.fit(jl.Model(jl.gaussian(1.0)), X, y)
-    means = np.array([y[level == k].mean(dtype=float) for k in range(3)])
+    means = np.array([y[level == k].mean(dtype=float) for k in range(d)])
     assert_allclose(result.coef, means - means.mean(), atol=1000 * np.finfo(dtype).eps)
 
 

@@ -34,7 +34,10 @@ def test_models_share_passes_over_sorted_awkward_data():
     models = [LINE, jl.Model(jl.bernoulli(), jl.gaussian_prior(1.0)), jl.Model(jl.student_t())]
     source = Source(X, y, weights, offset)
     fits = jl.fit_stream(models, source, progress=False)
-    assert source.passes < sum(fit.steps for fit in fits)
+    alone = [Source(*source.columns) for _ in models]
+    for model, own in zip(models, alone, strict=True):
+        jl.fit_stream(model, own, progress=False)
+    assert source.passes == max(own.passes for own in alone)
     for model, streamed in zip(models, fits, strict=True):
         whole = jl.fit(model, X, y, weights=weights, offset=offset)
         assert jax.tree.structure(streamed) == jax.tree.structure(whole)
