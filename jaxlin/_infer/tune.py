@@ -181,11 +181,11 @@ def _tune(data: Data, model: Model, solver: Solver, init: Params | None, goal: G
     status = jnp.where(fit.ok & ~converged, int(Status.MAX_STEPS), fit.status)
     runaway = _doubt(solved, goal) < CERTAIN
     status = jnp.where(runaway, int(Status.SEPARABLE), status)
-    prior = select(runaway, task.at(jnp.full_like(factor, jnp.inf)).prior, fit.model.prior)
+    flat = task.at(jnp.full_like(factor, jnp.inf)).prior
     status = jnp.where(_tunable(given.precision).any(), status, int(Status.INVALID_INPUT))
     blank = jnp.where(status == Status.INVALID_INPUT, jnp.nan, 0)
     params = jax.tree.map(lambda a: a + blank, fit.params)
-    model = dataclasses.replace(fit.model, prior=prior)
+    model = dataclasses.replace(fit.model, prior=select(runaway, flat, fit.model.prior))
     return dataclasses.replace(fit, model=model, status=status, params=params)
 
 
