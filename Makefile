@@ -25,7 +25,7 @@ notebooks: .venv-notebooks/ready
 
 .venv-%/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-$*
-	.venv-$*/bin/python -m pip install --quiet --editable ".[$*]"
+	.venv-$*/bin/python -m pip install --quiet --no-compile --editable ".[$*]"
 	touch $@
 
 clean:

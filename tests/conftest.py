@@ -1,5 +1,6 @@
 """Settings for the whole suite, whose time goes almost wholly on compiling."""
 
+import gc
 import os
 from importlib.metadata import version
 
@@ -12,3 +13,4 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 import jax  # noqa: E402
 
 jax.config.update("jax_enable_x64", True)
+gc.set_threshold(100_000, 50, 100)  # tracing makes many objects, and little garbage

@@ -129,7 +129,8 @@ def _doubt(solved: Solved, goal: Goal) -> Array:
     problem, theta = lax.stop_gradient((solved.problem, solved.theta))
     if goal.criterion != "loo" or problem.likelihood.support != "binary":
         return jnp.full((), jnp.inf, theta.dtype)
-    return smooth.row_terms(problem, smooth.scores(problem, theta))[0].max()
+    rows, losses = problem.rows, smooth.row_terms(problem, smooth.scores(problem, theta))[0]
+    return jnp.where(rows.keep & (rows.y % 1 != 0), jnp.inf, losses).max()
 
 
 def _assess(solved: Solved, goal: Goal, noiseless: Array | bool = False) -> tuple[Array, Array]:

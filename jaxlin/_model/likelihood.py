@@ -69,6 +69,7 @@ class Likelihood:
 
         return jnp.vectorize(one_row)(*columns)
 
+    @jax.jit  # traced once, however many solvers ask
     def terms(self, score: Array, y: Array) -> tuple[Array, Array, Array]:
         """Each row's loss `−log p`, and its slope and curvature in the score."""
         ones = jnp.ones_like(score)
