@@ -20,7 +20,6 @@ T = TypeVar("T")
 
 BLOCK_ENTRIES = 2**18
 TINY = 2**17  # multiplications
-WORTH_HALVING = 64  # columns
 BLOCK_ROWS = (512, 4096)  # the least and the most
 
 
@@ -109,18 +108,15 @@ class Rows:
         return (U * v[:, None]).T @ U
 
     def square(self, v: Array) -> Array:
-        """`gram(v)` for `v ≥ 0`. XLA has no symmetric product, so halves save a quarter."""
+        """`gram(v)` for `v ≥ 0`."""
         n, p = self.design.shape
         if n * p * p <= TINY:  # a matrix product this small is mostly a hand-over between threads
             columns = self.design.T
             pairs = (columns[:, None] * columns).reshape(p * p, n)
             return (pairs @ jnp.where(v >= 0, v, jnp.nan)).reshape(p, p)
-        scaled = self.design * jnp.sqrt(v)[:, None]
-        if p < WORTH_HALVING:
-            return scaled.T @ scaled
-        left, right = jnp.array_split(scaled, 2, axis=1)
-        corner = left.T @ right
-        return jnp.block([[left.T @ left, corner], [corner.T, right.T @ right]])
+        # The CPU's product is fastest along contiguous columns. The barrier keeps them that way.
+        columns = lax.optimization_barrier((self.design * jnp.sqrt(v)[:, None]).T)
+        return columns @ columns.T
 
     def root(self, basis: Array | None = None) -> Root:
         """`R` with `RᵀR = gram(weights, basis)`. Strips shrink to triangles before they meet."""
