@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxlin._linalg import compensated
@@ -111,9 +112,9 @@ class Rows:
         """`gram(v)` for `v ≥ 0`."""
         n, p = self.design.shape
         if n * p * p <= TINY:  # a matrix product this small is mostly a hand-over between threads
-            columns = self.design.T
-            pairs = (columns[:, None] * columns).reshape(p * p, n)
-            return (pairs @ jnp.where(v >= 0, v, jnp.nan)).reshape(p, p)
+            columns, (i, j), place = self.design.T, np.tril_indices(p), np.empty((p, p), int)
+            place[i, j] = place[j, i] = np.arange(len(i))
+            return ((columns[i] * columns[j]) @ jnp.where(v >= 0, v, jnp.nan))[place]
         # The CPU's product is fastest along contiguous columns. The barrier keeps them that way.
         columns = lax.optimization_barrier((self.design * jnp.sqrt(v)[:, None]).T)
         return columns @ columns.T
