@@ -97,9 +97,7 @@ def _cross_validate(
 
     def total_loss(fit: Fit, held: Array) -> Array:
         problem = whole.replace(likelihood=fit.model.likelihood) if noise_is_free(model) else whole
-        score = smooth.scores(whole, whole.to_theta(fit.params))
-        losses = smooth.row_terms(smooth.opened(problem), score)[0]
-        return jnp.where(held, weights * losses, 0).sum()
+        return smooth.loss_over(problem, whole.to_theta(fit.params), held)
 
     fits = jax.vmap(fit_to, (0, axes))(training, solver)
     totals, sizes = jax.vmap(total_loss)(fits, folds), folds @ weights

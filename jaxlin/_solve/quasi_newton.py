@@ -4,6 +4,7 @@ A Hessian costs O(nd²) in every lane. `h̄·G + prior`, with the mean curvature
 the lanes and is close enough that a few secant pairs supply the rest.
 """
 
+import dataclasses
 from functools import partial
 from typing import NamedTuple
 
@@ -43,8 +44,8 @@ def attempt(problem: Problem, start: Array, weights: Array) -> Attempt:
     def measure(theta: Array, block: Rows, weights: Array) -> tuple[Array, Array, Array]:
         _, g, h = problem.likelihood.terms(block.scores(theta) + block.offset, block.y)
         # Reductions are what a pass spends its time on, so NaN stands in for a test of convexity.
-        g, h = (jnp.where(block.keep, weights * t, 0) for t in (g, jnp.where(h >= 0, h, jnp.nan)))
-        return block.transpose(g), h.sum(), jnp.abs(g).sum()
+        block, h = dataclasses.replace(block, weights=weights), jnp.where(h >= 0, h, jnp.nan)
+        return block.transpose(block.weighted(g)), block.sum(h), block.sum(jnp.abs(g))
 
     def advance(state: State) -> State:
         trial = state.theta + state.step

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin._linalg.lanes import differentiated_as, undefined
+from jaxlin._linalg.rows import Rows
 from jaxlin._solve.problem import Problem, by_table
 
 
@@ -72,6 +73,18 @@ def _scores(problem: Problem, theta: Array) -> Array:
 def scores(problem: Problem, theta: Array) -> Array:
     """Every row's score, and NaN where the row is not finite."""
     return differentiated_as(by_table(_scores), _scores)(problem, theta)
+
+
+def _loss_over(problem: Problem, theta: Array, chosen: Array) -> Array:
+    def of_block(rows: Rows, chosen: Array) -> Array:
+        return jnp.where(chosen, weighted_terms(problem.replace(rows=rows), theta)[0], 0).sum()
+
+    return opened(problem).rows.total(of_block, chosen)
+
+
+def loss_over(problem: Problem, theta: Array, chosen: Array) -> Array:
+    """The weighted loss of the chosen rows."""
+    return differentiated_as(by_table(_loss_over), _loss_over)(problem, theta, chosen)
 
 
 def unless_rank_is_stable(order: int, where: Array, problem: Problem) -> Array:
