@@ -27,6 +27,16 @@ class Factor(NamedTuple):
         """
         return (self.basis * norms[:, None]) ** 2 @ self.gain
 
+    def amplification(self, norms: Array) -> Array:
+        """The Frobenius norm of that scaled `H⁻¹`: the same estimate, if roundings are unrelated.
+
+        It grows as √p on well-conditioned columns, where the sum of inflations grows as p.
+        """
+        scaled = self.basis * norms[:, None]
+        lengths = jnp.linalg.norm(scaled, axis=0)
+        directions, sizes = scaled / lengths, self.gain * lengths**2
+        return jnp.sqrt(sizes @ (directions.T @ directions) ** 2 @ sizes)
+
 
 def cholesky(matrix: Array, precision: Array) -> Factor:
     """Factor `matrix + diag(precision)`. Its accuracy does not depend on the columns' units."""

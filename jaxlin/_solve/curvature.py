@@ -121,7 +121,7 @@ def _fast(problem: Problem, theta: Array) -> Curvature:
         gram, sums = Gram(problem), problem.total(local, problem.mean)
         h = sums.most.value
         factor = gram.factor(h)
-        error = gram.relative_error(factor, h, gram.inflation(factor, h).sum())
+        error = gram.relative_error(factor, h, gram.amplification(factor, h))
         error = jnp.where(uniform(sums), error, jnp.inf)
     else:
         sums, hessian = problem.total(local_and_hessian, theta)

@@ -99,6 +99,12 @@ class Gram:
     def inflation(self, factor: Factor, h: Array) -> Array:
         return inflation(self.problem, factor, h * jnp.diag(self.matrix), h * self.problem.weight)
 
+    def amplification(self, factor: Factor, h: Array) -> Array:
+        """How much `factor` magnifies the rounding of `G`, and `inf` if it may be singular."""
+        norms = jnp.sqrt(jnp.diag(self.matrix) + self.problem.weight * self.problem.grain)
+        bound, estimate = self.inflation(factor, h).sum(), h * factor.amplification(norms)
+        return jnp.where(jnp.isfinite(bound) & (estimate > 0), jnp.minimum(estimate, bound), bound)
+
     def relative_error(self, factor: Factor, h: Array, amplification: Array) -> Array:
         """How wrong `factor` may be: from rounding `G`, and from an SVD across unequal units."""
         error = 4 * self.error * amplification

@@ -9,6 +9,10 @@ from numpy.testing import assert_allclose
 from support import compilations, largest_array, program, sample
 
 import jaxlin as jl
+from jaxlin._linalg.tolerances import tolerances
+from jaxlin._model.data import read
+from jaxlin._solve import curvature
+from jaxlin._solve.problem import pose
 
 N, D, LANES = 1500, 24, 37
 SCALES = np.logspace(-2, 1, LANES)
@@ -81,3 +85,16 @@ def test_wide_data_needs_no_d_by_d_matrix():
     Z = X - X.mean(0)
     expected = [Z.T @ np.linalg.solve(Z @ Z.T + np.eye(20), y), np.linalg.pinv(Z, 1e-10) @ y]
     assert_allclose(compiled(X, np.array([1, np.inf])), expected, atol=1e-12)
+
+
+def test_many_sound_float32_columns_keep_the_shared_factorisation():
+    n, d, rng = 2000, 200, np.random.default_rng(0)
+    correlation = 0.7 ** np.abs(np.subtract.outer(np.arange(d), np.arange(d)))
+    X = (rng.normal(size=(n, d)) @ np.linalg.cholesky(correlation).T).astype(np.float32)
+    model = jl.Model(jl.gaussian(1.0), jl.gaussian_prior(1.0))
+    fast = jax.jit(curvature._fast)(pose(model, read(model, X, X[:, 0])), np.zeros(d + 1, X.dtype))
+    Z = np.c_[X - X.mean(axis=0, dtype=float), np.ones(n)]
+    hessian = Z.T @ Z + np.diag(np.r_[np.ones(d), 0])
+    root = np.asarray(fast.factor.basis, float) * np.sqrt(fast.factor.gain)
+    error = np.linalg.norm(root.T @ hessian @ root - np.eye(d + 1), 2)
+    assert error < fast.error < tolerances(X).factor
