@@ -129,11 +129,13 @@ def _chunks(batches: Iterator[tuple[np.ndarray, ...]]) -> Iterator[tuple[Data, i
                     yield _as_data(chunk), filled
                     chunk, filled = _blank(batch, length), 0  # JAX may still be reading the last
         if filled:
+            for column in chunk:
+                column[filled:] = 0
             yield _as_data(chunk), filled
 
 
 def _blank(like: tuple[np.ndarray, ...], length: int) -> list[np.ndarray]:
-    return [np.zeros((length, *column.shape[1:]), column.dtype) for column in like]
+    return [np.empty((length, *column.shape[1:]), column.dtype) for column in like]
 
 
 def _as_data(columns: list[np.ndarray]) -> Data:
