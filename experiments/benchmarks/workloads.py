@@ -37,11 +37,8 @@ class Workload(NamedTuple):
 
 def data(setting: Setting, n: int, d: int, *, binary: bool, sets: tuple = ()) -> tuple:
     """Gaussian features with correlation 0.7^|i−j|, and coefficients of variance 4/d."""
-    rng, n, d = (
-        np.random.default_rng(setting.seed),
-        int(n * setting.rows),
-        int(d * setting.features),
-    )
+    rng = np.random.default_rng(setting.seed)
+    n, d = int(n * setting.rows), int(d * setting.features)
     X, gain = np.empty((*sets, n, d)), (1 - CORRELATION**2) ** 0.5
     for part in np.array_split(X.reshape(-1, d), 20):
         noise = rng.normal(size=part.shape)
@@ -181,9 +178,8 @@ def sgd_rates(setting: Setting) -> Workload:
 
     def peer(rate: float) -> Any:
         options = {"learning_rate": "constant", "max_iter": epochs, "tol": None, "random_state": 0}
-        model = sklearn("SGDClassifier", loss="log_loss", penalty=None, eta0=rate, **options).fit(
-            X, y
-        )
+        model = sklearn("SGDClassifier", loss="log_loss", penalty=None, eta0=rate, **options)
+        model.fit(X, y)
         return np.append(model.coef_, model.intercept_)
 
     def best_loss(thetas: Any) -> Any:
@@ -211,11 +207,8 @@ def one_mle(setting: Setting) -> Workload:
         return Logit(y, np.c_[X, np.ones(len(y))]).fit(disp=0).params[:-1]
 
     def by_sklearn() -> Any:
-        return (
-            sklearn("LogisticRegression", C=np.inf, solver="newton-cholesky", tol=1e-8)
-            .fit(X, y)
-            .coef_[0]
-        )
+        model = sklearn("LogisticRegression", C=np.inf, solver="newton-cholesky", tol=1e-8)
+        return model.fit(X, y).coef_[0]
 
     peers = {"newton-cholesky": by_sklearn, "statsmodels": by_statsmodels}
     return Workload(lambda X, y: jl.fit(jl.Model(jl.bernoulli()), X, y).coef, (X, y), peers, 1e-6)

@@ -48,9 +48,8 @@ def settle(
 
         slope = state.gradient @ state.step
         level = value <= state.value + 64 * eps * (1 + jnp.abs(value))
-        better = (value < state.value + 1e-4 * slope) | (
-            level & (gradient @ state.step <= -slope / 2)
-        )
+        flatter = gradient @ state.step <= -slope / 2
+        better = (value < state.value + 1e-4 * slope) | (level & flatter)
         forward = State(point, value, gradient, step, memory, state.turns + 1)
         back = state._replace(step=state.step / 4, turns=state.turns + 1)
         return select(better & jnp.isfinite(value + gradient).all(), forward, back)

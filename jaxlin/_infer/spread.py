@@ -60,9 +60,8 @@ class Spread:
         loose = self.curvature.loose | self.unbounded
         if not self.intercept:
             return loose
-        return loose.at[-1].set(
-            self._undetermined(self.design(jnp.zeros_like(self.centre)[None]))[0]
-        )
+        at_origin = self.design(jnp.zeros_like(self.centre)[None])
+        return loose.at[-1].set(self._undetermined(at_origin)[0])
 
     def uncentred(self, changes: Array) -> Array:
         """Changes to θ, along the last axis, as changes to the coefficients and intercept."""

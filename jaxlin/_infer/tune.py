@@ -205,9 +205,8 @@ def _range(data: Data, model: Model, goal: Goal) -> tuple[Array, Array]:
         shape = jnp.where(extent > 0, natural, 1)
     ratio = lax.stop_gradient(jnp.where(free & (extent > 0), natural / shape, jnp.nan))
     least, most = jnp.nan_to_num(jnp.nanmin(ratio), nan=1), jnp.nan_to_num(jnp.nanmax(ratio), nan=1)
-    return shape * least, most / least * jnp.sqrt(problem.weight) * jnp.finfo(
-        natural.dtype
-    ).eps ** -0.6
+    headroom = jnp.sqrt(problem.weight) * jnp.finfo(natural.dtype).eps ** -0.6
+    return shape * least, most / least * headroom
 
 
 @jax.jit

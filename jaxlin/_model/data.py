@@ -112,9 +112,8 @@ def outside_support(support: str, y: Any) -> Any:
 
 def explain_invalid(support: str, data: Data, *, place: str = "") -> None:
     """Raise an error that names the first invalid value, if concrete `data` has one."""
-    if traced(data) or not all(
-        getattr(a, "is_fully_addressable", True) for a in jax.tree.leaves(data)
-    ):
+    on_this_host = (getattr(a, "is_fully_addressable", True) for a in jax.tree.leaves(data))
+    if traced(data) or not all(on_this_host):
         return
     data = jax.tree.map(np.asarray, data)
     weights = np.ones_like(data.y) if data.weights is None else data.weights

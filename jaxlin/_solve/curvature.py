@@ -82,9 +82,8 @@ def curvature(
     def formula(problem: Problem, theta: Array, ok: Array) -> Any:
         return use(problem, theta, _following(problem, theta, frozen(problem, theta, ok)))
 
-    return differentiated_as(lambda *args: _examine(*args, use, shortcut or use), formula)(
-        problem, theta, ok
-    )
+    examined = differentiated_as(lambda *args: _examine(*args, use, shortcut or use), formula)
+    return examined(problem, theta, ok)
 
 
 def frozen(problem: Problem, theta: Array, ok: Array) -> Curvature:
@@ -138,12 +137,8 @@ def _careful(problem: Problem, theta: Array) -> Curvature:
     def improve(state: tuple) -> tuple:
         basis, log_det, _, passes = state
         whitening = whiten(smooth.hessian(problem, theta, basis), space.live)
-        return (
-            basis @ whitening.transform,
-            log_det + whitening.log_det,
-            whitening.condition,
-            passes + 1,
-        )
+        basis, log_det = basis @ whitening.transform, log_det + whitening.log_det
+        return basis, log_det, whitening.condition, passes + 1
 
     def rough(state: tuple) -> Array:
         return (state[2] > 16) & (state[3] < WHITENING_PASSES)
@@ -159,9 +154,8 @@ def _careful(problem: Problem, theta: Array) -> Curvature:
     dual = problem.total(hessian_times_basis) + problem.penalty[:, None] * basis
     spans_all = space.live.sum() == jnp.sum(~problem.pinned)
     factor = Factor(basis + blank, space.live.astype(theta.dtype), log_det + blank)
-    amplification = jnp.linalg.norm(basis * problem.extent[:, None]) * jnp.sqrt(
-        problem.total(local, theta).stiffness
-    )
+    stiffness = problem.total(local, theta).stiffness
+    amplification = jnp.linalg.norm(basis * problem.extent[:, None]) * jnp.sqrt(stiffness)
     slack = jnp.where(spans_all, 0, _prior_variance(problem))
     return Curvature(factor, dual, slack, space.loose, 4 * eps * amplification)
 
@@ -187,9 +181,8 @@ def _following(problem: Problem, theta: Array, fixed: Curvature) -> Curvature:
 
     # The data's share of each coordinate; the rest cancels between `det H` and the normaliser.
     seen = jnp.where(partial, jnp.sum(basis * dual, axis=1), 1)
-    change = 2 * jnp.log(jnp.diag(lower)).sum() - seen @ jnp.log(
-        jnp.where(proper, problem.penalty, 1)
-    )
+    normaliser = seen @ jnp.log(jnp.where(proper, problem.penalty, 1))
+    change = 2 * jnp.log(jnp.diag(lower)).sum() - normaliser
     second = smooth.unless_rank_is_stable(2, partial, problem)
     new_rows = smooth.unless_rows_are_stable(partial, problem)
     factor = Factor(

@@ -163,9 +163,8 @@ def _conclude(
 def noise_scale(solution: Solution, rss: Array, weight: Array) -> Array:
     """`√(RSS/n)`, or NaN where the fit has used up every degree of freedom."""
     spare = weight - solution.rank > tolerances(rss).factor * weight
-    return jnp.sqrt(rss / weight) * jnp.where(
-        spare & (solution.status < Status.DIVERGED), 1, jnp.nan
-    )
+    known = spare & (solution.status < Status.DIVERGED)
+    return jnp.sqrt(rss / weight) * jnp.where(known, 1, jnp.nan)
 
 
 def package(

@@ -54,9 +54,8 @@ def step(problem: Problem, state: State, measured: tuple[Local, Array]) -> State
     newton = -factor.solve(gradient)
     error = tol.eps * inflation(problem, factor, jnp.diag(hessian), sums.stiffness).sum()
     sound = error <= tol.factor
-    near = jnp.abs(newton) @ problem.extent <= tol.newton_step * sums.unit + rounding(
-        problem, trial
-    )
+    reach = jnp.abs(newton) @ problem.extent
+    near = reach <= tol.newton_step * sums.unit + rounding(problem, trial)
     certified = sound & near & jnp.isfinite(sums.unit)
     retry = overshot(gradient, state.step, state.slope) & ~certified
     return State(

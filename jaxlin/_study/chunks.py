@@ -35,17 +35,12 @@ def over_grid(
 
     arrays, devices = list(axes.values()), 1 if mesh is None else mesh.size
     shape = [len(array) for array in arrays]
-    program = Program(
-        at_point, arrays, min(batch_size or MOST_LANES, -(-math.prod(shape) // devices)), mesh
-    )
-    if (
-        batch_size is None
-        and outside_transformations()
-        and (memory := program.memory()) > CHUNK_BYTES
-    ):
-        program = Program(
-            at_point, arrays, max(math.prod(program.box) * CHUNK_BYTES // memory, 1), mesh
-        )
+    lanes = min(batch_size or MOST_LANES, -(-math.prod(shape) // devices))
+    program = Program(at_point, arrays, lanes, mesh)
+    memory = program.memory() if batch_size is None and outside_transformations() else 0
+    if memory > CHUNK_BYTES:
+        lanes = max(math.prod(program.box) * CHUNK_BYTES // memory, 1)
+        program = Program(at_point, arrays, lanes, mesh)
 
     counts = [-(-length // side) for length, side in zip(shape, program.box, strict=True)]
     corners = np.array(list(itertools.product(*map(range, counts)))) * program.box

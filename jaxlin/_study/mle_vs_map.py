@@ -97,11 +97,8 @@ def _sizes(sizes: Any, n: int, d: int) -> np.ndarray:
         # Least squares is at its worst with as many rows as parameters, d + 1.
         sizes = np.unique(np.clip([*spaced, d - 1, d + 1, d + 3], spaced[0], largest))
     sizes = np.asarray(numbers("sizes", sizes))
-    if (
-        sizes.ndim != 1
-        or not sizes.size
-        or not np.all((sizes >= 1) & (sizes < n) & (sizes % 1 == 0))
-    ):
+    usable = (sizes >= 1) & (sizes < n) & (sizes % 1 == 0)
+    if sizes.ndim != 1 or not sizes.size or not usable.all():
         raise ValueError(
             f"sizes must be a list of whole numbers from 1 to {n - 1}, so that some of the {n} "
             f"rows are held out, not {sizes}."
@@ -134,9 +131,8 @@ def _split(pool: Data, test: Data, size: Any, standardize: bool) -> tuple[Data, 
     if not standardize:
         return train, test
     transform = features.standardizer(train.X, weights=train.weights)
-    return dataclasses.replace(train, X=transform(train.X)), dataclasses.replace(
-        test, X=transform(test.X)
-    )
+    train, test = (dataclasses.replace(part, X=transform(part.X)) for part in (train, test))
+    return train, test
 
 
 def _with_noise(likelihood: Likelihood, train: Data) -> Likelihood:
