@@ -171,7 +171,7 @@ def test_dot_and_awkward_names():
     [
         ("price ~ rooms - 1", {}, "intercept=False"),
         ("price ~ 0 + town", {}, "intercept=False"),
-        ("price ~ scale(room)", {}, "no column 'room'; it has 'rooms'"),
+        ("price ~ scale(room)", {}, "no column 'room'; did you mean 'rooms'"),
         ("price ~ floor area", {}, "backticks"),
         ("town ~ price", {}, "'town' needs two classes, but has 3"),
         ("price + rooms ~ town", {}, "several responses"),

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlin._model.arrays import numbers
+from jaxlin._model.arrays import check_key, numbers
 from jaxlin._model.data import Data, filled, read
 from jaxlin._model.model import Model, Params, noise_is_free
 from jaxlin._model.pytree import pytree, traced
@@ -119,6 +119,7 @@ def kfold(key: Array, n: int, k: int, *, stratify: Any = None, groups: Any = Non
         stratify: A class for each row. Every fold then gets its share of each class.
         groups: A group for each row. A group's rows then stay in one fold.
     """
+    check_key(key)
     if not all(hasattr(v, "__index__") for v in (n, k)) or not 2 <= k <= n:
         raise ValueError(f"k must be a whole number from 2 to the number of rows, not {k} of {n}.")
     classes = np.zeros(n, int) if stratify is None else _codes("stratify", stratify, n)

@@ -98,5 +98,6 @@ def _fit_of(result: Any) -> Fit:
     if not isinstance(result, Fit | Posterior):
         raise TypeError(
             f"result must come from fit, tune or posterior, not be a {type(result).__name__}."
+            + (" Pass its .fit." if hasattr(result, "fit") else "")
         )
     return result if isinstance(result, Fit) else result.fit

@@ -1,5 +1,6 @@
 """The numbers of a coefficient table."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -60,6 +61,13 @@ def summary(
         raise ValueError(f"names must be a list of {d} names, one a column of X, not {names!r}.")
     if sandwich and model.prior is not None:
         raise ValueError("Sandwich errors are for maximum likelihood. Drop the prior, or sandwich.")
+    if sandwich and _looks_grouped(model, data):
+        warnings.warn(
+            "Each weight counts as that many copies of a fractional label. If the weights are "
+            "numbers of trials, these sandwich errors are far too small: use sandwich=False, or "
+            "bootstrap over the rows.",
+            stacklevel=2,
+        )
     style = Style(tuple(map(str, names)), bool(sandwich))
     result = verb(_summary, model, data, solver, init, hyperparameter("level", level), style)
     if noise_is_free(model) and not traced(result) and result.ok and result.n <= result.dof + 1e-3:
@@ -69,6 +77,12 @@ def summary(
             "noise scale, as in gaussian(1.0)."
         )
     return result
+
+
+def _looks_grouped(model: Model, data: Data) -> bool:
+    if model.likelihood.support != "binary" or data.weights is None or traced(data):
+        return False
+    return bool(((data.weights > 1) & (data.y > 0) & (data.y < 1)).any())
 
 
 def _summary(

@@ -13,6 +13,8 @@ from jaxlin._model.pytree import pytree, static, traced
 from jaxlin._solve.fit import Fit
 from jaxlin._solve.status import ADVICE, HasStatus, Status
 
+LEAST_P_VALUE = 1e-30  # not far below this, float32 gives 0
+
 
 @pytree
 class Style:
@@ -113,13 +115,7 @@ class Summary(HasStatus):
         header = ["", "estimate", spread, *tests, f"{tail:.4g}%", f"{100 - tail:.4g}%"]
         columns = self._columns()
         body = [
-            [
-                term,
-                *(
-                    f"{values[j]:.{3 if name in ('statistic', 'p_value') else 5}g}"
-                    for name, values in columns.items()
-                ),
-            ]
+            [term, *(_cell(name, values[j]) for name, values in columns.items())]
             for j, term in enumerate(self._terms())
         ]
         return title, [header, *body], [*self._statistics(), *note]
@@ -150,11 +146,16 @@ class Summary(HasStatus):
 
         def row(values: list[str], tag: str) -> str:
             term, *numbers = map(html.escape, values)
-            return (
-                f"<tr><th>{term}</th>" + "".join(f"<{tag}>{v}</{tag}>" for v in numbers) + "</tr>"
-            )
+            cells = "".join(f"<{tag}>{number}</{tag}>" for number in numbers)
+            return f"<tr><th>{term}</th>{cells}</tr>"
 
         rows = "".join(row(values, "td" if i else "th") for i, values in enumerate(cells))
         table = f"<table>{rows}</table>" if rows else ""
         footer = "<br>".join(map(html.escape, lines))
         return f"<div><p>{html.escape(title)}</p>{table}<p>{footer}</p></div>"
+
+
+def _cell(column: str, value: float) -> str:
+    if column == "p_value" and value < LEAST_P_VALUE:
+        return f"<{LEAST_P_VALUE}"
+    return f"{value:.{3 if column in ('statistic', 'p_value') else 5}g}"

@@ -28,6 +28,8 @@ def numbers(name: str, value: Any) -> Any:
         value = jnp.asarray(value)
     if hasattr(value, "toarray"):
         raise TypeError(f"{name} is sparse, but jaxlin needs dense data. Pass {name}.toarray().")
+    if hasattr(value, "transform") and hasattr(value, "X"):
+        raise TypeError(f"{name} is a whole design. Pass its X or its y.")
     if isinstance(value, np.ma.MaskedArray):
         value = np.ma.filled(value.astype(float), np.nan)
     try:
@@ -71,6 +73,11 @@ def _not_numbers(place: str, found: Any) -> str:
         f"{place} must hold real numbers or booleans, not {found}. Convert it first; "
         "jaxlin.frames.design encodes text categories and labels."
     )
+
+
+def check_key(key: Any) -> None:
+    if not isinstance(key, jax.Array | np.ndarray):
+        raise TypeError(f"key must be a JAX random key, such as jax.random.key(0), not {key!r}.")
 
 
 def working_dtype(X: Any, *others: Any) -> np.dtype:

@@ -61,7 +61,8 @@ def by_name(X: Any, names: tuple[str, ...] | None) -> Any:
     if absent := [name for name in names if found.count(name) != 1]:
         raise ValueError(
             f"X must have exactly one column for each of {absent}, but its columns are "
-            f"{list(found)}. Rename them, or pass a plain array to go by position."
+            f"{list(found)}. If the fit came from a design, pass design.transform(frame).X. "
+            "Otherwise rename them, or pass a plain array to go by position."
         )
     order = [found.index(name) for name in names]
     return X.iloc[:, order] if hasattr(X, "iloc") else X[:, order]
@@ -70,7 +71,10 @@ def by_name(X: Any, names: tuple[str, ...] | None) -> Any:
 def matrix(X: Any) -> Any:
     X = numbers("X", X)
     if X.ndim != 2:
-        remedy = "For one feature pass X[:, None], and for one row X[None, :]."
+        remedy = (
+            "X comes before y. For one feature pass X[:, None], or a series' to_frame(); "
+            "for one row, X[None, :]."
+        )
         raise ValueError(
             f"X must have shape (n, d), not {X.shape}. "
             + (remedy if X.ndim < 2 else "For many data sets, use jax.vmap.")
@@ -117,7 +121,7 @@ def explain_invalid(support: str, data: Data, *, place: str = "") -> None:
         return
     data = jax.tree.map(np.asarray, data)
     weights = np.ones_like(data.y) if data.weights is None else data.weights
-    live, hide = weights > 0, "Fill it in, drop the row, or give the row weight 0."
+    live, hide = weights > 0, "Fill it in or drop the row. When fitting, weight 0 also hides it."
 
     def refuse(name: str, values: Any, bad: Any, remedy: str) -> None:
         if bad.any():

@@ -11,6 +11,7 @@ from jaxlin import losses
 from jaxlin._model.likelihood import Likelihood, likelihood
 
 ROOT_TWO_PI = math.sqrt(2 * math.pi)
+LARGE_COUNT = 100
 
 
 def gaussian(scale: Any = None) -> Likelihood:
@@ -53,7 +54,15 @@ def poisson() -> Likelihood:
 
 
 def _poisson(score: Array, y: Array) -> Array:
-    return y * score - jnp.exp(score) - special.gammaln(y + 1)
+    """Near a large count the usual three terms cancel, so Stirling's series takes over there."""
+    count = jnp.maximum(y, LARGE_COUNT)
+    near = (y > LARGE_COUNT) & (jnp.abs(score - jnp.log(count)) < 1)
+    gap = jnp.where(near, score - jnp.log(count), 0)
+    peak = (
+        -jnp.log(math.tau * count) / 2 - (1 - (1 - 2 / 7 / count**2) / 30 / count**2) / 12 / count
+    )
+    usual = y * score - jnp.exp(score) - special.gammaln(y + 1)
+    return jnp.where(near, peak + count * (gap - jnp.expm1(gap)), usual)
 
 
 def _exp(score: Array) -> Array:

@@ -14,7 +14,7 @@ from jaxlin._linalg.lanes import precise
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._model.data import Data, read
 from jaxlin._model.model import Model, Params, check_params, noise_is_free
-from jaxlin._model.pytree import pytree, static
+from jaxlin._model.pytree import pytree, static, traced
 from jaxlin._solve import smooth
 from jaxlin._solve.careful import Solution
 from jaxlin._solve.compiling import call
@@ -62,6 +62,13 @@ class Fit(HasStatus):
         if self.params.intercept is None:
             return jnp.zeros(self.coef.shape[:-1], self.coef.dtype)
         return self.params.intercept
+
+    def __repr__(self) -> str:
+        status: Any = self.status
+        if isinstance(status, Array) and not traced(status) and not status.ndim:
+            status = Status(int(status)).name
+        fields = {"status": status, "steps": self.steps, "names": self.names, **vars(self.params)}
+        return f"Fit({', '.join(f'{k}={v}' for k, v in fields.items() if v is not None)})"
 
 
 def fit(

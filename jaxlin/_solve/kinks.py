@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin._linalg.compensated import pair
+from jaxlin._linalg.lanes import select
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._solve import careful
 from jaxlin._solve.problem import Problem
@@ -14,6 +15,7 @@ from jaxlin._solve.space import find_space
 from jaxlin._solve.status import Status
 
 NARROWING = 0.2
+STALLED = (careful.RUNNING, int(Status.MAX_STEPS))
 
 
 def smoothed(problem: Problem, width: Array) -> Problem:
@@ -61,12 +63,15 @@ def solve(problem: Problem, start: Array, max_steps: Array | int) -> careful.Sol
         )
         state = careful.search(smoothed(problem, path.width), fresh, max_steps)
         reached, last = state.theta.high + state.step, final_width(problem, state.theta.high)
+        final = path.width <= 1.01 * last
+        # With many ties, rounding can swamp the narrowest corner. The one before it then stands.
+        swamped = final & begun & jnp.isin(state.status, jnp.array(STALLED))
         return Path(
-            state,
+            select(swamped, path.state, state),
             drift=jnp.where(begun, reached - theta, 0),
             width=jnp.maximum(NARROWING * path.width, last),
             steps=path.steps + state.steps + 1,
-            done=(path.width <= 1.01 * last) | (state.status != Status.CONVERGED),
+            done=final | (state.status != Status.CONVERGED),
         )
 
     width = jnp.maximum(residual / problem.weight, final_width(problem, start))

@@ -54,13 +54,15 @@ class HasStatus:
 ADVICE = {
     Status.RANK_DEFICIENT: "the columns of X are linearly dependent (duplicated, constant, a full "
     "set of dummies, or more columns than rows), so many coefficients fit equally well. These have "
-    "the least norm. Drop the redundant columns, or add a prior.",
+    "the least norm. Drop the redundant columns, or add a prior. A Model has its own intercept, so "
+    "X needs no column of ones.",
     Status.SEPARABLE: "the data are separable, wholly or in part, so the objective falls for ever "
     "as coefficients grow, and those returned are no estimate. Add a prior, such as "
-    "gaussian_prior(1.0). If y holds one class only, or only zero counts, get other rows too.",
+    "gaussian_prior(1.0). No prior helps if y holds one class only, or only zero counts.",
     Status.MAX_STEPS: "the solver stopped short of a minimum. With descent, raise max_steps, "
-    "change the learning rate, or set precondition=True. With newton, raise max_steps or give "
-    "init, and check that the objective has a minimum with curvature.",
+    "change the learning rate, or set precondition=True. Otherwise try 64-bit mode, an init, or "
+    "solver=newton(max_steps=1000). If the likelihood is your own, check that it gives "
+    "log p(y | score), not a loss, and takes (score, y) in that order.",
     Status.DIVERGED: "the objective or the coefficients left the finite numbers. Lower the "
     "learning rate, rescale the data, or give an init at which the log-density is finite.",
     Status.INVALID_INPUT: "The input is invalid: a hyperparameter is NaN or out of range, init "

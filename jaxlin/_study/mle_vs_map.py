@@ -14,7 +14,7 @@ from jaxlin._infer.new_rows import NewRows
 from jaxlin._infer.posterior import posterior_of
 from jaxlin._infer.predict import decision
 from jaxlin._infer.tune import tune
-from jaxlin._model.arrays import numbers
+from jaxlin._model.arrays import check_key, numbers
 from jaxlin._model.data import Data, explain_invalid, filled, read
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model
@@ -66,6 +66,9 @@ def mle_vs_map(
         mesh: Devices to spread the work over.
         progress: As for `sweep`.
     """
+    if isinstance(likelihood, Model):
+        raise TypeError("mle_vs_map supplies the priors, so pass model.likelihood, not the Model.")
+    check_key(key)
     data = read(Model(likelihood), X, y, weights, offset)
     explain_invalid(likelihood.support, data)
     if not isinstance(repeats, int | np.integer) or repeats < 1:

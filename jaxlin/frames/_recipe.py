@@ -66,9 +66,10 @@ class Recipe:
         data = {}
         for name in dict.fromkeys(name for part in used for name in part.columns):
             if name not in columns:
-                close = difflib.get_close_matches(name, columns) or columns
+                close = difflib.get_close_matches(name, columns)
+                hint = f"did you mean {listed(close)}?" if close else f"it has {listed(columns)}."
                 raise ValueError(
-                    f"The frame has no column {name!r}; it has {listed(close)}. "
+                    f"The frame has no column {name!r}; {hint} "
                     "Put `backticks` around a name with spaces or punctuation."
                 )
             values = plain(name, columns[name])

@@ -55,7 +55,8 @@ def coefficients(
     ax.set_yticks(range(len(order)), order)
     ax.set(xlabel=f"coefficient, with {levels} interval", ylabel="feature")
     ax.set_ylim(len(order) - 0.5, -0.5)
-    canvas.legend(ax)
+    if ax.get_legend_handles_labels()[1] != ["estimate"]:
+        canvas.legend(ax)
     return ax
 
 

@@ -52,7 +52,7 @@ def study(
     if not (binary and "error" in measure) and ax.dataLim.y1 > 10 * ax.dataLim.y0 > 0:
         ax.set_yscale("log")
     ax.set_ylabel(MEASURES[measure].format("zero-one" if binary else "squared"))
-    canvas.legend(ax)
+    canvas.legend(ax, title="median and 10–90% band", title_fontsize="small")
     return ax
 
 

@@ -118,7 +118,8 @@ def _table(sweep: Sweep, value: Any, along: list[str]) -> tuple[np.ndarray, np.n
         found = getattr(value, "shape", type(value).__name__)
         raise ValueError(
             f"value must give one number for each point of the {shape} grid, not {found}. "
-            "Name a field, or give a function of the sweep's values."
+            "Name a field, or give a function of the sweep's values. For coefficients against the "
+            "prior's scale, use regularization_path(sweep.values)."
         ) from None
     status = _field(sweep.values, "status")
     status = np.zeros(shape, int) if status is None else np.reshape(status, (*shape, -1)).max(-1)

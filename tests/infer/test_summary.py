@@ -82,3 +82,12 @@ def test_under_vmap_and_grad():
     )
     value, slope = jax.jit(jax.vmap(upper))(np.array([1.0, 2.0]))
     assert_allclose(slope, value[0])
+
+
+def test_grouped_counts_warn_of_the_sandwich_and_print_no_zero_p_value():
+    X, y = sample("binary")
+    with pytest.warns(UserWarning, match="numbers of trials"):
+        table = jl.summary(
+            jl.Model(jl.bernoulli()), X, (1 + y) / 3, weights=np.full(60, 3e4), sandwich=True
+        )
+    assert "<1e-30" in str(table)

@@ -1,5 +1,6 @@
 import chex
 import jax
+import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -28,10 +29,26 @@ def test_log_prob(likelihood, y, expected):
     assert_allclose(likelihood.log_prob(SCORE, y), expected, rtol=1e-12)
 
 
+@pytest.mark.parametrize(("dtype", "rtol"), [(np.float32, 2e-4), (np.float64, 1e-12)])
+def test_poisson_keeps_its_digits_at_large_counts(dtype, rtol):
+    y = np.repeat([0, 99, 101, 3000, 442_413], 4).astype(dtype)
+    score = (np.log(y + 1) + np.tile([0, 1e-3, -0.9, 4], 5)).astype(dtype)
+    with mpmath.workdps(40):
+        pairs = [(mpmath.mpf(float(s)), int(k)) for s, k in zip(score, y, strict=True)]
+        expected = [float(k * s - mpmath.exp(s) - mpmath.loggamma(k + 1)) for s, k in pairs]
+    loss, slope, curvature = jl.poisson().terms(score, y)
+    mean = np.exp(score.astype(float))
+    assert_allclose(-loss, expected, rtol=rtol)
+    assert_allclose(slope + y, mean, rtol=rtol)
+    assert_allclose(curvature, mean, rtol=rtol)
+
+
 @pytest.mark.parametrize("likelihood", [jl.huber(0.8, 2.0), jl.student_t(5, 2.0)])
 def test_cdf_is_the_integral_of_a_normalised_density(likelihood):
     for end in (-4.0, 0.5, 1.5, 7.0):
-        area, _ = integrate.quad(lambda y: np.exp(likelihood.log_prob(1.0, y)), -np.inf, end)
+        area, _ = integrate.quad(
+            lambda y: np.exp(likelihood.log_prob(1.0, y)), -np.inf, end, epsabs=0, epsrel=1e-7
+        )
         assert_allclose(
             likelihood.rowwise(likelihood.cdf, np.ones(1), np.full(1, end)), area, rtol=1e-6
         )

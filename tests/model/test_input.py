@@ -68,6 +68,10 @@ def test_bad_input_names_its_cause(arguments, message):
         (lambda: jl.gaussian_prior(1, precision=1), "exactly one"),
         (lambda: jl.likelihood(min, support="integer"), "support"),
         (lambda: jl.descent(optax.sgd(1), batch_size=2), "key"),
+        (lambda: jl.kfold(0, 10, 2), r"jax.random.key\(0\)"),
+        (lambda: jl.mle_vs_map(jl.bernoulli(), X, Y, key=0), r"jax.random.key\(0\)"),
+        (lambda: jl.mle_vs_map(LOGIT, X, Y, key=jax.random.key(0)), "model.likelihood"),
+        (lambda: jl.fit(LOGIT, jl.frames.design("a", pd.DataFrame({"a": Y})), Y), "its X"),
         (lambda: jl.objective(jl.Model(jl.gaussian()), X, Y), "known noise"),
         (lambda: jl.objective(jl.Model(jl.poisson()), X, Y - 0.5), "Counts must be"),
     ],
@@ -146,3 +150,9 @@ def test_a_matrix_that_cannot_fit_is_refused_at_once():
     shapes = jax.ShapeDtypeStruct((300_000, 200_000), "f4"), jax.ShapeDtypeStruct((300_000,), "f4")
     with pytest.raises(ValueError, match=r"200,000 × 200,000 matrix of 160 GB.*descent"):
         jax.eval_shape(lambda X, y: jl.fit(LOGIT, X, y), *shapes)
+
+
+def test_a_fit_prints_its_status_by_name():
+    result = jl.fit(LOGIT, X, Y)
+    assert repr(result).startswith(f"Fit(status=CONVERGED, steps={result.steps}, coef=[")
+    assert "status=[0 0]" in repr(jax.tree.map(lambda a: jnp.stack([a, a]), result))

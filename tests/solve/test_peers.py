@@ -74,6 +74,16 @@ def test_absolute_loss_reaches_the_linear_programs_optimum():
         assert excess <= 1e-10 * np.median(np.abs(y)) + 1e-15 * np.abs(y).sum() + 1e-20
 
 
+def test_absolute_loss_in_float32_with_thousands_of_ties():
+    table = sm.datasets.randhie.load_pandas().data
+    X, y = table.drop(columns="mdvis").to_numpy(), table.mdvis.to_numpy(float)
+    result = jl.fit(jl.Model(jl.laplace()), X.astype(np.float32), y.astype(np.float32))
+    Z = with_constant(X)
+    dual = optimize.linprog(-y, A_eq=Z.T, b_eq=np.zeros(10), bounds=(-1, 1))
+    assert result.status == jl.Status.CONVERGED
+    assert_allclose(np.abs(Z @ flat(result.params) - y).sum(), -dual.fun, rtol=1e-6)
+
+
 def test_the_median_of_an_even_count():
     result = jl.fit(jl.Model(jl.laplace()), np.zeros((4, 0)), [1, 2, 5, 100])
     assert 2 <= result.intercept <= 5
