@@ -143,7 +143,8 @@ def for_subsets(whole: Problem, weights: Array, solver: Direct) -> tuple[Direct,
         return solver, None
 
     def together(whole: Problem, weights: Array) -> Attempt:
-        return jax.vmap(quasi_newton.attempt, (None, None, 0))(whole, whole.origin, weights)
+        start = whole.mean  # unlike the origin, it is the same for every prior scale
+        return jax.vmap(quasi_newton.attempt, (None, None, 0))(whole, start, weights)
 
     attempts = jax.jit(by_table(together))(*lax.stop_gradient((whole, weights)))
     axes: Any = (0, None)

@@ -43,9 +43,12 @@ def attempt(problem: Problem, start: Array, weights: Array) -> Attempt:
 
     def measure(theta: Array, block: Rows, weights: Array) -> tuple[Array, Array, Array]:
         _, g, h = problem.likelihood.terms(block.scores(theta) + block.offset, block.y)
-        # Reductions are what a pass spends its time on, so NaN stands in for a test of convexity.
+        # Reductions are what a pass spends its time on. So NaN stands in for a test of convexity,
+        # and each sum is a product with one vector, which lanes with their own weights share.
         block, h = dataclasses.replace(block, weights=weights), jnp.where(h >= 0, h, jnp.nan)
-        return block.transpose(block.weighted(g)), block.sum(h), block.sum(jnp.abs(g))
+        g, h = lax.optimization_barrier((block.weighted(g), block.weighted(h)))
+        kept = block.keep.astype(g.dtype)
+        return block.transpose(g), h @ kept, jnp.abs(g) @ kept
 
     def advance(state: State) -> State:
         trial = state.theta + state.step
@@ -64,8 +67,9 @@ def attempt(problem: Problem, start: Array, weights: Array) -> Attempt:
         return select(overshot(gradient, state.step, state.gradient @ state.step), back, forward)
 
     zero, memory = jnp.zeros_like(start), jnp.zeros((MEMORY, len(start)), start.dtype)
-    state = State(start, zero, zero, memory, memory, jnp.int32(0), ~problem.valid, jnp.bool_(False))
-    state = lax.while_loop(lambda s: ~s.done & (s.steps < PATIENCE), advance, state)
+    state = State(start, zero, zero, memory, memory, jnp.int32(0), *jnp.zeros(2, bool))
+    state = advance(state)  # outside the loop, lanes with one start share this pass
+    state = lax.while_loop(lambda s: problem.valid & ~s.done & (s.steps < PATIENCE), advance, state)
     theta = state.theta + jnp.where(state.done, state.step, 0)
     return Attempt(jnp.where(jnp.isfinite(theta).all(), theta, start), state.steps, state.certified)
 

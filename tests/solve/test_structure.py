@@ -54,6 +54,20 @@ def test_folds_and_priors_build_no_array_of_lanes_by_n_by_d():
     assert largest_array(text) <= 3 * LANES * N
 
 
+def test_folds_that_step_together_match_separate_fits():
+    X, y = sample("binary", N, D)
+    folds, scales = jl.kfold(jax.random.key(0), N, 3), np.array([0.1, np.inf, 0, -1])
+
+    def lane(scale, solver=None):
+        model = jl.Model(jl.bernoulli(), jl.gaussian_prior(scale, mean=0.3))
+        return jl.cross_validate(model, X, y, folds=folds, solver=solver)
+
+    together = jax.jit(jax.vmap(lane))(scales)
+    separate = [lane(scale, jl.newton()).fit.coef for scale in scales[:3]]
+    assert_allclose(together.fit.coef[:3], separate, atol=1e-8)
+    assert together.status.tolist() == [jl.Status.CONVERGED] * 3 + [jl.Status.INVALID_INPUT]
+
+
 def test_nested_lanes_match_separate_fits():
     X, y = sample("binary", N, D)
     weights, scales = np.random.default_rng(0).poisson(1, (2, N)) * 1.0, np.array([0.1, np.inf, 0])
