@@ -88,7 +88,7 @@ def chart(table: Any, path: Path) -> None:
     bars = ax.barh(table.workload, table.speedup - 1, left=1, color=COLORS[0])
     ax.bar_label(bars, [f"{ratio:.1f}×" for ratio in table.speedup], padding=3)
     ax.axvline(1, color="black", linewidth=0.8)
-    ax.set(xscale="log", xlim=(table.speedup.min() / 2, table.speedup.max() * 2))
+    ax.set(xscale="log", xlim=(table.speedup.min() / 2, table.speedup.max() * 3))
     ax.set_xlabel("fastest peer's time ÷ jaxlin's warm time")
     ax.invert_yaxis()
     figure.savefig(path, dpi=110)
