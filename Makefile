@@ -1,13 +1,20 @@
 # Each target makes its own virtual environment, .venv-<extra>, from nothing but Python.
 PYTHON ?= python3
+PYTEST = .venv-test/bin/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: run test lint bench docs notebooks clean
+# Modules are byte-compiled on first import, and the tests start many interpreters.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: run test test-all lint bench docs notebooks clean
 
 run: .venv-experiments/ready
 	.venv-experiments/bin/python -m experiments.mle_vs_map
 
 test: .venv-test/ready
-	.venv-test/bin/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
+	$(PYTEST) -m "not slow"
+
+test-all: .venv-test/ready
+	$(PYTEST)
 
 lint: .venv-test/ready
 	.venv-test/bin/ruff check .

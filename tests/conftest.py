@@ -4,7 +4,7 @@ import gc
 import os
 from importlib.metadata import version
 
-flags = "--xla_backend_optimization_level=0"
+flags = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
 if version("jaxlib").startswith("0.9."):
     flags += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", flags)

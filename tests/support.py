@@ -9,6 +9,7 @@ from pathlib import Path
 import jax
 import mpmath
 import numpy as np
+import pytest
 from scipy.special import expit
 
 import jaxlin as jl
@@ -98,3 +99,8 @@ def largest_array(text):
     return max(
         math.prod(map(int, dims.split(","))) for dims in re.findall(r"f\d\d\[([\d,]+)\]", text)
     )
+
+
+def slow(*values):
+    """A case of a parametrised test that only `make test-all` runs."""
+    return pytest.param(*values, marks=pytest.mark.slow)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from support import flat, sample, with_constant
+from support import flat, sample, slow, with_constant
 
 import jaxlin as jl
 
@@ -12,9 +12,9 @@ import jaxlin as jl
     ("likelihood", "peer", "dataset", "sandwich"),
     [
         (jl.gaussian(), sm.OLS, "longley", False),
-        (jl.gaussian(), sm.OLS, "stackloss", True),
+        slow(jl.gaussian(), sm.OLS, "stackloss", True),
         (jl.bernoulli(), sm.Logit, "spector", True),
-        (jl.probit(), sm.Probit, "spector", False),
+        slow(jl.probit(), sm.Probit, "spector", False),
         (jl.poisson(), sm.Poisson, "cpunish", False),
     ],
 )

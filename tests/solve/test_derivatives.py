@@ -4,7 +4,7 @@ import numpy as np
 import optax
 import pytest
 from numpy.testing import assert_allclose
-from support import central_difference, sample
+from support import central_difference, sample, slow
 
 import jaxlin as jl
 
@@ -41,11 +41,11 @@ def setting(name, solver, shape):
     ("name", "solver", "shape"),
     [
         ("gaussian", jl.exact(), (20, 3)),
-        ("gaussian", jl.newton(), (20, 3)),
-        ("gaussian", None, (6, 9)),
+        slow("gaussian", jl.newton(), (20, 3)),
+        slow("gaussian", None, (6, 9)),
         ("bernoulli", None, (20, 3)),
-        ("student_t", jl.newton(), (20, 3)),
-        ("laplace", None, (21, 3)),
+        slow("student_t", jl.newton(), (20, 3)),
+        slow("laplace", None, (21, 3)),
     ],
 )
 def test_every_input_to_second_order(name, solver, shape):

@@ -32,6 +32,7 @@ def test_cells_match_scikit_learn_on_the_same_splits():
         assert row.status == (row.size == 4 and row.scale == np.inf)
 
 
+@pytest.mark.slow
 def test_lanes_with_no_mle_are_counted_and_the_tuned_prior_helps():
     X, y = sample("binary", n=150, d=8)
     study = jl.mle_vs_map(jl.bernoulli(), X, y, key=KEY, repeats=5)
