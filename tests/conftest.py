@@ -8,6 +8,7 @@ flags = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_cou
 if version("jaxlib").startswith("0.9."):
     flags += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", flags)
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # the workers already fill the cores
 os.environ.setdefault("MPLBACKEND", "Agg")
 
 import jax  # noqa: E402

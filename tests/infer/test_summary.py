@@ -75,6 +75,7 @@ def test_a_separable_fit_prints_no_table():
     assert table.to_frame().isna().all(axis=None)
 
 
+@pytest.mark.slow
 def test_under_vmap_and_grad():
     X, y = sample()
     upper = jax.value_and_grad(
