@@ -6,7 +6,6 @@ from pathlib import Path
 import jax
 import matplotlib.pyplot as plt
 import pytest
-from support import slow
 
 import jaxlin as jl
 
@@ -27,11 +26,7 @@ def scratch(tmp_path, monkeypatch):
 
 @pytest.mark.usefixtures("scratch")
 @pytest.mark.filterwarnings("error::jaxlin.FitWarning")
-@pytest.mark.parametrize(
-    "page",
-    [slow(page) if page.stem == "guide" else page for page in PAGES],
-    ids=lambda page: page.name,
-)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run(page):
     text, namespace = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
     examples = list(EXAMPLE.finditer(text))
