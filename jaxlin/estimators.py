@@ -14,7 +14,7 @@ import jaxlin as jl
 from jaxlin._extras import needs
 from jaxlin._infer.predict import decision
 from jaxlin._infer.predictive import check_mean
-from jaxlin._model.data import vector
+from jaxlin._input.tables import vector
 from jaxlin._model.likelihood import Likelihood
 
 with needs("estimators"):

@@ -11,10 +11,12 @@ ROOT = Path(jl.__file__).parent
 LAYERS = [
     "_extras",
     "_progress",
-    "features",
     "losses",
-    "_model",
+    "_jax",
     "_linalg",
+    "_model",
+    "_input",
+    "features",
     "_solve",
     "_infer",
     "_study",
@@ -37,11 +39,6 @@ def test_imports_go_one_way():
         allowed = LAYERS[: LAYERS.index(layer) + 1]
         public = jl.__all__ if LAYERS.index(layer) > LAYERS.index("_study") else []
         assert set(imported_layers(path)) <= {*allowed, *public}, path
-
-
-def test_linear_algebra_knows_no_model():
-    for path in (ROOT / "_linalg").glob("*.py"):
-        assert "jaxlin._model" not in path.read_text().replace("jaxlin._model.pytree", "")
 
 
 def test_import_is_light_and_a_missing_extra_is_named():

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlin._model.arrays import check_key, numbers
-from jaxlin._model.data import Data, filled, read
+from jaxlin._input.arrays import check_key, numbers
+from jaxlin._input.data import Data, filled, read
+from jaxlin._jax.pytree import pytree, traced
 from jaxlin._model.model import Model, Params, noise_is_free
-from jaxlin._model.pytree import pytree, traced
 from jaxlin._solve import smooth
 from jaxlin._solve.fit import Fit, Solver, solve, verb
 from jaxlin._solve.minimise import Direct, for_subsets

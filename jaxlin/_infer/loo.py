@@ -12,11 +12,11 @@ from jax import Array, lax
 
 from jaxlin._infer import lonely
 from jaxlin._infer.posterior import check_curvature
+from jaxlin._input.data import Data, read
+from jaxlin._jax.pytree import pytree, traced
 from jaxlin._linalg.lanes import escalate, undefined
 from jaxlin._linalg.tolerances import tolerances
-from jaxlin._model.data import Data, read
 from jaxlin._model.model import Model, Params, noise_is_free
-from jaxlin._model.pytree import pytree, traced
 from jaxlin._solve import smooth
 from jaxlin._solve.curvature import Curvature, curvature
 from jaxlin._solve.fit import Solved, Solver, solve, verb

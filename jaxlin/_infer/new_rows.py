@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._model.arrays import column_names, working_dtype
-from jaxlin._model.data import Data, by_name, explain_invalid, matrix, shaped
+from jaxlin._input.arrays import column_names, working_dtype
+from jaxlin._input.data import Data, explain_invalid
+from jaxlin._input.tables import by_name, matrix, shaped
+from jaxlin._jax.pytree import traced
 from jaxlin._model.model import Params
-from jaxlin._model.pytree import traced
 from jaxlin._solve.fit import Fit
 
 

@@ -11,10 +11,10 @@ from jax.scipy.special import ndtri
 from jaxlin._infer import predictive
 from jaxlin._infer.new_rows import NewRows, check_level, new_rows, over_lanes
 from jaxlin._infer.spread import Spread, spread_of
-from jaxlin._linalg.limits import check_size
-from jaxlin._model.data import Data, read
+from jaxlin._input.data import Data, read
+from jaxlin._input.limits import check_size
+from jaxlin._jax.pytree import pytree
 from jaxlin._model.model import Model, Params, noise_is_free
-from jaxlin._model.pytree import pytree
 from jaxlin._solve import smooth
 from jaxlin._solve.compiling import compiled
 from jaxlin._solve.fit import Fit, Solved, Solver, solve, verb

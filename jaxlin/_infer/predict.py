@@ -8,7 +8,7 @@ from jax import Array
 from jaxlin._infer import predictive
 from jaxlin._infer.new_rows import NewRows, new_rows, over_lanes
 from jaxlin._infer.posterior import Posterior
-from jaxlin._model.data import outside_support
+from jaxlin._input.data import outside_support
 from jaxlin._model.model import Params
 from jaxlin._solve.compiling import call
 from jaxlin._solve.fit import Fit

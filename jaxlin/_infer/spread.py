@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxlin._jax.pytree import pytree
 from jaxlin._linalg.factor import Factor
 from jaxlin._model.model import Params
-from jaxlin._model.pytree import pytree
 from jaxlin._solve.curvature import Curvature, curvature
 from jaxlin._solve.fit import Solved
 from jaxlin._solve.status import Status

@@ -12,11 +12,11 @@ from jaxlin._infer.new_rows import check_level
 from jaxlin._infer.posterior import check_curvature, log_likelihood
 from jaxlin._infer.spread import Spread, spread_of
 from jaxlin._infer.table import Style, Summary
+from jaxlin._input.data import Data, read
+from jaxlin._jax.pytree import hyperparameter, traced
 from jaxlin._linalg.roots import zero_of
-from jaxlin._model.data import Data, read
 from jaxlin._model.families import student_t_tail
 from jaxlin._model.model import Model, Params, noise_is_free
-from jaxlin._model.pytree import hyperparameter, traced
 from jaxlin._solve import smooth
 from jaxlin._solve.fit import Solved, Solver, solve, verb
 from jaxlin._solve.problem import Problem

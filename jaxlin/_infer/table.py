@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 
 from jaxlin._extras import needs
+from jaxlin._jax.pytree import pytree, static, traced
 from jaxlin._model.model import Params, noise_is_free
-from jaxlin._model.pytree import pytree, static, traced
 from jaxlin._solve.fit import Fit
 from jaxlin._solve.status import ADVICE, HasStatus, Status
 

@@ -23,11 +23,11 @@ from jax import Array, lax
 from jaxlin._infer.climb import settle
 from jaxlin._infer.loo import left_out
 from jaxlin._infer.posterior import check_curvature, log_evidence
+from jaxlin._input.data import Data, read
+from jaxlin._jax.pytree import pytree, static, traced
 from jaxlin._linalg.lanes import precise, select, sparse_jvp
-from jaxlin._model.data import Data, read
 from jaxlin._model.model import Model, Params
 from jaxlin._model.prior import gaussian_prior
-from jaxlin._model.pytree import pytree, static, traced
 from jaxlin._solve import smooth
 from jaxlin._solve.curvature import Curvature, curvature
 from jaxlin._solve.fit import Fit, Solved, Solver, solve, verb

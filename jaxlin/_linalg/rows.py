@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxlin._jax.pytree import pytree, static
 from jaxlin._linalg import compensated
 from jaxlin._linalg.compensated import Pair, pair
-from jaxlin._model.pytree import pytree, static
 
 T = TypeVar("T")
 

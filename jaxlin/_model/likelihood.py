@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxlin._model.pytree import hyperparameter, pytree, static, traced
+from jaxlin._jax.pytree import hyperparameter, pytree, static, traced
 
 RowFunction = Callable[..., Any]
 SUPPORTS = ("real", "binary", "count")

@@ -5,9 +5,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from jaxlin._jax.pytree import pytree, static
 from jaxlin._model.likelihood import Likelihood, validity
 from jaxlin._model.prior import Prior
-from jaxlin._model.pytree import pytree, static
 
 
 @pytree

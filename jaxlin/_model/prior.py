@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxlin._model.pytree import hyperparameter, pytree, traced
+from jaxlin._jax.pytree import hyperparameter, pytree, traced
 
 
 @pytree

@@ -10,11 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxlin._input.arrays import Rounding, converted, working_dtype
+from jaxlin._input.data import Data, explain_invalid
+from jaxlin._input.tables import by_name, shaped
 from jaxlin._linalg.rows import block_rows
-from jaxlin._model.arrays import Rounding, converted, working_dtype
-from jaxlin._model.data import Data, by_name, explain_invalid, shaped
-from jaxlin._model.objective import NO_WEIGHT
 from jaxlin._progress import progress_bar
+from jaxlin._solve.objective import NO_WEIGHT
 
 BLOCKS_IN_A_CHUNK = 8
 FRESH = "batches must be a function that returns a fresh iterator of the same rows on each call"
@@ -86,7 +87,7 @@ class Batches:
             return None
         try:
             names = None if self.first is None else self.first.names
-            data = jax.tree.map(np.asarray, shaped(by_name(batch[0], names), *batch[1:]))
+            data = jax.tree.map(np.asarray, Data(*shaped(by_name(batch[0], names), *batch[1:])))
         except (TypeError, ValueError) as error:
             raise type(error)(f"In batch {number}: {error}") from None
         if self.first is None:

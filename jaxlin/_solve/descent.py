@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlin._jax.pytree import hyperparameter, pytree, static, traced
 from jaxlin._linalg.lanes import precise, select
 from jaxlin._linalg.rows import Rows
 from jaxlin._model.model import Params
-from jaxlin._model.pytree import hyperparameter, pytree, static, traced
 from jaxlin._solve import smooth
 from jaxlin._solve.problem import Problem
 

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxlin._input.data import Data, read
+from jaxlin._jax.pytree import pytree, static, traced
 from jaxlin._linalg.lanes import precise
 from jaxlin._linalg.tolerances import tolerances
-from jaxlin._model.data import Data, read
 from jaxlin._model.model import Model, Params, check_params, noise_is_free
-from jaxlin._model.pytree import pytree, static, traced
 from jaxlin._solve import smooth
 from jaxlin._solve.careful import Solution
 from jaxlin._solve.compiling import call

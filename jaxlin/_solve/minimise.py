@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlin._input.limits import check_size
+from jaxlin._jax.pytree import pytree, static
 from jaxlin._linalg.lanes import escalate, precise
-from jaxlin._linalg.limits import check_size
 from jaxlin._model.families import gaussian
-from jaxlin._model.pytree import pytree, static
 from jaxlin._solve import careful, kinks, quasi_newton, wide
 from jaxlin._solve import exact as normal_equations
 from jaxlin._solve import newton as plain_newton

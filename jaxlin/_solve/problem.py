@@ -14,14 +14,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import sequential_vmap
 
+from jaxlin._input.data import Data, filled, outside_support
+from jaxlin._jax.pytree import pytree
 from jaxlin._linalg import lanes
 from jaxlin._linalg.lanes import Function
 from jaxlin._linalg.rows import Largest, Rows
-from jaxlin._model.data import Data, filled, outside_support
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model, Params, is_valid, noise_is_free
 from jaxlin._model.prior import Prior
-from jaxlin._model.pytree import pytree
 
 
 @pytree

@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlin._jax.pytree import pytree
 from jaxlin._linalg.lanes import escalate, precise, select
 from jaxlin._linalg.rows import Largest
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._model.model import Params
-from jaxlin._model.pytree import pytree
 from jaxlin._solve import careful, descent, smooth
 from jaxlin._solve.careful import Solution
 from jaxlin._solve.compiling import outside_transformations

@@ -10,10 +10,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlin._model.data import Data, explain_invalid
+from jaxlin._input.data import Data, explain_invalid
+from jaxlin._jax.pytree import traced
 from jaxlin._model.model import Model
-from jaxlin._model.objective import NO_WEIGHT
-from jaxlin._model.pytree import traced
+from jaxlin._solve.objective import NO_WEIGHT
 
 
 class Status(enum.IntEnum):

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, overload
 import jax
 import jax.numpy as jnp
 
+from jaxlin._input.data import LABEL_RULES, Data
+from jaxlin._input.limits import check_size
 from jaxlin._linalg.lanes import precise
-from jaxlin._linalg.limits import check_size
 from jaxlin._linalg.rows import combine
 from jaxlin._linalg.subspace import preconditioner
-from jaxlin._model.data import LABEL_RULES, Data
 from jaxlin._model.model import Model, Params, check_model, noise_is_free
 from jaxlin._solve import careful, exact, minimise, newton
 from jaxlin._solve.batches import Batches

@@ -14,12 +14,12 @@ from jaxlin._infer.new_rows import NewRows
 from jaxlin._infer.posterior import posterior_of
 from jaxlin._infer.predict import decision
 from jaxlin._infer.tune import tune
-from jaxlin._model.arrays import check_key, numbers
-from jaxlin._model.data import Data, explain_invalid, filled, read
+from jaxlin._input.arrays import check_key, numbers
+from jaxlin._input.data import Data, explain_invalid, filled, read
+from jaxlin._jax.pytree import traced
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model
 from jaxlin._model.prior import gaussian_prior
-from jaxlin._model.pytree import traced
 from jaxlin._solve.fit import Fit, fit, solve
 from jaxlin._solve.minimise import DEFAULT
 from jaxlin._study.study import Cells, Study

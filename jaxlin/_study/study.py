@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array
 
 from jaxlin._extras import needs
-from jaxlin._model.pytree import pytree, static, traced
+from jaxlin._jax.pytree import pytree, static, traced
 from jaxlin._solve.status import HasStatus, Status
 
 

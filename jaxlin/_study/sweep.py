@@ -11,8 +11,8 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxlin._extras import needs
-from jaxlin._model.arrays import numbers
-from jaxlin._model.pytree import pytree, static
+from jaxlin._input.arrays import numbers
+from jaxlin._jax.pytree import pytree, static
 from jaxlin._progress import progress_bar
 from jaxlin._study.chunks import over_grid
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxlin._extras import needs
 from jaxlin._infer.predict import predict
-from jaxlin._model.arrays import numbers
+from jaxlin._input.arrays import numbers
 from jaxlin.plot import _canvas as canvas
 from jaxlin.plot import _inputs as inputs
 from jaxlin.plot._canvas import Axes

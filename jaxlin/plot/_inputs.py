@@ -7,8 +7,8 @@ import numpy as np
 
 from jaxlin._infer.posterior import Posterior
 from jaxlin._infer.predict import predict, score
-from jaxlin._model.arrays import column_names, numbers
-from jaxlin._model.data import by_name
+from jaxlin._input.arrays import column_names, numbers
+from jaxlin._input.tables import by_name
 from jaxlin._model.model import Params
 from jaxlin._solve.fit import Fit
 

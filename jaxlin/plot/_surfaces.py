@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlin._model.arrays import column_names
+from jaxlin._input.arrays import column_names
 from jaxlin._model.model import Model, Params, check_model
-from jaxlin._model.objective import objective
 from jaxlin._solve.fit import Fit, fit
+from jaxlin._solve.objective import objective
 from jaxlin._solve.status import Status
 from jaxlin.plot import _canvas as canvas
 from jaxlin.plot import _inputs as inputs

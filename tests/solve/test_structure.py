@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 from support import compilations, largest_array, program, sample
 
 import jaxlin as jl
+from jaxlin._input.data import read
 from jaxlin._linalg.tolerances import tolerances
-from jaxlin._model.data import read
 from jaxlin._solve import curvature
 from jaxlin._solve.problem import pose
 

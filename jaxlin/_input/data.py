@@ -6,9 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlin._model.arrays import column_label, column_names, narrowed, numbers, working_dtype
+from jaxlin._input.arrays import column_label, narrowed, working_dtype
+from jaxlin._input.tables import shaped
+from jaxlin._jax.pytree import pytree, static, traced
 from jaxlin._model.model import Model, check_model
-from jaxlin._model.pytree import pytree, static, traced
 
 
 @pytree
@@ -27,7 +28,7 @@ def read(
     model: Model, X: Any, y: Any, weights: Any = None, offset: Any = None, **allowed: bool
 ) -> Data:
     """Check the shapes and types of a verb's arguments, and convert them."""
-    X, y, weights, offset, labels, names = vars(shaped(X, y, weights, offset)).values()
+    X, y, weights, offset, labels, names = shaped(X, y, weights, offset)
     check_model(model, X.shape[1], **allowed)
     if len(X) == 0:
         raise ValueError("X has no rows: there is nothing to fit.")
@@ -41,69 +42,6 @@ def read(
         labels,
         names,
     )
-
-
-def shaped(X: Any, y: Any, weights: Any = None, offset: Any = None) -> Data:
-    """The arguments as arrays of the right shapes, each still of its own dtype."""
-    check_alignment(X=X, y=y, weights=weights, offset=offset)
-    names, X = column_names(X), matrix(X)
-    y = vector("y", y, len(X))
-    weights = None if weights is None else vector("weights", weights, len(X))
-    offset = None if offset is None else vector("offset", offset, len(X), scalar=True)
-    return Data(X, y, weights, offset, jax.dtypes.canonicalize_dtype(y.dtype), names)
-
-
-def by_name(X: Any, names: tuple[str, ...] | None) -> Any:
-    """The columns of a frame in the order of `names`. Anything without names goes by position."""
-    found = column_names(X)
-    if names is None or found is None or found == names:
-        return X
-    if absent := [name for name in names if found.count(name) != 1]:
-        raise ValueError(
-            f"X must have exactly one column for each of {absent}, but its columns are "
-            f"{list(found)}. If the fit came from a design, pass design.transform(frame).X. "
-            "Otherwise rename them, or pass a plain array to go by position."
-        )
-    order = [found.index(name) for name in names]
-    return X.iloc[:, order] if hasattr(X, "iloc") else X[:, order]
-
-
-def matrix(X: Any) -> Any:
-    X = numbers("X", X)
-    if X.ndim != 2:
-        remedy = (
-            "X comes before y. For one feature pass X[:, None], or a series' to_frame(); "
-            "for one row, X[None, :]."
-        )
-        raise ValueError(
-            f"X must have shape (n, d), not {X.shape}. "
-            + (remedy if X.ndim < 2 else "For many data sets, use jax.vmap.")
-        )
-    return X
-
-
-def vector(name: str, value: Any, n: int, *, scalar: bool = False) -> Any:
-    value = numbers(name, value)
-    if value.shape == (n, 1):
-        return value[:, 0]
-    if value.shape != (n,) and not (scalar and value.shape == ()):
-        remedy = " For several at once, use jax.vmap." if value.ndim > 1 else ""
-        raise ValueError(
-            f"{name} must have shape ({n},), a value for each row of X, not {value.shape}.{remedy}"
-        )
-    return value
-
-
-def check_alignment(**arguments: Any) -> None:
-    """Rows pair by position, so one index in two orders is almost surely a mistake."""
-    indexed = [(k, v.index) for k, v in arguments.items() if hasattr(v, "iloc")]
-    for name, index in indexed[1:]:
-        first, reference = indexed[0]
-        if not index.equals(reference) and set(index) == set(reference):
-            raise ValueError(
-                f"{first} and {name} have the same index in different orders. Use "
-                f"{name}.loc[{first}.index] to align them, or {name}.to_numpy() to go by position."
-            )
 
 
 def outside_support(support: str, y: Any) -> Any:

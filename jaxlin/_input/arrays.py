@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin._model.pytree import traced
+from jaxlin._jax.pytree import traced
 
 # Rounding may move a value by this share of its column's range.
 ROUNDING_ALLOWED = 2e-4

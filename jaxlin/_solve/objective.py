@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlin._model.data import Data, explain_invalid, filled, outside_support, read
+from jaxlin._input.data import Data, explain_invalid, filled, outside_support, read
+from jaxlin._jax.pytree import traced
 from jaxlin._model.model import Model, Params, check_params, is_valid
-from jaxlin._model.pytree import traced
 
 NO_WEIGHT = "weights are all 0, so no row is left to fit. Give some row a weight above 0."
 

@@ -1,0 +1,1 @@
+"""Arrays, frames and streams, checked and converted on the host."""

@@ -1,0 +1,1 @@
+"""Pytrees, lanes under `vmap`, stages and their compilation. Knows no mathematics."""
