@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._input.arrays import column_names, working_dtype
+from jaxlin._input.arrays import working_dtype
 from jaxlin._input.data import Data, explain_invalid
-from jaxlin._input.tables import by_name, matrix, shaped
+from jaxlin._input.tables import predictors, shaped
 from jaxlin._jax.pytree import traced
 from jaxlin._model.model import Params
 from jaxlin._solve.fit import Fit
@@ -30,13 +30,14 @@ class NewRows(NamedTuple):
 def new_rows(source: Fit | Params, X: Any, offset: Any, y: Any = None) -> NewRows:
     coef, support = jnp.asarray(source.coef), "real"
     if isinstance(source, Fit):
-        if source._has_offset and offset is None:
+        if source._has_offset and predictors(X, offset, names=source.names)[1] is None:
             raise ValueError(
                 "This fit was made with an offset, so give the new rows' offset too, or offset=0."
             )
-        X = by_name(X, source.names)
         support = "real" if y is None else source.model.likelihood.support
-    data = shaped(X, np.zeros(len(matrix(X)), bool) if y is None else y, None, offset)
+    names = source.names if isinstance(source, Fit) else None
+    blank = np.zeros(len(predictors(X, offset, names=names)[0]), bool)
+    data = shaped(X, blank if y is None else y, None, offset, names=names)
     if data.X.shape[1:] != coef.shape[-1:]:
         raise ValueError(
             f"X has {data.X.shape[1]} columns, but coef has shape {coef.shape}. "
@@ -45,7 +46,7 @@ def new_rows(source: Fit | Params, X: Any, offset: Any, y: Any = None) -> NewRow
     dtype = working_dtype(1.0 * coef, *([data.X] if data.X.dtype.kind == "f" else []))
     offset = np.zeros((), dtype) if data.offset is None else data.offset
     rows = NewRows(*(part.astype(dtype) for part in (data.X, data.y, offset)))
-    explain_invalid(support, Data(rows.X, rows.y, None, rows.offset, dtype, column_names(X)))
+    explain_invalid(support, Data(rows.X, rows.y, None, rows.offset, dtype, data.names))
     return rows
 
 

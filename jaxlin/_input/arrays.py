@@ -6,16 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlin._input.designs import Encoded
 from jaxlin._jax.pytree import traced
+from jaxlin._labels import column_names, offers, unmasked
 
 # Rounding may move a value by this share of its column's range.
 ROUNDING_ALLOWED = 2e-4
-
-
-def column_names(X: Any) -> tuple[str, ...] | None:
-    """The names of a frame's columns."""
-    columns = getattr(X, "columns", None)
-    return None if columns is None else tuple(str(name) for name in columns)
+# These convert to floats, though they are not real numbers.
+NOT_REAL = (str, np.datetime64, np.timedelta64, np.complexfloating)
 
 
 def column_label(j: int, names: tuple[str, ...] | None) -> str:
@@ -23,45 +21,60 @@ def column_label(j: int, names: tuple[str, ...] | None) -> str:
 
 
 def numbers(name: str, value: Any) -> Any:
-    """An array of booleans, integers or floats. Host data stays on the host."""
-    if isinstance(value, list | tuple) and traced(value):
-        value = jnp.asarray(value)
-    if hasattr(value, "toarray"):
-        raise TypeError(f"{name} is sparse, but jaxlin needs dense data. Pass {name}.toarray().")
-    if hasattr(value, "transform") and hasattr(value, "X"):
-        raise TypeError(f"{name} is a whole design. Pass its X or its y.")
-    if isinstance(value, np.ma.MaskedArray):
-        value = np.ma.filled(value.astype(float), np.nan)
-    try:
-        array = value if isinstance(value, jax.Array) else np.asarray(value)
-    except ValueError as error:
-        raise ValueError(f"{name} must be rectangular, but its rows differ in length.") from error
-    if hasattr(value, "columns") and not isinstance(value, np.ndarray):
-        _refuse_dates(name, value)
+    """An array of booleans, integers or floats, with NaN for what is missing or masked.
+
+    Host data stays on the host.
+    """
+    array = value if type(value) is np.ndarray else _array(name, value)
     if array.dtype == object and array.ndim in (1, 2):
-        return _from_objects(name, np.asarray(array), column_names(value))
-    if not (array.dtype.kind in "biu" or jnp.issubdtype(array.dtype, jnp.floating)):
+        return _from_objects(name, array, column_names(value))
+    if not (array.dtype.kind in "biuf" or _is_float(array)):
         raise TypeError(_not_numbers(name, type(value).__name__ if not array.ndim else array.dtype))
     return array
 
 
-def _refuse_dates(name: str, frame: Any) -> None:
-    """Some frames turn dates into counts of unstated units when asked for an array."""
-    for j, dtype in enumerate(getattr(frame, "dtypes", ())):
-        if str(dtype).lower().startswith(("date", "time", "duration")):
-            label = column_label(j, column_names(frame))
-            raise TypeError(_not_numbers(f"{name}, {label},", dtype))
+def _array(name: str, value: Any) -> Any:
+    if isinstance(value, jax.Array):
+        return value
+    if isinstance(value, list | tuple) and traced(value):
+        return jnp.asarray(value)
+    if isinstance(value, Encoded):
+        raise TypeError(f"{name} is a whole design. Pass its X or its y.")
+    if offers(value, "toarray"):
+        raise TypeError(f"{name} is sparse, but jaxlin needs dense data. Pass {name}.toarray().")
+    if offers(value, "collect"):
+        raise TypeError(f"{name} is a lazy frame. Pass {name}.collect().")
+    if not isinstance(value, np.ndarray) and (names := column_names(value)):
+        return _from_frame(name, value, names)
+    try:
+        return np.asarray(unmasked(value))
+    except ValueError as error:
+        raise ValueError(f"{name} must be rectangular, but its rows differ in length.") from error
+
+
+def _from_frame(name: str, frame: Any, names: tuple[str, ...]) -> np.ndarray:
+    """Asked for one array, frames may turn dates and missing categories into numbers."""
+    if not offers(frame, "iloc"):
+        columns = [frame[label] for label in names]
+    elif all(isinstance(t, np.dtype) and t.kind in "iuf" for t in set(frame.dtypes)):
+        return np.asarray(frame)
+    else:
+        columns = [column for _, column in frame.items()]
+    places = (f"{name}, {column_label(j, names)}," for j in range(len(names)))
+    table = np.stack(list(map(numbers, places, columns))).T
+    mixed = offers(frame, "iloc") and set(map(str, frame.dtypes)) != {"bool"}
+    return table.astype(float, copy=False) if mixed else table
 
 
 def _from_objects(name: str, array: np.ndarray, names: tuple[str, ...] | None) -> np.ndarray:
-    """Frames with mixed or nullable columns arrive as Python objects."""
-    table = array.reshape(len(array), -1)
+    """Mixed or nullable columns arrive as Python objects."""
+    table = array if array.ndim == 2 else array[:, None]
     result = np.empty(table.shape)
     for j, column in enumerate(table.T):
         kinds = set(map(type, column))
-        absent = {kind for kind in kinds if kind.__name__ in ("NoneType", "NAType")}
+        absent = {k for k in kinds if k.__name__ in ("NoneType", "NAType", "MaskedConstant")}
         for kind in kinds - absent:
-            if issubclass(kind, str) or not hasattr(kind, "__float__"):
+            if issubclass(kind, NOT_REAL) or not hasattr(kind, "__float__"):
                 place = f"{name}, {column_label(j, names)}," if array.ndim == 2 else name
                 raise TypeError(_not_numbers(place, kind.__name__))
         result[:, j] = [np.nan if type(v) in absent else v for v in column] if absent else column

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxlin._input.arrays import column_label, narrowed, working_dtype
+from jaxlin._input.designs import check_formula
 from jaxlin._input.tables import shaped
 from jaxlin._jax.pytree import pytree, static, traced
 from jaxlin._model.model import Model, check_model
@@ -28,8 +29,10 @@ def read(
     model: Model, X: Any, y: Any, weights: Any = None, offset: Any = None, **allowed: bool
 ) -> Data:
     """Check the shapes and types of a verb's arguments, and convert them."""
-    X, y, weights, offset, labels, names = shaped(X, y, weights, offset)
+    given = X, y
+    X, y, weights, offset, labels, names, _ = shaped(*given, weights, offset)
     check_model(model, X.shape[1], **allowed)
+    check_formula(*given, intercept=model.intercept)
     if len(X) == 0:
         raise ValueError("X has no rows: there is nothing to fit.")
     dtype = working_dtype(X, y, weights, offset)

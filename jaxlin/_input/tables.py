@@ -5,43 +5,95 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxlin._input.arrays import column_names, numbers
+from jaxlin._input.arrays import numbers
+from jaxlin._input.designs import Encoded, Terms, layout_of
+from jaxlin._jax.pytree import traced
+from jaxlin._labels import (
+    Names,
+    by_name,
+    check_alignment,
+    column_names,
+    feature_order,
+    index_names,
+    offers,
+    unmasked,
+)
+
+Shape = tuple[int, ...]
+
+MANY_TARGETS = (
+    " To fit each column as a target of its own, use "
+    "jax.vmap(lambda y: fit(model, X, y), in_axes=1)(Y)."
+)
 
 
 class Table(NamedTuple):
-    """`X` (n, d), `y` (n,), and optional `weights` and `offset`, each still of its own dtype."""
+    """`X` (n, d), `y` (n, ...), and optional `weights` and `offset`, each of its own dtype."""
 
     X: Any
     y: Any
     weights: Any
     offset: Any
     labels: np.dtype  # the dtype that `y` came in, which `classify` gives back
-    names: tuple[str, ...] | None
+    names: Names | None
+    terms: Terms | None
 
 
-def shaped(X: Any, y: Any, weights: Any = None, offset: Any = None) -> Table:
-    """The arguments as arrays of the right shapes, each still of its own dtype."""
-    check_alignment(X=X, y=y, weights=weights, offset=offset)
-    names, X = column_names(X), matrix(X)
-    y = vector("y", y, len(X))
-    weights = None if weights is None else vector("weights", weights, len(X))
-    offset = None if offset is None else vector("offset", offset, len(X), scalar=True)
-    return Table(X, y, weights, offset, jax.dtypes.canonicalize_dtype(y.dtype), names)
+def shaped(
+    X: Any,
+    y: Any = None,
+    weights: Any = None,
+    offset: Any = None,
+    *,
+    y_shapes: tuple[Shape, ...] = ((),),
+    score_shape: Shape = (),
+    names: Names | None = None,
+) -> Table:
+    """A verb's arguments as arrays of the right shapes. A design stands for those it holds.
 
-
-def by_name(X: Any, names: tuple[str, ...] | None) -> Any:
-    """The columns of a frame in the order of `names`. Anything without names goes by position."""
-    found = column_names(X)
-    if names is None or found is None or found == names:
-        return X
-    if absent := [name for name in names if found.count(name) != 1]:
-        raise ValueError(
-            f"X must have exactly one column for each of {absent}, but its columns are "
-            f"{list(found)}. If the fit came from a design, pass design.transform(frame).X. "
-            "Otherwise rename them, or pass a plain array to go by position."
+    Args:
+        X: Features, or a design.
+        y: Targets.
+        weights: One a row.
+        offset: One number, or the shape of the scores.
+        y_shapes: The shapes that one row of `y` may have.
+        score_shape: The shape of one row's score.
+        names: The columns to take from a frame, in order.
+    """
+    if y is None and (y := X.y if isinstance(X, Encoded) else None) is None:
+        raise TypeError(
+            "y is missing. Pass the targets after X, or a design whose formula and frame both "
+            "have the response."
         )
-    order = [found.index(name) for name in names]
-    return X.iloc[:, order] if hasattr(X, "iloc") else X[:, order]
+    y, weights, offset = aligned(X, y=y, weights=weights, offset=offset)
+    layout = layout_of(X)
+    X, offset, names = predictors(X, offset, score_shape=score_shape, names=names)
+    y = vector("y", y, len(X), shapes=y_shapes)
+    weights = None if weights is None else vector("weights", weights, len(X))
+    labels = jax.dtypes.canonicalize_dtype(y.dtype)
+    return Table(X, y, weights, offset, labels, names, layout.terms if layout else None)
+
+
+def predictors(
+    X: Any, offset: Any = None, *, score_shape: Shape = (), names: Names | None = None
+) -> tuple[Any, Any, Names | None]:
+    """`X`, `offset` and the columns' names: all that a prediction needs. See `shaped`."""
+    (offset,) = aligned(X, offset=offset)
+    if isinstance(X, Encoded):
+        if X.offset is not None and offset is not None:
+            raise ValueError(
+                "The formula has an offset already. To use another in its place, pass design.X."
+            )
+        X, offset = X.X, X.offset if offset is None else offset
+    elif offset is None and (layout := layout_of(X)) and layout.offset:
+        raise ValueError(
+            "The formula has an offset, which its X does not hold. Pass the whole design, or "
+            "offset=design.offset."
+        )
+    found, X = column_names(X), matrix(by_name(X, names))
+    if offset is not None:
+        offset = vector("offset", offset, len(X), shapes=(score_shape,), scalar=True)
+    return X, offset, found and (names or found)
 
 
 def matrix(X: Any) -> Any:
@@ -58,25 +110,48 @@ def matrix(X: Any) -> Any:
     return X
 
 
-def vector(name: str, value: Any, n: int, *, scalar: bool = False) -> Any:
+def vector(
+    name: str, value: Any, n: int, *, scalar: bool = False, shapes: tuple[Shape, ...] = ((),)
+) -> Any:
+    """An array of `n` rows, each of one of these `shapes`."""
     value = numbers(name, value)
-    if value.shape == (n, 1):
+    if (value.shape[:1] == (n,) and value.shape[1:] in shapes) or (scalar and not value.ndim):
+        return value
+    if value.shape == (n, 1) and () in shapes:
         return value[:, 0]
-    if value.shape != (n,) and not (scalar and value.shape == ()):
-        remedy = " For several at once, use jax.vmap." if value.ndim > 1 else ""
-        raise ValueError(
-            f"{name} must have shape ({n},), a value for each row of X, not {value.shape}.{remedy}"
-        )
-    return value
+    remedy = " For several at once, use jax.vmap." if value.ndim > 1 and () in shapes else ""
+    if name == "y" and shapes == ((),) and value.ndim == 2 and len(value) == n:
+        remedy = MANY_TARGETS
+    wanted = " or ".join(str((n, *shape)) for shape in shapes)
+    raise ValueError(
+        f"{name} must have shape {wanted}, a value for each row of X, not {value.shape}.{remedy}"
+    )
 
 
-def check_alignment(**arguments: Any) -> None:
-    """Rows pair by position, so one index in two orders is almost surely a mistake."""
-    indexed = [(k, v.index) for k, v in arguments.items() if hasattr(v, "iloc")]
-    for name, index in indexed[1:]:
-        first, reference = indexed[0]
-        if not index.equals(reference) and set(index) == set(reference):
-            raise ValueError(
-                f"{first} and {name} have the same index in different orders. Use "
-                f"{name}.loc[{first}.index] to align them, or {name}.to_numpy() to go by position."
-            )
+def aligned(X: Any, **arguments: Any) -> list[Any]:
+    """Arguments that have a value for each row of `X`, once their indexes are seen to agree.
+
+    Beside a design that dropped rows, they may have a value for each row of its frame.
+    """
+    if not isinstance(X, Encoded):
+        check_alignment(X=X, **arguments)
+        return list(arguments.values())
+    check_alignment(frame=X._kept, **arguments)
+    if len(X.rows) < len(X._kept):
+        for name, value in arguments.items():
+            if np.shape(value)[:1] == (len(X._kept),):
+                arguments[name] = _take(value, X.rows)
+        check_alignment(frame=_take(X._kept, X.rows), **arguments)
+    return list(arguments.values())
+
+
+def _take(value: Any, rows: np.ndarray) -> Any:
+    if offers(value, "iloc"):
+        return value.iloc[rows]
+    return (jax.numpy if traced(value) else np).asarray(unmasked(value))[rows]
+
+
+def per_feature(name: str, value: Any, names: Names | None) -> Any:
+    """An array with a value for each feature. A series is put in the order of `names`."""
+    order = feature_order(index_names(value), names, name)
+    return numbers(name, value) if order is None else numbers(name, value)[order]

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxlin._input.arrays import Rounding, converted, working_dtype
 from jaxlin._input.data import Data, explain_invalid
-from jaxlin._input.tables import by_name, shaped
+from jaxlin._input.tables import shaped
 from jaxlin._linalg.rows import block_rows
 from jaxlin._progress import progress_bar
 from jaxlin._solve.objective import NO_WEIGHT
@@ -87,7 +87,7 @@ class Batches:
             return None
         try:
             names = None if self.first is None else self.first.names
-            data = jax.tree.map(np.asarray, Data(*shaped(by_name(batch[0], names), *batch[1:])))
+            data = jax.tree.map(np.asarray, Data(*shaped(*batch, names=names)[:6]))
         except (TypeError, ValueError) as error:
             raise type(error)(f"In batch {number}: {error}") from None
         if self.first is None:

@@ -71,7 +71,7 @@ def test_bad_input_names_its_cause(arguments, message):
         (lambda: jl.kfold(0, 10, 2), r"jax.random.key\(0\)"),
         (lambda: jl.mle_vs_map(jl.bernoulli(), X, Y, key=0), r"jax.random.key\(0\)"),
         (lambda: jl.mle_vs_map(LOGIT, X, Y, key=jax.random.key(0)), "model.likelihood"),
-        (lambda: jl.fit(LOGIT, jl.frames.design("a", pd.DataFrame({"a": Y})), Y), "its X"),
+        (lambda: jl.fit(LOGIT, X, jl.frames.design("a", pd.DataFrame({"a": Y}))), "its y"),
         (lambda: jl.objective(jl.Model(jl.gaussian()), X, Y), "known noise"),
         (lambda: jl.objective(jl.Model(jl.poisson()), X, Y - 0.5), "Counts must be"),
     ],

@@ -1,0 +1,107 @@
+"""What the verbs know of a formula: the arrays that it made, and what it said about them."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from jaxlin._labels import Names
+
+Terms = tuple[tuple[str, Names], ...]
+
+
+class Layout(NamedTuple):
+    """What a formula said about a matrix."""
+
+    names: Names
+    terms: Terms = ()  # each term, with the names of its columns
+    intercept: bool = True  # false if the formula removed it
+    offset: bool = False  # whether the formula has one
+
+
+COUNTS = Layout(("successes", "trials"))
+
+
+class Matrix(np.ndarray):
+    """An array that knows its `layout` for as long as only its rows are selected."""
+
+    layout: Layout | None = None
+
+    @staticmethod
+    def of(values: np.ndarray, layout: Layout | None) -> Any:
+        matrix = values.view(Matrix)
+        matrix.layout = layout
+        return matrix
+
+    @property
+    def columns(self) -> Names | None:
+        return None if self.layout is None else self.layout.names
+
+    def __getitem__(self, key: Any) -> Any:
+        result = super().__getitem__(key)
+        rest = key[1:] if isinstance(key, tuple) else ()
+        whole = all(k is ... or (isinstance(k, slice) and k == slice(None)) for k in rest)
+        return self.of(result, self.layout) if whole and np.ndim(result) == 2 else result
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        super().__setitem__(key, value)
+        self.layout = None
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        if array is self:  # arithmetic in place
+            self.layout = None
+        return array[()] if return_scalar else array
+
+    def sort(self, *args: Any, **kwargs: Any) -> None:
+        super().sort(*args, **kwargs)
+        self.layout = None
+
+    def copy(self, order: Any = "C") -> Self:
+        return self.of(super().copy(order), self.layout)
+
+    def __copy__(self, memo: Any = None) -> Self:
+        return self.copy()
+
+    __deepcopy__ = __copy__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.of, (np.asarray(self), self.layout)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Encoded:
+    """The part of a `frames.Design` that can stand for `X`, `y` and `offset`."""
+
+    X: np.ndarray
+    y: np.ndarray | None
+    offset: np.ndarray | None
+    rows: np.ndarray
+    _kept: (
+        Any  # for each row of the frame, whether it was kept; a series, if the frame had an index
+    )
+
+
+def layout_of(X: Any) -> Layout | None:
+    X = X.X if isinstance(X, Encoded) else X
+    return X.layout if isinstance(X, Matrix) else None
+
+
+def check_formula(X: Any, y: Any = None, *, intercept: bool, trials: bool = False) -> None:
+    """Raise if the formula behind `X` and `y` meant another model.
+
+    Args:
+        X: As the caller gave it.
+        y: As the caller gave it.
+        intercept: Whether the model has an intercept.
+        trials: Whether its likelihood reads `y` as (successes, trials).
+    """
+    if intercept and (layout := layout_of(X)) and not layout.intercept:
+        raise ValueError(
+            "The formula removes the intercept, but the model has one. Use "
+            "Model(..., intercept=False), or leave '0' or '- 1' out of the formula."
+        )
+    if not trials and layout_of(X.y if y is None and isinstance(X, Encoded) else y) == COUNTS:
+        raise ValueError(
+            "cbind(successes, failures) is a response for binomial(). For two columns as they "
+            "stand, such as a value and its precision, write pair(a, b)."
+        )

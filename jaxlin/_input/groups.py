@@ -1,0 +1,44 @@
+"""Labels of any type that put rows into groups: clusters, strata or folds."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxlin._input.tables import vector
+from jaxlin._jax.pytree import traced
+from jaxlin._labels import unmasked
+
+
+def group_codes(name: str, labels: Any, n: int) -> Any:
+    """Codes from 0 to G − 1, (n,), in the labels' sorted order. Traced labels stay as they are.
+
+    As in a formula, spaces around text are ignored, and blank text is missing.
+
+    Examples:
+        >>> group_codes("groups", ["Ely", "Ayr", "Ely "], 3).tolist()
+        [1, 0, 1]
+    """
+    if traced(labels):
+        return vector(name, labels, n)
+    labels = unmasked(labels)
+    values = np.asarray(labels, object if isinstance(labels, list | tuple) else None)
+    if values.shape not in ((n,), (n, 1)):
+        raise ValueError(
+            f"{name} must have shape ({n},), a label for each row of X, not {values.shape}."
+        )
+    if values.dtype.kind not in "OUST":
+        _refuse_missing(name, values != values)
+        return np.unique(values.ravel(), return_inverse=True)[1]
+    cleaned = [v.strip() or None if isinstance(v, str) else v for v in values.ravel().tolist()]
+    _refuse_missing(name, [v is None or type(v).__name__ == "NAType" or v != v for v in cleaned])
+    levels = sorted(set(cleaned), key=lambda level: (isinstance(level, str), level))
+    code = {level: k for k, level in enumerate(levels)}
+    return np.array([code[label] for label in cleaned], np.intp)
+
+
+def _refuse_missing(name: str, missing: Any) -> None:
+    if np.any(missing):
+        raise ValueError(
+            f"{name} is missing or masked in row {np.argmax(missing)}. Give that row a label, or "
+            "drop it."
+        )
