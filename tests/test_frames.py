@@ -151,6 +151,7 @@ def test_numbers_and_dates_as_text(make, text):
         ("price ~ x", ["a", " b", "b ", "a "], [0, 1, 1, 0]),
         ("price ~ C(x, contr.treatment('b'))", list("abba"), [1, 0, 0, 1]),
         ("price ~ abs(Q('x'))", [-1, 2, -3, 4], [1, 2, 3, 4]),
+        ("price ~ np.where(x, 'b', 'a')", [True, False, True, True], [1, 0, 1, 1]),
         ("~ x", [1, 2, 3, 4], [1, 2, 3, 4]),
     ],
 )
@@ -169,13 +170,10 @@ def test_dot_and_awkward_names():
 @pytest.mark.parametrize(
     ("formula", "changes", "message"),
     [
-        ("price ~ rooms - 1", {}, "intercept=False"),
-        ("price ~ 0 + town", {}, "intercept=False"),
         ("price ~ scale(room)", {}, "no column 'room'; did you mean 'rooms'"),
         ("price ~ floor area", {}, "backticks"),
-        ("town ~ price", {}, "'town' needs two classes, but has 3"),
+        ("town ~ price", {"town": "Ely"}, "'town' needs two classes, but has 1"),
         ("price + rooms ~ town", {}, "several responses"),
-        ("price ~ np.where(garden, 'a', 'b')", {}, "gives text in C"),
         ("price ~ rooms | town", {}, "several parts"),
         ("price ~ np.log(town)", {}, r"Cannot compute np.log\(town\)"),
         ("price ~ C(town, levels=['Ayr', 'Ely'])", {}, "unseen categories 'Rye'"),
@@ -185,7 +183,6 @@ def test_dot_and_awkward_names():
         ("price ~ x", {"x": ["a", " ", "b", "a"]}, "'x' is missing"),
         ("price ~ scale(x)", {"x": [1] * 4}, r"scale\(x\) is missing or infinite in every row"),
         ("price ~ .", {"1": [1, 2, 3, 4]}, "column '1'"),
-        ("price ~ scale(`x $`) + scale(`x %`)", {"x $": 1, "x %": 2}, "Rename"),
     ],
 )
 def test_refusals(formula, changes, message):

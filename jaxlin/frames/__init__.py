@@ -1,4 +1,4 @@
-"""Design matrices from a formula and a pandas or polars data frame."""
+"""Design matrices from a formula and a data frame: pandas, polars, pyarrow and others."""
 
 from jaxlin._extras import needs
 

@@ -1,13 +1,17 @@
 """The columns of any library's frame, in a few plain dtypes."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from jaxlin.frames._levels import listed
+from jaxlin.frames._arithmetic import NUMBERS, kind_of
+from jaxlin.frames._levels import cleaned, listed
+
+LARGEST_EXACT = 2**53  # beyond this, floats skip whole numbers
 
 DISGUISES = {
     "dates": r"\d{1,4}([-/.])\d\d?\1\d{1,4}([ T]\d\d?:.*)?",
@@ -19,29 +23,33 @@ def columns_of(frame: Any) -> dict[str, nw.Series]:
     table = nw.from_native(frame, pass_through=True)
     if not isinstance(table, nw.DataFrame):
         raise TypeError(
-            f"frame must be a pandas or polars DataFrame, not {type(frame).__name__}. "
+            f"frame must be a pandas, polars or pyarrow table, not {type(frame).__name__}. "
             "Wrap other data in one, or collect() a lazy frame."
         )
+    _check_distinct("The frame's columns", table.columns)
     return {str(name): table.get_column(name) for name in table.columns}
 
 
 def plain(name: str, column: nw.Series) -> pd.Series:
-    """A column of any library as floats, booleans, text or categories."""
+    """A column of any library as numbers, booleans, text or categories."""
     native, dtype = column.to_native(), column.dtype
     if isinstance(getattr(native, "dtype", None), pd.CategoricalDtype):
-        return native.reset_index(drop=True)
-    if dtype.is_integer() or dtype.is_float():
+        return cleaned(native.reset_index(drop=True))
+    if dtype.is_float() or (dtype.is_integer() and _short(column.min(), column.max())):
         return pd.Series(column.cast(nw.Float64).to_numpy(), dtype=float)
     values = pd.Series(column.to_list(), dtype=object)
     values = values.mask(values.isna(), None)
     if isinstance(dtype, nw.Enum | nw.Categorical):
-        return pd.Series(pd.Categorical(values, getattr(dtype, "categories", None)))
+        return cleaned(values.astype(_declared(column)))
     kind = pd.api.types.infer_dtype(values)
-    if kind in ("integer", "floating", "mixed-integer-float", "decimal", "empty"):
-        return values.astype(float)
+    if kind in (*NUMBERS, "empty"):
+        rounded = values.astype(float)
+        long = kind == "integer" and not _short(rounded.min(), rounded.max())
+        return values if long or rounded.nunique() < values.nunique() else rounded
     if kind == "boolean":
         return values.astype("boolean")
     if kind in ("string", "mixed", "mixed-integer") and values.map(pd.api.types.is_scalar).all():
+        _check_distinct(f"The values of {name!r}", values.dropna().unique())
         text = values.map(lambda value: str(value).strip() or None, na_action="ignore")
         return text.astype(object)
     raise ValueError(
@@ -50,9 +58,33 @@ def plain(name: str, column: nw.Series) -> pd.Series:
     )
 
 
+def _declared(column: nw.Series) -> pd.CategoricalDtype:
+    """The categories of an Enum or an ordered Arrow dictionary. Others have no order to keep."""
+    if isinstance(column.dtype, nw.Enum):
+        return pd.CategoricalDtype(column.dtype.categories, ordered=True)
+    if not column.implementation.is_polars() and (arrow := column.to_arrow()).type.ordered:
+        return pd.CategoricalDtype(arrow.dictionary.to_pylist(), ordered=True)
+    return pd.CategoricalDtype()
+
+
+def _short(*extremes: Any) -> bool:
+    return all(pd.isna(value) or abs(int(value)) < LARGEST_EXACT for value in extremes)
+
+
+def _check_distinct(what: str, values: Iterable[Any]) -> None:
+    seen: dict[str, Any] = {}
+    for value in values:
+        if (other := seen.setdefault(str(value), value)) is not value:
+            raise ValueError(f"{what} include {other!r} and {value!r}. Give them all one type.")
+
+
 def check_text(name: str, values: pd.Series) -> None:
     """Refuse text that is mostly numbers or dates: each value would get its own coefficient."""
-    if values.dtype != object or (counts := values.value_counts()).empty:
+    if (
+        values.dtype != object
+        or kind_of(values) != "text"
+        or (counts := values.value_counts()).empty
+    ):
         return
     for kind, pattern in DISGUISES.items():
         match = np.array([re.fullmatch(pattern, text) is not None for text in counts.index])

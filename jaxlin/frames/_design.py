@@ -4,42 +4,43 @@ import copy
 from dataclasses import dataclass
 from typing import Any
 
-import narwhals as nw
 import numpy as np
+import pandas as pd
 from formulaic import ModelSpec
 
+from jaxlin._input.designs import Encoded
+from jaxlin._labels import index_of
 from jaxlin.frames._columns import columns_of
-from jaxlin.frames._expression import Expression, check_names
 from jaxlin.frames._formula import parse
-from jaxlin.frames._matrix import Matrix
 from jaxlin.frames._recipe import Missing, Recipe
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Design:
-    """The arrays that `design` makes from a frame.
+class Design(Encoded):
+    """The arrays that `design` makes from a frame. In a verb, it stands for `X`, `y` and `offset`.
 
     Attributes:
         X: The features, float64 of shape (n, d), with no constant column. It carries `names` as
             `X.columns`, through row selection too, so fits and summaries pick them up.
-        y: The response, of shape (n,): float64, or for two classes, true where the class is
-            `positive`. `None` if the formula or the frame has no response.
+        y: The response, of shape (n,): float64; for two classes, true where the class is
+            `positive`; for more, the class's position in `classes`. It is (n, 2) for `cbind` and
+            `pair`, and `None` if the formula or the frame has no response.
+        offset: The sum of the formula's `offset(...)` terms, (n,), or `None` if it has none.
         names: The name of each column of `X`.
+        terms: For each term of the formula, the names of its columns.
         rows: The position in the frame of each row kept.
-        classes: The (negative, positive) labels of a two-class response, or else `None`.
+        classes: The labels of a response of classes, or else `None`. Two are (negative, positive).
     """
 
-    X: np.ndarray
-    y: np.ndarray | None
     names: tuple[str, ...]
-    rows: np.ndarray
-    classes: tuple[Any, Any] | None
+    terms: dict[str, tuple[str, ...]]
+    classes: tuple[Any, ...] | None
     _recipe: Recipe
 
     @property
     def positive(self) -> Any:
-        """The class that `y` marks as true, or `None` for a numeric response."""
-        return self.classes[1] if self.classes else None
+        """The class that `y` marks as true, or `None` unless the response has two."""
+        return self.classes[1] if self.classes and len(self.classes) == 2 else None
 
     def transform(self, new_frame: Any, *, missing: Missing | None = None) -> "Design":
         """Encode new rows with the training categories, statistics and classes.
@@ -50,10 +51,10 @@ class Design:
         """
         recipe = copy.deepcopy(self._recipe)
         recipe.missing = missing or recipe.missing
-        return _follow(recipe, columns_of(new_frame))
+        return _follow(recipe, new_frame)
 
     def __repr__(self) -> str:
-        positive = f", positive={self.positive!r}" if self.classes else ""
+        positive = f", positive={self.positive!r}" if self.positive is not None else ""
         return f"Design({self._recipe.formula!r}, shape={self.X.shape}{positive})"
 
 
@@ -62,13 +63,17 @@ def design(formula: str, frame: Any, *, missing: Missing = "raise", positive: An
 
     Text and categorical columns become indicators against their first level that occurs: first as
     declared, or else alphabetically. Spaces around text are ignored, and blank text is missing.
-    `center`, `scale`, `poly` and the splines keep their training statistics in `transform`; plain
-    Python, such as `I(x - x.mean())`, is computed afresh.
+    `transform` keeps the training statistics: those of `center`, `scale`, `poly` and the splines,
+    and those in plain Python, such as `I(x - x.mean())`.
+
+    As in R, `offset(...)` is a term with no coefficient, `0 +` goes with `intercept=False`, and the
+    response `cbind(successes, failures)` gives the (successes, trials) that `binomial` takes. The
+    response `pair(a, b)` gives two columns as they stand.
 
     Args:
         formula: In formulaic's grammar, such as `"np.log(price) ~ scale(area) * town + C(floor)"`.
             Backticks quote a name with spaces. It is run as Python, so it must be trusted.
-        frame: A pandas or polars data frame, which is left unchanged.
+        frame: A data frame, as of pandas, polars or pyarrow, which is left unchanged.
         missing: Whether to "raise" for, or "drop", rows where a value that the formula uses or
             computes is missing or infinite.
         positive: Which of the response's two classes is positive. By default the second level.
@@ -82,17 +87,14 @@ def design(formula: str, frame: Any, *, missing: Missing = "raise", positive: An
         >>> train.transform(pd.DataFrame({"town": ["Ely"], "area": [65]})).X.tolist()
         [[5.0, 1.0]]
     """
-    columns = columns_of(frame)
-    response, terms = parse(formula, columns)
+    response, terms, features, offsets = parse(formula, columns_of(frame))
     spec = ModelSpec(terms, output="numpy", na_action="ignore")
-    recipe = Recipe(formula, missing, positive, spec)
-    recipe.response = Expression(response, columns) if response else None
-    factors = dict.fromkeys(factor for term in terms for factor in term.factors)
-    recipe.features = [Expression(f, columns) for f in factors if f.eval_method.value != "literal"]
-    check_names(part for part in [recipe.response, *recipe.features] if part and part.steps[1:])
-    return _follow(recipe, columns)
+    return _follow(Recipe(formula, missing, positive, response, spec, features, offsets), frame)
 
 
-def _follow(recipe: Recipe, columns: dict[str, nw.Series]) -> Design:
-    X, y, rows = recipe.apply(columns)
-    return Design(Matrix.named(X, recipe.names), y, recipe.names, rows, recipe.classes, recipe)
+def _follow(recipe: Recipe, frame: Any) -> Design:
+    columns = columns_of(frame)
+    arrays, layout = recipe.apply(columns), recipe.layout
+    kept = np.isin(np.arange(max(map(len, columns.values()), default=0)), arrays.rows)
+    kept = kept if (index := index_of(frame)) is None else pd.Series(kept, index)
+    return Design(*arrays, kept, layout.names, dict(layout.terms), recipe.classes, recipe)

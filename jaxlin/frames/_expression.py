@@ -1,68 +1,137 @@
-"""The Python inside a formula: the columns that it reads, and its values."""
+"""One factor of a formula: the columns that it reads, and its values."""
 
 import ast
 import builtins
-import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Any
 
+import numpy as np
 import pandas as pd
-from formulaic.materializers import PandasMaterializer
 from formulaic.parser.types import Factor
-from formulaic.transforms import TRANSFORMS
 from formulaic.utils.code import sanitize_variable_names
-from formulaic.utils.stateful_transforms import stateful_eval
 
-from jaxlin.frames._levels import categories
+from jaxlin.frames._arithmetic import ORDER
+from jaxlin.frames._evaluation import Evaluation
+from jaxlin.frames._functions import FUNCTIONS, STATEFUL
 
-STATEFUL = {n for n, f in TRANSFORMS.items() if hasattr(f, "__is_stateful_transform__")} - {"Q"}
-FUNCTIONS = {"C": categories}
+PROBED_ROWS = 64
 
 
 class Expression:
-    """One factor of a formula: the columns it reads, and the steps that compute it."""
+    """A column's name or a piece of Python, with what it learnt from the training rows."""
 
     def __init__(self, factor: Factor, available: Collection[str]) -> None:
         self.name = factor.expr
-        self.columns = [self.name]
-        self.steps: list[str] = []  # the arguments of transforms, innermost first, then the whole
-        self.categorical = False
-        if factor.eval_method.value == "lookup":
-            return
-        # Formulaic's `required_variables` overlooks `scale(x)`, and cuts names at a dot.
-        aliases: dict[str, str] = {}
-        nodes = list(ast.walk(ast.parse(sanitize_variable_names(self.name, {}, aliases))))
-        calls = [node for node in nodes if isinstance(node, ast.Call) and node.args]
-        self.columns = [ast.literal_eval(c.args[0]) for c in calls if ast.unparse(c.func) == "Q"]
-        for node in nodes:
-            if isinstance(node, ast.Name) and all(node is not call.func for call in calls):
-                name = aliases.get(node.id, node.id)
-                if name in available or not (name in TRANSFORMS or hasattr(builtins, name)):
-                    self.columns.append(name)
-                    node.id = name if name.isidentifier() else f"`{name}`"
-        stateful = [call for call in calls if ast.unparse(call.func) in STATEFUL]
-        self.steps = [ast.unparse(call.args[0]) for call in reversed(stateful)] + [self.name]
-        self.categorical = self.name.startswith(("C(", "hashed("))
+        self.memory: dict[Any, Any] | None = None
+        self.rowwise = True  # whether each training row's value came from that row alone
+        bare = factor.eval_method is Factor.EvalMethod.LOOKUP
+        reader = _Reader(available)
+        self.tree = reader.quoted(self.name) if bare else reader.read(self.name)
+        self.aliases, self.columns = reader.columns, list(reader.columns.values())
+        self.function = _called(self.tree)
+        if isinstance(self.tree, ast.Call) and self.function == "offset":
+            if len(self.tree.args) != 1 or self.tree.keywords:
+                raise ValueError(f"{self.name} must have one argument, as in offset(np.log(t)).")
+            self.tree = self.tree.args[0]
+        nodes = list(ast.walk(self.tree))
+        self.categorical = self.function in ("C", "hashed")
+        self.orders = any(type(node) in ORDER for node in nodes)
+        # Where a value may go missing: transforms' arguments, innermost first, then the whole.
+        calls = [n for n in nodes if isinstance(n, ast.Call) and _called(n) in STATEFUL and n.args]
+        self.steps = [] if bare else [*(call.args[0] for call in reversed(calls)), self.tree]
 
-    def evaluate(self, data: pd.DataFrame, state: dict[str, Any]) -> pd.DataFrame:
-        return evaluate(self.name, data, state) if self.steps else data[[self.name]]
+    def describe(self, step: ast.expr) -> str:
+        text = ast.unparse(step)
+        for alias in sorted(self.aliases, key=len, reverse=True):
+            text = text.replace(alias, self.aliases[alias])
+        return self.name if step is self.tree else text
+
+    def trial(self, step: ast.expr, data: pd.DataFrame) -> Any:
+        """A step's values, with nothing learnt from them."""
+        return self._compute(step, data, {} if self.memory is None else self.memory)
+
+    def evaluate(self, data: pd.DataFrame) -> Any:
+        """The factor's values. The first call learns the statistics that later ones use."""
+        memory = {} if self.memory is None else self.memory
+        values = self._compute(self.tree, data, memory)
+        learning, self.memory = self.memory is None, memory
+        self.rowwise &= not self.steps or self._is_rowwise(data, table_of(values))
+        if not learning:
+            self.check_rowwise()
+        return values
+
+    def check_rowwise(self) -> None:
+        if not self.rowwise:
+            raise ValueError(
+                f"A row's {self.name} depends on the rows beside it, so new rows cannot be encoded "
+                "as the training rows were. Compute it as a column of the frame first, or use "
+                "center(...) or scale(...), which keep their training statistics."
+            )
+
+    def _compute(self, node: ast.expr, data: pd.DataFrame, memory: dict[Any, Any]) -> Any:
+        columns = {alias: data[name].reset_index(drop=True) for alias, name in self.aliases.items()}
+        try:
+            values = Evaluation(columns, len(data), memory, self.memory is None).factor(node)
+            if np.isscalar(values) or len(table_of(values)) != len(data):
+                raise ValueError("It must give one value a row.")
+        except Exception as error:
+            cause = error if type(error) is ValueError else f"{type(error).__name__}: {error}"
+            raise ValueError(f"Cannot compute {self.describe(node)}. {cause}") from error
+        return values
+
+    def _is_rowwise(self, data: pd.DataFrame, table: pd.DataFrame) -> bool:
+        """Whether some rows keep their values alone, and reversed and repeated. Ranks do not."""
+        spaced = np.unique(np.linspace(0, len(data) - 1, PROBED_ROWS, dtype=int))
+        for rows in (spaced[:1], spaced[-1:], spaced[::-1].repeat(2)):
+            try:
+                alone = table_of(self.trial(self.tree, data.iloc[rows])).to_numpy()
+            except ValueError:
+                return False
+            if not _same(alone, table.iloc[rows].to_numpy()):
+                return False
+        return True
 
 
-def evaluate(code: str, data: pd.DataFrame, state: dict[str, Any]) -> pd.DataFrame:
-    scope = PandasMaterializer(data, context=FUNCTIONS).layered_context
-    try:
-        values = stateful_eval(code, scope, None, state, None)
-        table = pd.DataFrame(getattr(values, "__wrapped__", values))
-        if len(table) != len(data):
-            raise ValueError("it must give one value a row")
-    except Exception as error:
-        raise ValueError(f"Cannot compute {code}. {type(error).__name__}: {error}") from error
-    return table
+def table_of(values: Any) -> pd.DataFrame:
+    return pd.DataFrame(getattr(values, "__wrapped__", values))
 
 
-def check_names(parts: Iterable[Expression]) -> None:
-    """Formulaic files statistics under names stripped of punctuation, so those must differ."""
-    seen: dict[str, str] = {}
-    for name in (name for part in parts for name in part.columns):
-        if (other := seen.setdefault(re.sub(r"\W", "_", name), name)) != name:
-            raise ValueError(f"{other!r} and {name!r} differ only in punctuation. Rename one.")
+def _same(a: np.ndarray, b: np.ndarray) -> bool:
+    if a.shape == b.shape and a.dtype.kind == b.dtype.kind == "f":
+        return np.allclose(a, b, rtol=1e-9, atol=1e-12 * np.abs(b).max(initial=0))
+    return np.array_equal(a, b)
+
+
+def _called(node: ast.AST) -> str:
+    return node.func.id if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) else ""
+
+
+class _Reader(ast.NodeTransformer):
+    """Parses Python, and notes which identifier stands for each column that it reads."""
+
+    def __init__(self, available: Collection[str]) -> None:
+        self.available = available
+        self.backticked: dict[str, str] = {}
+        self.columns: dict[str, str] = {}
+
+    def read(self, code: str) -> ast.expr:
+        code = sanitize_variable_names(code, {}, self.backticked, template="_backticked_{}")
+        return self.visit(ast.parse(code, mode="eval").body)
+
+    def quoted(self, column: str) -> ast.expr:
+        self.columns[alias := f"_column_{len(self.columns)}"] = column
+        return ast.Name(alias, ast.Load())
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        name = self.backticked.get(node.id, node.id)
+        if name in self.available or not (name in FUNCTIONS or hasattr(builtins, name)):
+            self.columns[node.id] = name
+        return node
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        if _called(node) == "Q" and node.args:
+            return self.quoted(ast.literal_eval(node.args[0]))
+        node.func = node.func if _called(node) else self.visit(node.func)
+        node.args = list(map(self.visit, node.args))
+        node.keywords = list(map(self.visit, node.keywords))
+        return node

@@ -1,44 +1,78 @@
-"""Reading a formula as a response and terms."""
+"""Reading a formula as a response, terms and offsets."""
 
 import re
 from collections.abc import Collection
-from typing import Any
+from typing import NamedTuple
 
-from formulaic import Formula, SimpleFormula
+from formulaic import SimpleFormula
 from formulaic.errors import FormulaicError
-from formulaic.parser.types import Factor
+from formulaic.parser import DefaultFormulaParser
+from formulaic.parser.types import ASTNode, Factor, Term, Token
 
 from jaxlin.frames._expression import Expression
+from jaxlin.frames._operators import Operators
 
 
-def parse(formula: str, columns: Collection[str]) -> tuple[Factor | None, SimpleFormula]:
-    """The response and the terms, of which the first is the intercept."""
+class Parts(NamedTuple):
+    response: Expression | None
+    terms: SimpleFormula  # each factor is looked up by its name, among the features' values
+    features: list[Expression]
+    offsets: list[Expression]
 
-    def read(dot: list[str]) -> Any:
-        try:
-            return Formula(formula, _context={"__formulaic_variables_available__": dot})
-        except (FormulaicError, SyntaxError) as error:
-            raise ValueError(
-                f"Cannot read the formula {formula!r}. Put `backticks` around a name with spaces "
-                f"or punctuation, and Q('...') around a Python keyword. {error}"
-            ) from error
 
+def parse(formula: str, columns: Collection[str]) -> Parts:
     if not isinstance(formula, str):
         raise TypeError(f'formula must be text such as "y ~ x", not {type(formula).__name__}.')
     if "1" in columns and re.search(r"`1`|[~+(]\s*\.(?!\w)", formula):
         raise ValueError("A formula cannot tell the column '1' from the intercept. Rename it.")
-    left = getattr(read(list(columns)), "lhs", SimpleFormula([]))
-    if not isinstance(left, SimpleFormula) or sum(len(term.factors) for term in left) > 1:
-        raise ValueError(f"{formula!r} has several responses. Write arithmetic as I(a + b).")
-    response = left[0].factors[0] if left else None
-    taken = Expression(response, columns).columns if response else []
-    parsed = read([name for name in columns if name not in taken])
-    terms = getattr(parsed, "rhs", parsed)
-    if not isinstance(terms, SimpleFormula):
-        raise ValueError(f"{formula!r} has several parts. Join terms with '+', not '|'.")
-    if "1" not in map(str, terms):
+    try:
+        response = _response(formula, columns)
+        terms = _terms(formula, columns, response)
+        factors = dict.fromkeys(f for term in terms for f in term.factors if not _literal(f))
+        parts = [Expression(factor, columns) for factor in factors]
+    except (FormulaicError, SyntaxError) as error:
         raise ValueError(
-            f"{formula!r} removes the intercept, which is the model's to decide: X never has a "
-            "constant column. Leave out '0' or '- 1', and use Model(..., intercept=False)."
+            f"Cannot read the formula {formula!r}. Write arithmetic inside I(...). Put `backticks` "
+            f"around a name with spaces or punctuation, and Q('...') around a Python keyword. "
+            f"{error}"
+        ) from error
+    offsets = {part.name: part for part in parts if part.function == "offset"}
+    kept = []
+    for term in terms:
+        if not any(factor.expr in offsets for factor in term.factors):
+            kept.append(Term(f if _literal(f) else _lookup(f.expr) for f in term.factors))
+        elif len(term.factors) > 1:
+            raise ValueError(f"An offset has no coefficient, so it cannot be part of {term}.")
+    features = [part for part in parts if part.name not in offsets]
+    return Parts(response, SimpleFormula(kept), features, list(offsets.values()))
+
+
+def _response(formula: str, columns: Collection[str]) -> Expression | None:
+    root = DefaultFormulaParser().get_ast(formula)
+    if not isinstance(root, ASTNode) or root.operator.symbol != "~" or root.operator.arity != 2:
+        return None
+    left = next(iter(root.args))
+    if not isinstance(left, Token) or _literal(left.to_factor()):
+        raise ValueError(
+            f"{formula!r} has several responses, or arithmetic outside I(...). Write I(a + b) for "
+            "a sum, cbind(successes, failures) for binomial counts, or pair(a, b) for two columns."
         )
-    return response, terms
+    return Expression(left.to_factor(), columns)
+
+
+def _terms(formula: str, columns: Collection[str], response: Expression | None) -> SimpleFormula:
+    parser = DefaultFormulaParser(Operators(response=response.name if response else ""))
+    others = [name for name in columns if not response or name not in response.columns]
+    parsed = parser.get_terms(formula, context={"__formulaic_variables_available__": others})
+    terms = parsed.rhs if response else parsed.root
+    if isinstance(terms, tuple):
+        raise ValueError(f"{formula!r} has several parts. Join terms with '+', not '|'.")
+    return SimpleFormula(terms)
+
+
+def _literal(factor: Factor) -> bool:
+    return factor.eval_method is Factor.EvalMethod.LITERAL
+
+
+def _lookup(name: str) -> Factor:
+    return Factor(name, eval_method="lookup")

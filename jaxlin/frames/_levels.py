@@ -1,32 +1,31 @@
-"""The levels of a category, and the two classes of a response."""
+"""The levels of a category."""
 
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from formulaic.transforms import C
 
 
-def categories(values: Any, *args: Any, **kwargs: Any) -> Any:
-    """Formulaic's `C`, but a whole number is the level 4, never 4.0, whatever its dtype."""
-    values = pd.Series(values)
-    whole = values.dtype == float and (values % 1 == 0).all()
-    return C(values.astype(np.int64) if whole else values, *args, **kwargs)
+def cleaned(values: pd.Series) -> pd.Series:
+    """Categories without the spaces around text, and missing where it is blank."""
+    declared, ordered = values.cat.categories.tolist(), values.cat.ordered
+    labels = [label.strip() or None if isinstance(label, str) else label for label in declared]
+    if labels == declared:
+        return values
+    levels = [label for label in dict.fromkeys(labels) if label is not None]
+    if not ordered and values.cat.categories.is_monotonic_increasing:
+        levels.sort()  # the order was only alphabetical, and the spaces upset it
+    codes = pd.Index(levels).get_indexer([*labels, None])[values.cat.codes]
+    return pd.Series(pd.Categorical.from_codes(codes, levels, ordered))
 
 
-def two_classes(name: str, values: pd.Series, positive: Any) -> tuple[Any, Any]:
-    """The (negative, positive) labels of a response."""
-    levels = [False, True] if values.dtype == bool else pd.Categorical(values).categories.tolist()
-    if len(levels) != 2:
-        raise ValueError(
-            f"The response {name!r} needs two classes, but has {len(levels)}: {listed(levels)}. "
-            f"To model one against the rest, write I({name} == {levels[0]!r})."
-        )
-    if positive is not None and positive not in levels:
-        raise ValueError(f"positive={positive!r} is not a class of {name!r}: {listed(levels)}.")
-    first, second = levels
-    return (second, first) if positive == first else (first, second)
+def as_trained(values: pd.Series, dtype: pd.CategoricalDtype) -> pd.Series:
+    """New rows in the training categories. Any others follow those, which then have no order."""
+    values, known = values.astype(object), dtype.categories
+    unseen = [v for v in values.dropna().unique() if v not in known]
+    if unseen:
+        dtype = pd.CategoricalDtype([*known, *unseen])
+    return pd.Series(pd.Categorical.from_codes(dtype.categories.get_indexer(values), dtype=dtype))
 
 
 def check_seen(name: str, values: pd.Series, levels: Iterable[Any]) -> None:

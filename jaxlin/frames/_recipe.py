@@ -1,22 +1,31 @@
 """Learning an encoding from one frame, and applying it to others."""
 
-import copy
 import difflib
 import warnings
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
 from formulaic import ModelSpec
-from formulaic.errors import FormulaicError
 
+from jaxlin._input.designs import Layout, Matrix
+from jaxlin.frames._arithmetic import kind_of
 from jaxlin.frames._columns import check_text, plain
-from jaxlin.frames._expression import FUNCTIONS, Expression, evaluate
-from jaxlin.frames._levels import check_seen, listed, two_classes
+from jaxlin.frames._encoding import encode, has_intercept, is_categorical, terms_of
+from jaxlin.frames._expression import Expression, table_of
+from jaxlin.frames._levels import as_trained, check_seen, listed
+from jaxlin.frames._response import Classes, classes_of, targets
 
 Missing = Literal["raise", "drop"]
+
+
+class Arrays(NamedTuple):
+    X: np.ndarray
+    y: np.ndarray | None
+    offset: np.ndarray | None
+    rows: np.ndarray
 
 
 @dataclass
@@ -26,40 +35,50 @@ class Recipe:
     formula: str
     missing: Missing
     positive: Any
+    response: Expression | None
     spec: ModelSpec
-    response: Expression | None = None
-    features: list[Expression] = field(default_factory=list)
-    numeric: dict[str, bool] = field(default_factory=dict)
-    classes: tuple[Any, Any] | None = None
+    features: list[Expression]
+    offsets: list[Expression]
+    trained: dict[str, tuple[bool, Any]] = field(default_factory=dict)  # numeric or not, and dtype
+    classes: Classes | None = None
 
     @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(self.spec.column_names[1:])
+    def layout(self) -> Layout:
+        terms = terms_of(self.spec)
+        names = tuple(name for _, columns in terms for name in columns)
+        return Layout(names, terms, has_intercept(self.spec), bool(self.offsets))
 
-    def apply(
-        self, columns: dict[str, nw.Series]
-    ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
-        """`X`, `y`, and the positions of the rows kept."""
+    def apply(self, columns: dict[str, nw.Series]) -> Arrays:
         if self.missing not in ("raise", "drop"):
             raise ValueError(f'missing must be "raise" or "drop", not {self.missing!r}.')
         training = self.spec.structure is None
         response = self.response
         if response and not training and not columns.keys() >= set(response.columns):
             response = None
-        used = [response, *self.features] if response else self.features
+        used = [part for part in (response, *self.features, *self.offsets) if part]
+        for part in used:
+            part.check_rowwise()
         # NumPy and formulaic only warn of bad values and unseen categories, which are errors here.
         with warnings.catch_warnings(action="ignore"):
             data = self.complete_rows(self.read(columns, used), used)
-            rows, data = data.index.to_numpy(np.intp, copy=True), data.reset_index(drop=True)
-            X = self.encode_features(data)
-            y = self.encode_response(response, data, training) if response else None
-        for name, values in [*zip(self.names, X.T, strict=True), ("the response", y)]:
-            if values is not None and (bad := ~np.isfinite(values)).any():
+            rows, y = data.index.to_numpy(np.intp, copy=True), None
+            factors = {part.name: part.evaluate(data) for part in self.features}
+            X, self.spec = encode(self.spec, factors, len(data))
+            offset = np.sum([_offset(p, data) for p in self.offsets], 0) if self.offsets else None
+            if response:
+                values = response.evaluate(data)
+                if training:
+                    self.classes = classes_of(response, values, self.positive)
+                y = targets(response, values, self.classes, rows)
+        layout = self.layout
+        named = [*zip(layout.names, X.T, strict=True), ("the response", y), ("the offset", offset)]
+        for name, values in named:
+            if values is not None and not (finite := np.isfinite(values)).all():
                 raise ValueError(
-                    f"{name} is not finite at row {rows[bad][0]}, and dropping rows does not "
-                    "cure it. Compute it as a column of the frame first."
+                    f"{name} is not finite at row {rows[np.argwhere(~finite)[0, 0]]}, and dropping "
+                    "rows does not cure it. Compute it as a column of the frame first."
                 )
-        return X, y, rows
+        return Arrays(Matrix.of(X, layout), y, offset, rows)
 
     def read(self, columns: dict[str, nw.Series], used: list[Expression]) -> pd.DataFrame:
         """The columns in use, in plain dtypes, indexed by position."""
@@ -72,31 +91,39 @@ class Recipe:
                     f"The frame has no column {name!r}; {hint} "
                     "Put `backticks` around a name with spaces or punctuation."
                 )
-            values = plain(name, columns[name])
-            numeric = pd.api.types.is_numeric_dtype(values)
-            if name in self.numeric:
-                if self.numeric[name] and not numeric:
-                    raise ValueError(
-                        f"Column {name!r} held numbers in training, but now holds text or "
-                        f"categories: {listed(values.dropna())}. Convert it to numbers."
-                    )
-                values = values if self.numeric[name] else values.astype(object)
-            elif any(name in part.columns and not part.categorical for part in used):
-                check_text(name, values)
-            self.numeric.setdefault(name, numeric)
-            data[name] = values
+            readers = [part for part in used if name in part.columns]
+            data[name] = self.conform(name, plain(name, columns[name]), readers)
         return pd.DataFrame(data, index=range(max(map(len, columns.values()), default=0)))
+
+    def conform(self, name: str, values: pd.Series, readers: list[Expression]) -> pd.Series:
+        """Learn a column's type, or give it the type that it had in training."""
+        numeric = values.dtype != "category" and kind_of(values) in ("number", "boolean")
+        if name not in self.trained:
+            if not all(part.categorical for part in readers):
+                check_text(name, values)
+            self.trained[name] = numeric, values.dtype
+            return values
+        was_numeric, dtype = self.trained[name]
+        if was_numeric and not numeric:
+            raise ValueError(
+                f"Column {name!r} held numbers in training, but now holds text or "
+                f"categories: {listed(values.dropna())}. Convert it to numbers."
+            )
+        if not isinstance(dtype, pd.CategoricalDtype):
+            return values if was_numeric else values.astype(object)
+        if dtype.ordered and any(part.orders for part in readers):
+            check_seen(name, values.dropna(), dtype.categories)
+        return as_trained(values, dtype)
 
     def complete_rows(self, data: pd.DataFrame, used: list[Expression]) -> pd.DataFrame:
         """Apply `missing` to each column, then to each step, before statistics are learnt."""
         for name in data:
             data = self.drop(data, data[[name]], f"Column {name!r}")
         data = data.astype(dict.fromkeys(data.select_dtypes("boolean"), bool))
-        for step in (step for part in used for step in part.steps):
-            values = evaluate(step, data, copy.deepcopy(self.spec.transform_state))
-            data = self.drop(data, values, f"The result of {step}")
-        for name in data.select_dtypes("category"):
-            data = data.assign(**{name: data[name].cat.remove_unused_categories()})
+        for part in used:
+            for step in part.steps:
+                values = table_of(part.trial(step, data))
+                data = self.drop(data, values, f"The result of {part.describe(step)}")
         return data
 
     def drop(self, data: pd.DataFrame, table: pd.DataFrame, what: str) -> pd.DataFrame:
@@ -112,33 +139,9 @@ class Recipe:
             )
         return data[~bad] if bad.any() else data
 
-    def encode_features(self, data: pd.DataFrame) -> np.ndarray:
-        try:
-            matrix = self.spec.get_model_matrix(data, context=FUNCTIONS)
-        except (FormulaicError, TypeError) as error:
-            raise ValueError(
-                f"Cannot encode {self.formula!r}. Wrap a term that gives text in C(...). {error}"
-            ) from error
-        self.spec = matrix.model_spec
-        for part in self.features:
-            _, state = self.spec.encoder_state.get(part.name, (None, {}))
-            if "categories" in state:
-                values = part.evaluate(data, self.spec.transform_state)
-                check_seen(part.name, values.iloc[:, 0], state["categories"])
-        return np.array(np.asarray(matrix)[:, 1:], dtype=np.float64, order="C")
 
-    def encode_response(self, part: Expression, data: pd.DataFrame, training: bool) -> np.ndarray:
-        table = part.evaluate(data, self.spec.transform_state)
-        if table.shape[1] != 1:
-            raise ValueError(f"The response {part.name!r} must be one column.")
-        values = table.iloc[:, 0]
-        if training and (
-            values.dtype.kind not in "fiu" or part.categorical or self.positive is not None
-        ):
-            self.classes = two_classes(part.name, values, self.positive)
-        if self.classes is None:
-            return values.to_numpy(np.float64, copy=True)
-        if values.dtype.kind in "fiu" and isinstance(self.classes[0], bool):
-            values = values.astype(object).replace({0: False, 1: True})
-        check_seen(part.name, values, self.classes)
-        return np.array(values == self.classes[1], dtype=bool)
+def _offset(part: Expression, data: pd.DataFrame) -> np.ndarray:
+    values = part.evaluate(data)
+    if is_categorical(values) or table_of(values).shape[1] != 1:
+        raise ValueError(f"{part.name} must be one column of numbers.")
+    return table_of(values).to_numpy(np.float64)[:, 0]

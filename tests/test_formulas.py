@@ -1,0 +1,243 @@
+"""A formula means what a user of R or statsmodels meant, or raises with the remedy."""
+
+import pickle
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import patsy
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from jaxlin.frames import design
+
+ROWS = pd.DataFrame(
+    {
+        "y": [9.0, 11, 19, 21, 29, 31],
+        "x": [1.0, 2, 3, 6, 5, 7],
+        "z": [4.0, 1, 8, 2, 2, 3],
+        "g": list("aabbcc"),
+        "h": list("uvuvuv"),
+        "p": [True, True, False, False, True, False],
+        "q": [True, False, True, False, True, True],
+    }
+)
+X, Z, P, Q = (ROWS[name].to_numpy(float) for name in "xzpq")
+SIZES = ["small", "mid", "large"]
+
+
+def column(formula, frame=ROWS):
+    (values,) = design(formula, frame).X.T
+    return np.asarray(values)
+
+
+@pytest.mark.parametrize(
+    "terms",
+    ["0 + g", "g + h - 1", "0 + g:h", "0 + x", "0 + x:g", "0 + p", "0 + g + p", "g * x", "g / x",
+     "(x + z + g)**2", "(x + z)**50", "g * h - g:h", "(x + z) * x", "C(g, Sum) + x"],
+)  # fmt: skip
+def test_columns_are_those_of_statsmodels(terms):
+    d = design(f"y ~ {terms}", ROWS)
+    theirs = patsy.dmatrix(terms, ROWS, return_type="dataframe")
+    theirs = theirs.drop(columns="Intercept", errors="ignore")
+    assert sorted(d.X.T.tolist()) == sorted(theirs.T.to_numpy().tolist())
+    assert_array_equal(d.transform(ROWS[4:5]).X, d.X[4:5])
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("y ~ x + x**2", r"I\(x\*\*2\)"),
+        ("y ~ x^3", r"I\(x\*\*3\)"),
+        ("y ~ x**0.5", r"I\(x\*\*0.5\)"),
+        ("y ~ x**z", r"I\(x\*\*z\)"),
+        ("y ~ x**-1", r"I\("),
+        ("y ~ g + np.log(x)**2", r"I\(np.log\(x\)\*\*2\)"),
+        ("y ~ x + x:x", r"I\(x\*\*2\)"),
+        ("y ~ g * x * x", r"I\(x\*\*2\)"),
+        ("y ~ x - z", r"I\(a - z\)"),
+        ("y ~ -x", r"I\("),
+        ("y ~ . - typo", "'typo' is not among"),
+        ("y ~ x / 2", r"I\("),
+        ("y ~ x + 2", r"I\("),
+        ("y**2 ~ x", r"I\("),
+        ("y - 1 ~ x", r"I\("),
+        ("-y ~ x", r"I\("),
+        ("y ~ I(x^2)", r"\*\*, not \^"),
+        ("y ~ I(p^2)", r"\*\*, not \^"),
+        ("y ~ I(g * 2)", "needs numbers"),
+        ("y ~ x + C(x > 0)", "two levels"),
+        ("y ~ C('__' + g)", "Rename"),
+        ("y ~ poly(z, 5)", "distinct values, 5"),
+        ("y ~ factor(g)", r"Write C\("),
+        ("y ~ sqrt(x)", r"Write np.sqrt\("),
+        ("y ~ I(x.mean())", "one value a row"),
+        ("y ~ I(np.log(x - 1.5) > 0)", "missing or infinite in 1 of 6"),
+        ("y ~ x:offset(z)", "no coefficient"),
+        ("y ~ offset(g)", "column of numbers"),
+        ("poly(y, 2) ~ x", "must be one column"),
+        ("cbind(y, x, z) ~ g", "must be one column"),
+        ("cbind(y / 2, x) ~ g", r"row 0.*pair\(a, b\)"),
+        ("cbind(y, x - y) ~ g", "not counts"),
+        ("y + x ~ g", r"cbind\(successes, failures\)"),
+    ],
+)
+def test_nothing_vanishes_or_changes_its_meaning(formula, message):
+    with pytest.raises(ValueError, match=message):
+        design(formula, ROWS)
+
+
+def test_terms_may_be_removed():
+    assert design("y ~ . - g - h - p - q - y", ROWS).names == ("x", "z")
+
+
+@pytest.mark.parametrize(
+    "term",
+    ["I(x - x.mean())", "I((x - np.mean(x)) / np.std(x))", "I(x / max(x))", "I(x > x.median())",
+     "I(x - x[p].mean())", "I(x / len(x))", "np.clip(x, *np.quantile(x, [0.2, 0.8]))",
+     "C(np.digitize(x, np.quantile(x, [0.3, 0.6])))", "I(x - g.map(x.groupby(g).mean()))",
+     "scale(np.log(x / x.sum()))", "scale(x):center(z)", "cr(x, df=3)", "cc(x, df=3)", "poly(x, 2)",
+     "bs(x, df=4)", "hashed(g, levels=4)", "np.max([x, z], axis=0)", "g.str.upper()"],
+)  # fmt: skip
+def test_a_row_does_not_depend_on_its_neighbours(term):
+    train = pickle.loads(pickle.dumps(design(f"I(y - y.mean()) ~ {term}", ROWS)))
+    for rows in ([3], [5, 0], [1, 1, 2, 2, 3, 3]):
+        new = train.transform(ROWS.iloc[rows])
+        assert_allclose(new.X, train.X[rows], atol=1e-14)
+        assert_allclose(new.y, train.y[rows])
+
+
+@pytest.mark.parametrize(
+    "term",
+    ["x.rank()", "np.cumsum(x)", "I(lag(x).fillna(0))", "I(x.groupby(g).transform('mean'))",
+     "I(x - np.r_[0, x[:-1]])", "I(g.astype('category').cat.codes)", "np.arange(len(x))",
+     "np.sort(z)"],
+)  # fmt: skip
+def test_a_term_that_needs_other_rows_cannot_encode_new_ones(term):
+    train = design(f"y ~ {term}", ROWS)
+    assert train.X.shape == (6, 1)
+    with pytest.raises(ValueError, match=r"rows beside it.*column of the frame"):
+        train.transform(ROWS[:1])
+
+
+def test_ordered_categories_keep_the_training_order():
+    frame = pd.DataFrame({"size": pd.Categorical(["small", "large"], SIZES, ordered=True)})
+    backwards = pd.Categorical(SIZES, SIZES[::-1], ordered=True)
+    enum = pl.DataFrame({"size": ["small", "large"]}, {"size": pl.Enum(SIZES)})
+    for training in (
+        frame,
+        enum,
+        pa.table(frame),
+        pa.table(frame).to_pandas(types_mapper=pd.ArrowDtype),
+    ):
+        train = design("~ I(size >= 'mid') + I(size.cat.codes * 100)", training)
+        for new in (pd.DataFrame({"size": backwards}), pl.DataFrame({"size": SIZES})):
+            assert train.transform(new).X.tolist() == [[0, 0], [1, 100], [1, 200]]
+        with pytest.raises(ValueError, match="unseen categories 'vast'"):
+            train.transform(pd.DataFrame({"size": ["vast"]}))
+    equal = design("~ I(size == 'large')", frame)
+    assert equal.transform(pd.DataFrame({"size": ["vast", "large"]})).X.tolist() == [[0], [1]]
+
+
+@pytest.mark.parametrize(
+    ("term", "expected"),
+    [
+        ("I(p + q)", P + Q),
+        ("I(p - q)", P - Q),
+        ("I(-p)", -P),
+        ("I((x > 2) + (z > 2))", 1.0 * (X > 2) + (Z > 2)),
+        ("I(p & ~q)", P * (1 - Q)),
+        ("np.add(p, q)", P + Q),
+        ("np.exp(p)", np.exp(P)),
+        ("exp10(x)", 10**X),
+        ("I(rooms * 2)", 2 * Z),
+        ("I(rooms > 2)", Z > 2),
+        ("np.log(rooms)", np.log(Z)),
+        ("scale(scale, ddof=0)", (X - X.mean()) / X.std()),
+        ("I(center(`x $`) + center(`x %`))", X + Z - np.mean(X + Z)),
+    ],
+)
+def test_arithmetic_is_on_numbers(term, expected):
+    extra = {"rooms": pd.Categorical(Z.astype("int8")), "scale": X, "x $": X, "x %": Z}
+    assert_allclose(column(f"y ~ {term}", ROWS.assign(**extra)), expected, rtol=1e-14)
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_long_integers_stay_distinct(make):
+    t = 2**60 + np.array([0, 1, 2, 1])
+    frame = make({"t": t, "end": t + np.array([3, 4, 5, 6]), "wide": t * [1, 2, 3, 4]})
+    levels = design("~ C(t)", frame)
+    assert levels.names == (f"C(t)[T.{2**60 + 1}]", f"C(t)[T.{2**60 + 2}]")
+    assert levels.transform(make({"t": t[2:3]})).X.tolist() == [[0, 1]]
+    assert column("~ I(end - t)", frame).tolist() == [3, 4, 5, 6]
+    assert column("~ I(t - t.min())", frame).tolist() == [0, 1, 2, 1]
+    assert column(f"~ I(t == {2**60 + 1})", frame).tolist() == [0, 1, 0, 1]
+    assert_allclose(column("~ np.log(wide)", frame), np.log(t * [1.0, 2, 3, 4]))
+    assert_allclose(column("~ wide", frame), t * [1.0, 2, 3, 4])
+    for term in ("t", "center(t)", "I(t / 2)"):
+        with pytest.raises(ValueError, match="Subtract a whole number"):
+            design(f"~ {term}", frame)
+
+
+def test_no_other_conversion_merges_values():
+    for values in ([1e19, 2e19, 3e19], [Decimal(f"1.0000000000000000000{k}") for k in "123"]):
+        assert design("~ C(v)", pd.DataFrame({"v": values})).X.shape == (3, 2)
+    with pytest.raises(ValueError, match="1 and '1'"):
+        design("~ C(v)", pd.DataFrame({"v": [1, "1", "a"]}))
+
+
+def test_categories_are_cleaned_as_text_is():
+    text = {"town": ["Ayr", "Ayr ", "Ely", " Ely", "", None]}
+    coded = pd.DataFrame(text).astype("category")
+    for frame in (coded, pa.table(coded), pl.DataFrame(text).cast(pl.Categorical), pa.table(text)):
+        d = design("~ town", frame, missing="drop")
+        assert (d.names, d.X.ravel().tolist()) == (("town[T.Ely]",), [0, 0, 1, 1])
+        assert_array_equal(d.transform(coded).X, d.X)
+    declared = pd.DataFrame({"town": pd.Categorical(["Ayr", "Ely "], ["Ely ", "Ayr"])})
+    assert design("~ town", declared).names == ("town[T.Ayr]",)
+
+
+def test_terms_and_offsets():
+    d = design("y ~ g * x + offset(np.log(z)) + offset(p) + poly(z, 2)", ROWS)
+    assert d.terms == {
+        "g": ("g[T.b]", "g[T.c]"),
+        "x": ("x",),
+        "poly(z, 2)": ("poly(z, 2)[1]", "poly(z, 2)[2]"),
+        "g:x": ("g[T.b]:x", "g[T.c]:x"),
+    }
+    assert_allclose(d.offset, np.log(Z) + P)
+    assert_allclose(d.transform(ROWS[2:4].drop(columns="y")).offset, d.offset[2:4])
+    assert design("y ~ x", ROWS).offset is None
+    assert design("y ~ offset(np.log(x - 1))", ROWS, missing="drop").rows[0] == 1
+
+
+def test_two_columns():
+    assert design("cbind(x, y - x) ~ g", ROWS).y.tolist() == ROWS[["x", "y"]].to_numpy().tolist()
+    assert design("cbind(p, 1 - p) ~ g", ROWS).y.tolist() == [[p, 1] for p in P]
+    d = design("pair(y, 1 / z**2) ~ .", ROWS[["y", "z", "x"]])
+    assert d.names == ("x",)
+    assert_allclose(d.transform(ROWS[1:]).y, np.c_[ROWS.y, Z**-2][1:])
+
+
+def test_many_classes():
+    d = design("g ~ x", ROWS)
+    assert (d.classes, d.positive, d.y.tolist()) == (("a", "b", "c"), None, [0, 0, 1, 1, 2, 2])
+    assert d.transform(ROWS[5:]).y.tolist() == [2]
+    assert design("C(g, levels=['c', 'a', 'b']) ~ x", ROWS).y.tolist() == [1, 1, 2, 2, 0, 0]
+    sizes = pd.DataFrame({"size": pd.Categorical(SIZES, SIZES), "x": 1})
+    assert design("size ~ x", sizes).classes == tuple(SIZES)
+    with pytest.raises(ValueError, match="against the rest"):
+        design("g ~ x", ROWS, positive="a")
+
+
+@pytest.mark.parametrize(
+    "terms",
+    ["C(i)", "C(i % 300):C(i // 300)", "poly(i, 10**9, raw=True)", "bs(i, df=10**8)",
+     "hashed(i, levels=10**9)", "hashed(i, 200):hashed(-i, 200)", "C(i, levels=range(10**9))",
+     "cr(i, 10**5)", f"({'+'.join(f'I(i + {k})' for k in range(40))})**20"],
+)  # fmt: skip
+def test_absurd_requests_are_refused(terms):
+    with pytest.raises(ValueError, match=r"needs .*\d.*, and the limit is \d"):
+        design(f"~ {terms}", pd.DataFrame({"i": range(60_000)}))
