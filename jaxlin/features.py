@@ -1,16 +1,25 @@
 """Feature maps `φ(x)`. Each takes (n, d), or (n,) for one feature, and gives a matrix.
 
 JAX arrays give JAX arrays, so the maps work under `jit`, `vmap` and `grad`. Host data stays on
-the host at its own precision, so that a timestamp can be centred before it becomes float32.
+the host at its own precision, so that a timestamp can be centred before it becomes float32. A
+missing or masked value gives NaN.
 """
 
-import itertools
+import math
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-__all__ = ["Standardizer", "constant", "polynomial", "standardizer"]
+from jaxlin._input.arrays import check_key, numbers
+from jaxlin._input.limits import check_count, check_size
+from jaxlin._input.tables import per_feature
+from jaxlin._jax.pytree import traced
+from jaxlin._labels import Names, by_name, by_position, check_alignment, column_names
+
+__all__ = ["Standardizer", "constant", "polynomial", "random_fourier", "standardizer"]
+
+HIGHEST_DEGREE = 10_000
 
 
 def constant(X: Any) -> Any:
@@ -35,33 +44,93 @@ def polynomial(X: Any, degree: int, *, interactions: bool = True) -> Any:
         >>> polynomial([2, 3], 3).tolist()
         [[2.0, 4.0, 8.0], [3.0, 9.0, 27.0]]
     """
-    if not isinstance(degree, int | np.integer) or degree < 1:
-        raise ValueError(
-            f"degree must be a whole number of at least 1, not {degree!r}. It sets a shape, "
-            'so sweep over it with static=["degree"].'
-        )
-    X = _matrix(X)
-    xp, columns = _namespace(X), range(X.shape[1])
-    powers = range(1, degree + 1)
+    _check_length("degree", degree)
+    X, degree, remedy = _matrix(X), int(degree), "Lower the degree, or use random_fourier."
+    xp, (n, d) = _namespace(X), X.shape
+    check_count(degree, HIGHEST_DEGREE, "degrees", purpose="polynomial", remedy=remedy)
+    width = math.comb(d + degree, degree) - 1 if interactions else d * degree
+    check_size((max(n, 1), width), X.dtype, purpose="polynomial", remedy=remedy)
     if not interactions:
-        return xp.concatenate([X**k for k in powers], axis=1)
-    terms = [t for k in powers for t in itertools.combinations_with_replacement(columns, k)]
-    return xp.stack([X[:, np.array(term)].prod(axis=1) for term in terms], axis=1)
+        return xp.concatenate([X**k for k in range(1, degree + 1)], axis=1)
+    blocks, last = [X], np.arange(d)
+    for _ in range(degree - 1):  # multiply each monomial by every column from its last one on
+        parent, last = np.nonzero(last[:, None] <= np.arange(d))
+        blocks.append(blocks[-1][:, parent] * X[:, last])
+    return xp.concatenate(blocks, axis=1)
 
 
-class Standardizer(NamedTuple):
-    """Training statistics. Call it on any rows to get `(X − mean) / scale`."""
+def random_fourier(key: jax.Array, X: Any, width: int, *, lengthscale: Any = 1.0) -> Any:
+    """Random features of the Gaussian kernel: `φ(a)·φ(b) ≈ exp(−‖(a − b) / lengthscale‖² / 2)`.
 
+    `φ(x) = √(2 / width) · cos(Wᵀx / lengthscale + phase)`, for standard normal `W` and a uniform
+    phase. The kernel's error falls as `1 / √width`.
+
+    Args:
+        key: One key gives one map, for training and new rows alike, in either precision.
+        X: The inputs, whose columns go by position.
+        width: The number of features.
+        lengthscale: The distance over which a function varies: one number, or one a column.
+
+    Examples:
+        >>> a, b = random_fourier(jax.random.key(0), [0.0, 1.0], 100_000)
+        >>> round(float(a @ b), 1)  # exp(−1/2)
+        0.6
+    """
+    check_key(key)
+    _check_length("width", width)
+    lengthscale, X = per_feature("lengthscale", lengthscale, column_names(X)), _matrix(X)
+    xp, (n, d) = _namespace(X, lengthscale), X.shape
+    if lengthscale.shape not in ((), (d,)):
+        raise ValueError(
+            f"lengthscale must be one number or {d}, not of shape {lengthscale.shape}."
+        )
+    if not traced(lengthscale) and not np.all(np.asarray(lengthscale) > 0):
+        raise ValueError(f"lengthscale must be above 0, not {lengthscale}.")
+    check_size((max(n, d), width), X.dtype, purpose="random_fourier", remedy="Lower the width.")
+    # Draws differ between dtypes, so these are always float32.
+    for_frequency, for_phase = jax.random.split(key)
+    frequency = jax.random.normal(for_frequency, (d, width), np.float32)
+    phase = jax.random.uniform(for_phase, (1, width), np.float32, maxval=2 * np.pi)
+    xp = jax.numpy if traced(frequency) else xp
+    X = xp.asarray(X)
+    dtype = np.promote_types(X.dtype, np.float32)
+    X, W, phase, lengthscale = (xp.asarray(a, dtype) for a in (X, frequency, phase, lengthscale))
+    precision = {} if xp is np else {"precision": "highest"}
+    angle = xp.matmul(X / lengthscale.reshape(1, -1), W, **precision) + phase
+    return math.sqrt(2 / width) * xp.cos(angle)
+
+
+class _Moments(NamedTuple):
     mean: Any
     scale: Any
 
+
+@jax.tree_util.register_pytree_with_keys_class
+class Standardizer(_Moments):
+    """Training statistics, `(mean, scale)`. Call it on any rows to get `(X − mean) / scale`.
+
+    If it was learnt from a frame, it takes a frame's columns by name, in the training order.
+    """
+
+    _names: Names | None = None
+
     def __call__(self, X: Any) -> Any:
-        X = _matrix(X)
+        X = _matrix(X if by_position(column_names(X), self._names) else by_name(X, self._names))
         if X.shape[1] != self.mean.shape[-1]:
             raise ValueError(
                 f"X has {X.shape[1]} columns, but the training rows had {self.mean.shape[-1]}."
             )
         return (X - self.mean[..., None, :]) / self.scale[..., None, :]
+
+    def tree_flatten_with_keys(self) -> tuple[Any, Names | None]:
+        keys = map(jax.tree_util.GetAttrKey, self._fields)
+        return tuple(zip(keys, self, strict=True)), self._names
+
+    @classmethod
+    def tree_unflatten(cls, names: Names | None, moments: Any) -> "Standardizer":
+        standardize = cls(*moments)
+        standardize._names = names
+        return standardize
 
 
 def standardizer(X: Any, *, weights: Any = None) -> Standardizer:
@@ -75,20 +144,33 @@ def standardizer(X: Any, *, weights: Any = None) -> Standardizer:
         >>> standardize([2.0, 5.0]).tolist()
         [[0.0], [3.0]]
     """
-    X = _matrix(X)
+    check_alignment(X=X, weights=weights)
+    names, X = column_names(X), _matrix(X)
     xp = _namespace(X, weights)
     X = xp.asarray(X)
-    w = xp.ones(len(X), X.dtype) if weights is None else xp.asarray(weights, X.dtype)
+    w = xp.asarray(np.ones(len(X)) if weights is None else numbers("weights", weights), X.dtype)
     if w.shape != (len(X),):
         raise ValueError(f"weights must have shape ({len(X)},), one a row, not {w.shape}.")
     if xp is np and not (np.all(w >= 0) and w.sum() > 0 and np.isfinite(X[w > 0]).all()):
-        raise ValueError("X must be finite, and weights at least 0 and not all 0.")
+        raise ValueError(
+            "X must be finite, and weights at least 0 and not all 0. Weight 0 hides a row that "
+            "has a missing or masked value."
+        )
     live, share = (w != 0)[:, None], (w / w.sum())[:, None]
     anchor = X[xp.argmax(w)]  # a real row, so that a constant column cancels exactly
-    shifted = xp.where(live, X, anchor) - anchor
+    shifted = xp.where(live, X, anchor[None]) - anchor[None]
     shift = (share * shifted).sum(axis=0)
-    variance = (share * (shifted - shift) ** 2).sum(axis=0)
-    return Standardizer(anchor + shift, xp.sqrt(xp.where(variance == 0, 1, variance)))
+    variance = (share * (shifted - shift[None]) ** 2).sum(axis=0)
+    scale = xp.sqrt(xp.where(variance == 0, 1, variance))
+    return Standardizer.tree_unflatten(names, (anchor + shift, scale))
+
+
+def _check_length(name: str, length: Any) -> None:
+    if not isinstance(length, int | np.integer) or length < 1:
+        raise ValueError(
+            f"{name} must be a whole number of at least 1, not {length!r}. It sets a shape, "
+            f'so sweep over it with static=["{name}"].'
+        )
 
 
 def _namespace(*arrays: Any) -> Any:
@@ -96,7 +178,9 @@ def _namespace(*arrays: Any) -> Any:
 
 
 def _matrix(X: Any) -> Any:
-    X = _namespace(X).asarray(X)
+    if isinstance(dtype := getattr(X, "dtype", None), np.dtype) and dtype.kind in "mM":
+        X = np.ma.masked_where(np.isnat(X), np.asarray(X).astype(float))  # times, in their unit
+    X = numbers("X", X)
     if X.ndim not in (1, 2):
         raise ValueError(f"X must have shape (n, d) or (n,), not {X.shape}.")
     X = X if X.dtype.kind == "f" else X.astype(float)

@@ -6,8 +6,11 @@ Class labels may be 0/1, booleans or ±1. To minimise a loss, negate it and pass
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
+
+from jaxlin._labels import by_name, check_alignment, column_names, offers, unmasked
 
 __all__ = ["absolute", "cross_entropy", "perceptron", "sign", "squared", "zero_one"]
 
@@ -31,7 +34,7 @@ def absolute(score: ArrayLike, y: ArrayLike) -> Array:
 
 def sign(score: ArrayLike) -> Array:
     """The sign rule: +1, −1, or 0 on the boundary."""
-    return jnp.sign(jnp.asarray(score))
+    return jnp.sign(_array(score))
 
 
 def zero_one(score: ArrayLike, y: ArrayLike) -> Array:
@@ -67,6 +70,9 @@ def perceptron(score: ArrayLike, y: ArrayLike) -> Array:
 
 
 def _floats(score: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
+    check_alignment(score=score, y=y)
+    if (names := column_names(score)) and set(names) == set(column_names(y) or ()):
+        y = by_name(y, names)
     score, y = 1.0 * _array(score), 1.0 * _array(y)
     if y.ndim == 2 and y.shape[1] == 1 and score.shape == y.shape[:1]:
         y = y[:, 0]  # a column of targets, which would otherwise broadcast to (n, n)
@@ -74,7 +80,10 @@ def _floats(score: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
 
 
 def _array(value: ArrayLike) -> Array:
-    return jnp.asarray(value.to_numpy() if hasattr(value, "to_numpy") else value)
+    value = unmasked(value)
+    return jnp.asarray(
+        np.asarray(value) if offers(value, "to_numpy") or column_names(value) else value
+    )
 
 
 def _zero_or_one(y: Array) -> Array:

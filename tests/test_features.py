@@ -1,7 +1,12 @@
+import pickle
+
 import jax
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from support import sample
 
@@ -33,3 +38,55 @@ def test_timestamps_are_centred_before_they_become_float32():
     with jax.enable_x64(False):
         seconds = 1_750_000_000 + np.arange(3)
         assert_allclose(features.standardizer(seconds)(seconds)[:, 0], np.r_[-1, 0, 1] * 1.5**0.5)
+
+
+def test_a_standardizer_matches_columns_by_name():
+    frame = pd.DataFrame({"x": [1.0, 3], "z": [1000.0, 3000]})
+    standardize = features.standardizer(frame)
+    mean, scale = standardize
+    assert (mean.tolist(), scale.tolist()) == ([2, 2000], [1, 1000])
+    for copy in (jax.tree.map(np.array, standardize), pickle.loads(pickle.dumps(standardize))):
+        for new in (frame[["z", "x"]], pa.table(frame[["z", "x"]]), pd.DataFrame(frame.values)):
+            assert copy(new).tolist() == [[-1, -1], [1, 1]]
+    with pytest.raises(ValueError, match="column"):
+        standardize(frame.rename(columns={"x": "w"}))
+    with pytest.raises(ValueError, match="index"):
+        features.standardizer(frame, weights=frame.x[::-1])
+
+
+def test_missing_values_stay_missing():
+    masked = np.ma.masked_equal([1.0, 3, -999], -999)
+    for values in (masked, pd.array([1, 3, None]), np.array([1, 3, "NaT"], "timedelta64[s]")):
+        assert_array_equal(features.polynomial(values, 2), [[1, 1], [3, 9], [np.nan] * 2])
+        assert features.standardizer(values, weights=[1, 1, 0]).mean == 2
+        with pytest.raises(ValueError, match="masked"):
+            features.standardizer(values)
+
+
+def test_random_fourier_approximates_the_gaussian_kernel():
+    X, key, lengthscale = sample()[0][:8], jax.random.key(0), np.array([1.0, 2, 4])
+
+    def expand(X, key=key):
+        return features.random_fourier(key, X, 20_000, lengthscale=lengthscale)
+
+    phi = expand(X)
+    assert_allclose(phi @ phi.T, rbf_kernel(X / lengthscale, gamma=0.5), atol=0.03)
+    assert_allclose(expand(X[3:4]), phi[3:4], atol=1e-15)
+    assert_allclose(jax.jit(expand)(X.astype("float32")), phi, atol=1e-7)
+    assert not np.allclose(expand(X, jax.random.key(1)), phi)
+    with pytest.raises(ValueError, match="lengthscale"):
+        features.random_fourier(key, X, 5, lengthscale=0)
+
+
+@pytest.mark.parametrize(
+    "expand",
+    [
+        lambda X: features.polynomial(X, 50),
+        lambda X: features.polynomial(X, np.int32(9_000)),
+        lambda X: features.polynomial(X, 10**9, interactions=False),
+        lambda X: features.random_fourier(jax.random.key(0), X, 10**9),
+    ],
+)
+def test_absurd_requests_are_refused(expand):
+    with pytest.raises(ValueError, match="the limit is"):
+        expand(np.ones((10, 100)))

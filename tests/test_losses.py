@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -47,3 +48,12 @@ def test_curvature_survives_in_both_tails(score, y):
 def test_slopes_at_zero():
     assert jax.grad(losses.cross_entropy)(0.0, 1.0) == -0.5
     assert jax.grad(losses.perceptron)(0.0, -1.0) == 1
+
+
+def test_labels_and_masks_are_respected():
+    frame = pd.DataFrame({"a": [1.0, 2], "b": [3.0, 4]})
+    assert_array_equal(losses.squared(frame, frame[["b", "a"]]), 0)
+    assert_array_equal(losses.squared([1, 1], np.ma.masked_equal([3, -9], -9)), [4, np.nan])
+    assert_array_equal(losses.sign(np.ma.masked_equal([3, -9], -9)), [1, np.nan])
+    with pytest.raises(ValueError, match="index"):
+        losses.squared(frame.a, frame.a[::-1])
