@@ -14,7 +14,16 @@ import jaxlin as jl
 from jaxlin._extras import needs
 from jaxlin._infer.predict import decision
 from jaxlin._infer.predictive import check_mean
-from jaxlin._input.tables import vector
+from jaxlin._input.designs import check_formula, layout_of
+from jaxlin._input.tables import per_feature, vector
+from jaxlin._labels import (
+    by_name,
+    by_position,
+    check_alignment,
+    column_names,
+    index_names,
+    unmasked,
+)
 from jaxlin._model.likelihood import Likelihood
 
 with needs("estimators"):
@@ -35,6 +44,7 @@ class _Estimator(BaseEstimator):
 
     coef_: np.ndarray
     intercept_: Any
+    _columns: tuple[str, ...] | None = None
 
     def __init__(
         self,
@@ -51,7 +61,7 @@ class _Estimator(BaseEstimator):
         self.per_feature = per_feature
         self.fit_intercept = fit_intercept
 
-    def _model(self, default: Likelihood, supports: tuple[str, ...]) -> jl.Model:
+    def _model(self, X: Any, default: Likelihood, supports: tuple[str, ...]) -> jl.Model:
         """The model that the parameters describe, if they are valid."""
         likelihood = default if self.likelihood is None else self.likelihood
         if not isinstance(likelihood, Likelihood):
@@ -70,12 +80,25 @@ class _Estimator(BaseEstimator):
             raise ValueError('per_feature=True needs tune="evidence" or tune="loo".')
         if not isinstance(self.fit_intercept, bool | np.bool_):
             raise TypeError(f"fit_intercept must be True or False, not {self.fit_intercept!r}.")
-        prior = None if self._flat else jl.gaussian_prior(self.prior_scale)
+        scale = unmasked(self.prior_scale)
+        if index_names(scale):
+            scale = per_feature("prior_scale", scale, column_names(X))
+        prior = None if self._flat else jl.gaussian_prior(scale)
         return jl.Model(likelihood, prior, bool(self.fit_intercept))
 
     @property
     def _flat(self) -> bool:
         return self.prior_scale is None or np.array_equal(self.prior_scale, np.inf)
+
+    def _read(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> tuple[Any, Any, Any]:
+        """The training arrays, once their labels agree. scikit-learn would go by position."""
+        check_formula(X, y, intercept=self.fit_intercept)
+        if (layout := layout_of(X)) and layout.offset:
+            raise ValueError("The formula has an offset, which estimators lack. Use jaxlin.fit.")
+        _check_rows(X, y, sample_weight)
+        self._columns = column_names(X)
+        X, y = validate_data(self, unmasked(X), y, dtype=_FLOATS, **options)
+        return X, y, _weights(sample_weight, len(y))
 
     def _fit(
         self, model: jl.Model, X: np.ndarray, y: np.ndarray, weights: np.ndarray
@@ -96,7 +119,9 @@ class _Estimator(BaseEstimator):
 
     def _apply(self, link: Callable[[Likelihood, Any], jax.Array], X: Any) -> np.ndarray:
         """`link(likelihood, score)` for each row. NumPy finds the scores, with no compiling."""
-        X = validate_data(self, X, reset=False, dtype=_FLOATS)
+        if not (hasattr(self, "feature_names_in_") or by_position(column_names(X), self._columns)):
+            X = by_name(X, self._columns)  # scikit-learn checks only names that it recorded
+        X = validate_data(self, unmasked(X), reset=False, dtype=_FLOATS)
         score = X @ self.coef_.ravel() + self.intercept_
         with jax.enable_x64(True):
             values = link(self.model_.likelihood, _padded(score, _bucket(len(score), 1)))
@@ -136,9 +161,9 @@ class Regressor(RegressorMixin, _Estimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to `X`, (n, d), and `y`, (n,). A weight counts repeats of its row."""
         noise = None if self.tune or self._flat else 1.0
-        model = self._model(jl.gaussian(noise), supports=("real", "count"))
-        X, y = validate_data(self, X, y, dtype=_FLOATS, y_numeric=True)
-        self.coef_, self.intercept_ = self._fit(model, X, y, _weights(sample_weight, len(y)))
+        model = self._model(X, jl.gaussian(noise), supports=("real", "count"))
+        X, y, weights = self._read(X, y, sample_weight, y_numeric=True)
+        self.coef_, self.intercept_ = self._fit(model, X, y, weights)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -146,6 +171,11 @@ class Regressor(RegressorMixin, _Estimator):
         check_is_fitted(self)
         check_mean(self.model_.likelihood)
         return self._apply(_mean, X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of the predictions."""
+        _check_rows(X, y, sample_weight)
+        return super().score(X, y, sample_weight)
 
 
 class Classifier(ClassifierMixin, _Estimator):
@@ -177,11 +207,10 @@ class Classifier(ClassifierMixin, _Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to `X`, (n, d), and any two labels `y`, (n,). A weight counts repeats of its row."""
-        model = self._model(jl.bernoulli(), supports=("binary",))
-        X, y = validate_data(self, X, y, dtype=_FLOATS)
+        model = self._model(X, jl.bernoulli(), supports=("binary",))
+        X, y, weights = self._read(X, y, sample_weight)
         check_classification_targets(y)
         classes, codes = np.unique(y, return_inverse=True)
-        weights = _weights(sample_weight, len(y))
         if len(classes) > 2:
             raise ValueError(
                 f"Only binary classification is supported. y has {len(classes)} classes, so wrap "
@@ -211,6 +240,11 @@ class Classifier(ClassifierMixin, _Estimator):
         """The probability of each of `classes_`, (n, 2)."""
         return np.exp(self.predict_log_proba(X))
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose class is predicted."""
+        _check_rows(X, y, sample_weight)
+        return super().score(X, y, sample_weight)
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
@@ -223,6 +257,13 @@ def _mean(likelihood: Any, score: jax.Array) -> jax.Array:
 
 
 _log_odds = jax.jit(decision)
+
+
+def _check_rows(X: Any, y: Any, sample_weight: Any) -> None:
+    check_alignment(X=X, y=y, sample_weight=sample_weight)
+    for name, values in (("X", X), ("y", y), ("sample_weight", sample_weight)):
+        if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+            raise ValueError(f"{name} has masked values. Fill them in, or drop those rows.")
 
 
 def _weights(sample_weight: Any, n: int) -> np.ndarray:

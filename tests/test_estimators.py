@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
@@ -144,3 +145,30 @@ def test_padding_is_slight_on_large_or_wide_data():
     for d, sizes in [(3, range(2048, 10**6, 997)), (5000, range(1, 5000))]:
         assert all(n <= _bucket(n, d) < 1.125 * n for n in sizes)
     assert len({_bucket(n, 3) for n in range(1, 10**5)}) < 60
+
+
+@pytest.mark.parametrize(("kind", "target"), [(Regressor, y), (Classifier, labels)])
+def test_rows_are_matched_by_label(kind, target):
+    frame, series = pd.DataFrame(X), pd.Series(target)
+    fitted = kind().fit(frame, series)
+    for method in (kind().fit, fitted.score):
+        for arguments, message in [
+            ((frame, series[::-1]), "index"),
+            ((frame, series, pd.Series(weights)[::-1]), "index"),
+            ((np.ma.masked_greater(X, 1), target), "masked"),
+            ((X, np.ma.masked_array(target, y > 1)), "masked"),
+        ]:
+            with pytest.raises(ValueError, match=message):
+                method(*arguments)
+    assert fitted.score(frame[[2, 0, 1]], series) == pytest.approx(fitted.score(X, target))
+    with pytest.raises(ValueError, match="NaN"):
+        fitted.predict(np.ma.masked_greater(X, 1))
+
+
+@pytest.mark.parametrize("names", [("X", "transform", "columns"), ("iloc", "toarray", "dtype")])
+@pytest.mark.parametrize("make", [pd.DataFrame, pa.table])
+def test_a_priors_scale_is_matched_by_label(make, names):
+    frame = make(dict(zip(names, X.T, strict=True)))
+    scale = pd.Series([0.1, 1.0, 10.0], names)
+    fitted = Regressor(prior_scale=scale[::-1]).fit(frame, y)
+    assert_allclose(fitted.predict(frame), Regressor(prior_scale=scale.values).fit(X, y).predict(X))
