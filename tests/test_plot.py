@@ -88,6 +88,33 @@ def test_boundary_and_calibration():
     assert "boundary (separable)" in legend(plot.boundary(failed, X, y > 0))
 
 
+@pytest.mark.parametrize("bins", [2, 3, 10, 100])
+def test_calibration_keeps_ties_together(bins):
+    tied = X.assign(area=np.arange(20) < 8, age=0.0)
+    labels = pd.Series(np.r_[np.arange(8) < 2, np.arange(12) < 9])
+    fit = jl.fit(jl.Model(jl.bernoulli(), jl.gaussian_prior(1.0)), tied, labels)
+    assert_allclose(line(plot.calibration(fit, tied, labels, bins=bins), "fit")[:, 1], [0.25, 0.75])
+    with pytest.raises(ValueError, match="index"):
+        plot.calibration(fit, tied, labels[::-1])
+
+
+def test_points_are_matched_by_label():
+    params = jl.Params(np.array([1.0, 0.0]), np.array(0.0))
+    with pytest.raises(ValueError, match="index"):
+        plot.plane(params, X, y.sort_values())
+    ax = plot.boundary(params, X[["age", "area"]], y > 0, features=jl.features.standardizer(X))
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("area", "age")
+    ax = plot.regression(jl.Params(np.ones(1)), pd.DataFrame({"name": y}), y.to_frame("name"))
+    assert ax.get_xlabel() == "name"
+
+
+def test_absurd_pictures_are_refused():
+    with pytest.raises(ValueError, match="1,000,000 curves, and the limit is"):
+        plot.regression(jl.Params(np.ones((10**6, 1))), X.area, y)
+    with pytest.raises(ValueError, match=r"14,400 × 1,000,000 .* the limit is"):
+        plot.boundary(jl.Params(np.ones(10**6)), X, y > 0, features=np.asarray)
+
+
 def test_functions():
     score, loss = line(plot.loss_curves(y=1), "absolute").T
     assert_allclose(loss, abs(score - 1))

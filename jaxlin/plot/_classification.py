@@ -8,6 +8,8 @@ import numpy as np
 from jaxlin._extras import needs
 from jaxlin._infer.predict import predict
 from jaxlin._input.arrays import numbers
+from jaxlin._input.limits import check_size
+from jaxlin._input.tables import aligned
 from jaxlin.plot import _canvas as canvas
 from jaxlin.plot import _inputs as inputs
 from jaxlin.plot._canvas import Axes
@@ -17,6 +19,7 @@ with needs("plot"):
     from matplotlib.colors import LinearSegmentedColormap
 
 RESOLUTION = 120
+TIE_ULPS = 16  # equal rows can get predictions that differ by rounding
 SHADES = LinearSegmentedColormap.from_list("classes", ["#EDB68C", "white", "#8CC0DC"])
 
 
@@ -38,11 +41,15 @@ def boundary(
             weight vector to draw.
         ax: Where to draw.
     """
-    fit, data = inputs.fit_of(result), inputs.points(X, y, 2, None if features else result)
+    fit, data = inputs.fit_of(result), inputs.points(X, y, 2, result, features)
     status = inputs.status_of(result)
     inputs.check_single(status)
     if fit is not None:
         _check_binary(fit)
+    coef = np.asarray((result if fit is None else fit).coef)  # type: ignore[union-attr]
+    check_size(
+        (RESOLUTION**2, len(coef)), coef.dtype, purpose="The grid", remedy="Use fewer features."
+    )
     u, v = np.meshgrid(*(canvas.padded(column, RESOLUTION, 0.15) for column in data.X.T))
     grid = np.column_stack([u.ravel(), v.ravel()])
     values = inputs.response(result, features(grid) if features else grid).reshape(u.shape)
@@ -58,7 +65,6 @@ def boundary(
     if margin.min() < 0 < margin.max():
         (line,) = ax.contour(u, v, margin, [0], colors=canvas.INK).get_paths()
         if features is None:
-            coef = np.asarray((result if fit is None else fit).coef)  # type: ignore[union-attr]
             _weight_vector(ax, np.mean(line.vertices, axis=0), coef, np.ptp(grid, axis=0))
     for rows, label, color, marker in (
         (data.y > 0.5, "positive", canvas.BLUE, "o"),
@@ -99,12 +105,14 @@ def calibration(
         result: A fit or a posterior, or a mapping from labels to these.
         X: Features, best held out.
         y: Their labels.
-        bins: How many groups of equal size to sort the rows into.
+        bins: How many groups of equal size to sort the rows into. Rows with the same prediction
+            stay together, so there may be fewer.
         offset: As for `predict`.
         ax: Where to draw.
     """
     if not isinstance(bins, int | np.integer) or bins < 1:
         raise ValueError(f"bins must be a whole number of at least 1, not {bins!r}.")
+    y, offset = aligned(X, y=y, offset=offset)
     labels = np.asarray(numbers("y", y), float).ravel()
     labels = np.where(labels == -1, 0, labels)
     if not np.all((labels >= 0) & (labels <= 1)):
@@ -121,7 +129,7 @@ def calibration(
     ax = canvas.axes(ax)
     ax.plot([0, 1], [0, 1], color=canvas.GREY, linestyle="--", linewidth=1, label="perfect")
     for name, predicted in curves.items():
-        groups = np.array_split(np.argsort(predicted), min(bins, len(labels)))
+        groups = _bins(predicted, min(bins, len(labels)))
         x, share, count = np.array(
             [(predicted[g].mean(), labels[g].mean(), len(g)) for g in groups]
         ).T
@@ -131,6 +139,18 @@ def calibration(
     ax.set(xlabel="predicted probability", ylabel="share of positive labels")
     canvas.legend(ax)
     return ax
+
+
+def _bins(predicted: np.ndarray, count: int) -> list[np.ndarray]:
+    """Rows in order of prediction, cut evenly. A cut inside a tie moves to its nearer end."""
+    order = np.argsort(predicted)
+    ranked, n = predicted[order], len(order)
+    rounding = TIE_ULPS * np.spacing(ranked[1:])
+    ends = np.r_[0, 1 + np.flatnonzero(np.diff(ranked) > rounding), n]
+    even = np.cumsum([len(part) for part in np.array_split(order, count)])
+    after = np.searchsorted(ends, even)
+    cuts = np.where(even - ends[after - 1] < ends[after] - even, ends[after - 1], ends[after])
+    return np.split(order, np.setdiff1d(cuts, [0, n]))
 
 
 def _wilson(share: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

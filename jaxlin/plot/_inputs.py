@@ -7,10 +7,11 @@ import numpy as np
 
 from jaxlin._infer.posterior import Posterior
 from jaxlin._infer.predict import predict, score
-from jaxlin._input.arrays import column_names, numbers
-from jaxlin._input.tables import by_name
+from jaxlin._input.arrays import numbers
+from jaxlin._labels import by_name, by_position, check_alignment, column_names, offers
 from jaxlin._model.model import Params
 from jaxlin._solve.fit import Fit
+from jaxlin.features import Standardizer
 
 Result = Fit | Posterior | Params
 
@@ -22,11 +23,14 @@ class Points(NamedTuple):
     target: str
 
 
-def points(X: Any, y: Any, d: int, result: Result | None = None) -> Points:
-    """Data with exactly `d` columns, in the order of the result's if both have names."""
-    fit = None if result is None else fit_of(result)
-    fitted = None if fit is None else fit.names
-    names = fitted or column_names(X) or (str(getattr(X, "name", None) or "x"),) * (d == 1)
+def points(X: Any, y: Any, d: int, result: Result, features: Any = None) -> Points:
+    """Data with exactly `d` columns, in the order that the result or its feature map expects."""
+    check_alignment(X=X, y=y)
+    fit = fit_of(result)
+    fitted = None if fit is None or features else fit.names
+    if isinstance(features, Standardizer) and not by_position(column_names(X), features._names):
+        fitted = features._names
+    names = fitted or column_names(X) or (_series_name(X) or "x",) * (d == 1)
     table = np.asarray(numbers("X", by_name(X, fitted)), float)
     table = table[:, None] if table.ndim == 1 else table
     if table.ndim != 2 or table.shape[1] != d or not len(table):
@@ -36,8 +40,11 @@ def points(X: Any, y: Any, d: int, result: Result | None = None) -> Points:
         raise ValueError(f"y must have shape ({len(table)},), one a row, not {targets.shape}.")
     if not np.isfinite(table).all():
         raise ValueError("X must be finite. Leave out the rows that are not.")
-    target = str(getattr(y, "name", None) or "y")
-    return Points(table, targets.ravel(), feature_names(names, d), target)
+    return Points(table, targets.ravel(), feature_names(names, d), _series_name(y) or "y")
+
+
+def _series_name(values: Any) -> str:
+    return str(values.name or "") if offers(values, "name") else ""
 
 
 def feature_names(names: Any, d: int) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxlin._infer.posterior import Posterior
+from jaxlin._input.limits import check_count
 from jaxlin._model.model import Params
 from jaxlin.plot import _canvas as canvas
 from jaxlin.plot import _inputs as inputs
@@ -14,6 +15,7 @@ from jaxlin.plot._inputs import Result
 
 RESOLUTION = 200
 MOST_DISTINCT = 5  # more lanes than this are a bundle in one colour
+MOST_CURVES = 100_000
 
 
 def regression(
@@ -42,13 +44,14 @@ def regression(
     """
     results = inputs.labelled(result, "candidate" if isinstance(result, Params) else "fit")
     for one in results.values():
-        fit = inputs.fit_of(one)
+        fit, lanes = inputs.fit_of(one), inputs.status_of(one).size
+        check_count(lanes, MOST_CURVES, "curves", purpose="This picture", remedy="Pick some lanes.")
         if residuals or noise:
             inputs.check_single(inputs.status_of(one))
         if noise and (fit is None or fit.model.likelihood.support != "real"):
             raise ValueError("noise needs a fit or a posterior whose targets are real numbers.")
     first = next(iter(results.values()))
-    data = inputs.points(X, y, 1, None if features else first)
+    data = inputs.points(X, y, 1, first, features)
     design = features or np.asarray
     x, grid = data.X[:, 0], canvas.padded(data.X, RESOLUTION)
 

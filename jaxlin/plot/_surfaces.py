@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlin._input.arrays import column_names
+from jaxlin._labels import column_names
 from jaxlin._model.model import Model, Params, check_model
 from jaxlin._solve.fit import Fit, fit
 from jaxlin._solve.objective import objective

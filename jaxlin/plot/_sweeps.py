@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxlin._labels import unmasked
 from jaxlin._study.sweep import Sweep
 from jaxlin.plot import _canvas as canvas
 from jaxlin.plot._canvas import Axes
@@ -113,7 +114,7 @@ def _table(sweep: Sweep, value: Any, along: list[str]) -> tuple[np.ndarray, np.n
         value = sweep.values if value is None else value(sweep.values)
     shape = tuple(len(axis) for axis in sweep.axes.values())
     try:
-        values = np.broadcast_to(np.asarray(value, float), shape)
+        values = np.broadcast_to(np.asarray(unmasked(value), float), shape)
     except (TypeError, ValueError):
         found = getattr(value, "shape", type(value).__name__)
         raise ValueError(
