@@ -8,6 +8,7 @@ theme:
 nav:
   - Home: index.md
   - Guide: guide.md
+  - Formulas and tables: tables.md
   - Coming from other tools: coming-from.md
   - Mathematics: mathematics.md
   - Reliability: reliability.md
