@@ -1,0 +1,129 @@
+"""Is a fit's status true? Seeded random problems, each judged by SciPy alone.
+
+The problems have mixed units, heavy tails, rare dummies, weights and offsets, and half have a
+prior. `ok` must mean a minimum, a problem that has one must be `ok` even if it has a whole flat
+stretch of them, and `SEPARABLE` must agree with a linear program.
+"""
+
+import argparse
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from scipy import special
+
+import jaxlin as jl
+from experiments._judge import DELTA, DF, LOSSES, Problem, fault
+
+ROWS, FEATURES = 64, 4
+
+
+class Verdict(NamedTuple):
+    status: jl.Status
+    fault: str | None
+
+
+def features(rng: np.random.Generator, n: int) -> np.ndarray:
+    """Columns of size about 1: Gaussian, heavy-tailed, dummies or tied, and seldom a duplicate."""
+    kinds = (
+        lambda: rng.normal(size=n),
+        lambda: rng.standard_t(2, n),
+        lambda: rng.random(n) < 0.5,
+        lambda: rng.permutation(n) < 2,
+        lambda: rng.integers(-2, 3, n),
+    )
+    chosen = rng.choice(len(kinds), FEATURES, p=[0.4, 0.2, 0.15, 0.15, 0.1])
+    X = np.column_stack([kinds[kind]() for kind in chosen]).astype(float)
+    if rng.random() < 0.05:
+        X[:, -1] = X[:, 0]
+    return X
+
+
+def responses(rng: np.random.Generator, name: str, score: np.ndarray) -> np.ndarray:
+    """Real responses have noise from a third to thirty times what the likelihood expects."""
+    n = len(score)
+    if name in ("bernoulli", "probit"):
+        return 1.0 * (rng.random(n) < special.expit(score))
+    if name == "poisson":
+        return 1.0 * rng.poisson(np.exp(np.clip(score + rng.uniform(-2, 3), -8, 8)))
+    y = score + 10 ** rng.uniform(-0.5, 1.5) * rng.standard_t(rng.choice([1.5, 3, 100]), n)
+    return np.round(y) if rng.random() < 0.2 else y
+
+
+def draw(name: str, seed: int, rows: int = ROWS) -> Problem:
+    """One problem, padded to `rows` with rows of weight 0."""
+    rng = np.random.default_rng([seed, list(LOSSES).index(name)])
+    n = int(rng.choice([rows // 6, rows // 3, rows // 2, rows]))
+    X, units = features(rng, n), 10 ** (rng.uniform(-3, 3, FEATURES) * rng.integers(2))
+    offset = rng.normal(size=n) * (rng.random() < 0.3)
+    coef = rng.normal(size=FEATURES) * 10 ** rng.uniform(-1, 0.3)
+    y = responses(rng, name, X @ coef + rng.normal() + offset)
+    weights = (np.ones(n), 1.0 + rng.poisson(1, n), rng.lognormal(size=n))[rng.choice([0, 0, 1, 2])]
+    scale = 1.0 if name in ("bernoulli", "probit", "poisson") else 10 ** rng.uniform(-3, 3)
+    precision = (units / scale) ** 2 * 10 ** rng.uniform(-2, 2) * (seed % 2)
+    X = (X + 10 * rng.integers(2, size=FEATURES) * (rng.random() < 0.3)) * units
+    padded = (
+        np.concatenate([part, np.zeros((rows - n, *part.shape[1:]))])
+        for part in (X, scale * y, weights, scale * offset)
+    )
+    return Problem(name, *padded, precision=precision, scale=scale)
+
+
+def model(problem: Problem, *, always_prior: bool) -> jl.Model:
+    """With `always_prior`, no prior is written as precision 0, so one program serves both."""
+    hyper = {
+        "gaussian": (problem.scale,),
+        "student_t": (DF, problem.scale),
+        "huber": (DELTA, problem.scale),
+        "laplace": (problem.scale,),
+    }
+    likelihood = getattr(jl, problem.name)(*hyper.get(problem.name, ()))
+    has_prior = always_prior or problem.precision.any()
+    return jl.Model(
+        likelihood, jl.gaussian_prior(precision=problem.precision) if has_prior else None
+    )
+
+
+def verdict(problem: Problem, *, always_prior: bool = False) -> Verdict:
+    """Fit with jaxlin's defaults, and judge the result."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        fit = jl.fit(
+            model(problem, always_prior=always_prior),
+            problem.X,
+            problem.y,
+            weights=problem.weights,
+            offset=problem.offset,
+        )
+    status = jl.Status(int(fit.status))
+    return Verdict(status, fault(problem, status.name, np.append(fit.coef, fit.intercept)))
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("likelihoods", nargs="*", help=f"of {', '.join(LOSSES)}; default: all")
+    parser.add_argument("--seed", type=int, default=0, help="that of the first problem")
+    parser.add_argument("--problems", type=int, default=500, help="for each likelihood")
+    parser.add_argument("--rows", type=int, default=ROWS, help="the most that a problem has")
+    options = parser.parse_args(argv)
+    if unknown := set(options.likelihoods) - set(LOSSES):
+        parser.error(f"no such likelihood: {', '.join(sorted(unknown))}")
+    jax.config.update("jax_enable_x64", True)
+    seeds, faults = range(options.seed, options.seed + options.problems), []
+    print(f"{'likelihood':10} converged rank-deficient separable other | false verdicts")
+    for name in options.likelihoods or LOSSES:
+        verdicts = {seed: verdict(draw(name, seed, options.rows)) for seed in seeds}
+        counts = Counter(min(status, jl.Status.MAX_STEPS) for status, _ in verdicts.values())
+        false = [f"{name}, seed {seed}: {v.fault}" for seed, v in verdicts.items() if v.fault]
+        cells = f"{counts[0]:9} {counts[1]:14} {counts[2]:9} {counts[3]:5}"
+        print(f"{name:10} {cells} | {len(false):14}", flush=True)
+        faults += false
+    sys.exit("\n".join(faults) or 0)
+
+
+if __name__ == "__main__":
+    main()
