@@ -13,12 +13,15 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import ndtri
 
-from jaxlin._linalg.roots import zero_of
+from jaxlin._linalg.roots import least_count, zero_of
+from jaxlin._model.families.special.normal import ROOT_TWO_PI
 from jaxlin._model.likelihood import Likelihood
 
 REACH = 10  # standard deviations
 NODES = 401
-CDF_NODES = 101  # fewer, because a quantile takes some sixty averages
+CDF_NODES = 101  # fewer, because a quantile takes dozens of averages
+NARROWEST_STEP = 1e-4  # standard deviations; resolving a sharper one would gain nothing
+HALVINGS = 22  # enough to place a step well within that
 
 
 def check_mean(likelihood: Likelihood) -> None:
@@ -28,39 +31,49 @@ def check_mean(likelihood: Likelihood) -> None:
         )
 
 
-def _average(
-    fn: Callable[[Array], Array], score: Array, variance: Array, nodes: int = NODES
-) -> Array:
-    """`E fn(s)` for `s ~ N(score, variance)`, a node at a time to bound memory."""
-    z = np.linspace(-REACH, REACH, nodes, dtype=score.dtype)
-    weights, deviation = np.exp(-(z**2) / 2) / np.exp(-(z**2) / 2).sum(), _deviation(variance)
-
-    @jax.checkpoint
-    def add(total: Array, node: tuple[Array, Array]) -> tuple[Array, None]:
-        return total + node[1] * fn(score + node[0] * deviation), None
-
-    return lax.scan(add, jnp.zeros_like(fn(score)), (z, weights))[0]
-
-
 def _deviation(variance: Array) -> Array:
     """An undetermined score has no average, so infinity becomes NaN."""
     root = jnp.sqrt(jnp.where(variance == 0, 1, variance))
     return jnp.where(variance == 0, 0, jnp.where(variance == jnp.inf, jnp.nan, root))
 
 
+def _sum_over_nodes(term: Callable[[Array], Array], like: Array, nodes: int) -> Array:
+    """`Σ term(t)` for `t` evenly spaced in [−1, 1], a node at a time to bound memory."""
+    add = jax.checkpoint(lambda total, t: (total + term(t), None), prevent_cse=False)
+    return lax.scan(add, jnp.zeros_like(like), np.linspace(-1, 1, nodes, dtype=like.dtype))[0]
+
+
+def _stretched(t: Array, centre: Array, width: Array) -> tuple[Array, Array]:
+    """`z = centre + width · sinh(t · end)` and `dz/dt`: dense at the centre, yet reaching far."""
+    end = jnp.arcsinh((REACH + jnp.abs(centre)) / width)
+    return centre + width * jnp.sinh(t * end), width * end * jnp.cosh(t * end)
+
+
+def _width(likelihood: Likelihood, score: Array, deviation: Array, y: Array) -> Array:
+    """That of `p(y | s) N(s)` near `score`, in standard deviations."""
+    sharpness = likelihood.terms(score, y)[2] * deviation**2
+    return lax.rsqrt(1 + jnp.where(sharpness > 0, sharpness, 0))
+
+
 def mean(likelihood: Likelihood, score: Array, variance: Array) -> Array:
     """`E mean(s)`. Taking the average of differences keeps a large score's digits."""
-    link = likelihood.mean
+    link, deviation, probe = likelihood.mean, _deviation(variance), jnp.zeros((), score.dtype)
     assert link is not None
+    if link(probe, **likelihood.hyper) is probe:  # the identity
+        return jnp.where(jnp.isnan(deviation), jnp.nan, score)
     plain = likelihood.rowwise(link, score)
-    nodes = 21 if likelihood.quadratic else NODES
-    return plain + _average(lambda s: likelihood.rowwise(link, s) - plain, score, variance, nodes)
+
+    def term(t: Array) -> Array:
+        z = REACH * t
+        return jnp.exp(-(z**2) / 2) * (likelihood.rowwise(link, score + z * deviation) - plain)
+
+    return plain + _sum_over_nodes(term, plain, NODES) * (2 * REACH / (NODES - 1) / ROOT_TWO_PI)
 
 
 def loss(likelihood: Likelihood, score: Array, variance: Array, y: Array) -> Array:
     """`−log E p(y | s)`. The nodes follow the integrand, which a sharp likelihood makes narrow."""
-    value, g, h = likelihood.terms(score, y)
     if likelihood.quadratic:
+        value, g, h = likelihood.terms(score, y)
         return value + (jnp.log1p(h * variance) - g**2 * variance / (1 + h * variance)) / 2
     deviation = _deviation(variance)
 
@@ -68,44 +81,66 @@ def loss(likelihood: Likelihood, score: Array, variance: Array, y: Array) -> Arr
         return likelihood.rowwise(likelihood.density, score + z * deviation, y) - z**2 / 2
 
     def falling(z: Array, args: Any) -> Array:
-        likelihood, score, deviation = args
+        likelihood, score, deviation, y = args
         return z + deviation * likelihood.terms(score + z * deviation, y)[1]
 
-    fixed = lax.stop_gradient((likelihood, score, deviation))
+    def term(t: Array) -> Array:
+        z, stretch = _stretched(t, peak, width)
+        return jnp.exp(log_integrand(z) - top) * stretch
+
+    fixed = lax.stop_gradient((likelihood, score, deviation, y))
     peak = zero_of(falling, jnp.zeros_like(score), fixed)
-    sharpness = fixed[0].terms(fixed[1] + peak * fixed[2], y)[2] * fixed[2] ** 2
-    width = lax.rsqrt(1 + jnp.maximum(sharpness, 0))
-    # z = peak + width · sinh(t) is dense at the peak, and still reaches the prior's tails.
-    end = jnp.arcsinh((REACH + jnp.abs(peak)) / width)
-
-    @jax.checkpoint
-    def add(total: Array, share: Array) -> tuple[Array, None]:
-        z, stretch = peak + width * jnp.sinh(share * end), width * jnp.cosh(share * end)
-        return total + jnp.exp(log_integrand(z) - top) * stretch, None
-
+    width = lax.stop_gradient(_width(likelihood, score + peak * deviation, deviation, y))
     top = lax.stop_gradient(log_integrand(peak))
-    total, _ = lax.scan(add, jnp.zeros_like(score), np.linspace(-1, 1, NODES, dtype=score.dtype))
-    return -top - jnp.log(total * 2 * end / (NODES - 1) / (2 * np.pi) ** 0.5)
+    return -top - jnp.log(_sum_over_nodes(term, score, NODES) * (2 / (NODES - 1) / ROOT_TWO_PI))
+
+
+def _step(likelihood: Likelihood, score: Array, deviation: Array, y: Array) -> tuple[Array, Array]:
+    """Where `cdf(s, y)` falls from 1 to 0, and over what width: at the likeliest `s` for `y`."""
+    if likelihood.support == "count":
+        y = y + 1  # a count of 0 has no likeliest score
+
+    def halve(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        z, move = state
+        slope = likelihood.terms(score + z * deviation, y)[1]
+        return jnp.where(slope < 0, z + move, z - move), move / 2
+
+    z, _ = lax.fori_loop(0, HALVINGS, halve, (jnp.zeros_like(y), jnp.asarray(REACH / 2, y.dtype)))
+    return z, jnp.maximum(_width(likelihood, score + z * deviation, deviation, y), NARROWEST_STEP)
+
+
+def _cdf(likelihood: Likelihood, score: Array, deviation: Array, y: Array) -> Array:
+    """`E cdf(s, y)`. Under a wide posterior the integrand is a step, so the nodes crowd there."""
+    score, cdf = jnp.broadcast_to(score, y.shape), likelihood.cdf
+    assert cdf is not None
+    centre, width = _step(*lax.stop_gradient((likelihood, score, deviation, y)))
+
+    def term(t: Array) -> Array:
+        z, stretch = _stretched(t, centre, width)
+        weight = jnp.exp(-(z**2) / 2) * stretch
+        nearby = score + jnp.clip(z, -REACH, REACH) * deviation
+        return jnp.stack([weight * likelihood.rowwise(cdf, nearby, y), weight])
+
+    below, total = _sum_over_nodes(term, jnp.stack([y, y]), CDF_NODES)
+    return below / total
 
 
 def quantile(likelihood: Likelihood, score: Array, variance: Array, levels: Array) -> Array:
     """Quantiles of a new observation, (len(levels), n), for `levels` of shape (k, 1)."""
-    levels = levels.astype(score.dtype)
+    levels, support = levels.astype(score.dtype), likelihood.support
     if likelihood.cdf is None:
-        noise = 1 / likelihood.terms(score, score)[2]
-        return score + ndtri(levels) * jnp.sqrt(variance + noise)
+        y = jnp.stack([score, jnp.ones_like(score)], -1) if support == "weighted" else score
+        return score + ndtri(levels) * jnp.sqrt(variance + 1 / likelihood.terms(score, y)[2])
 
     def excess(y: Array, args: Any) -> Array:
-        likelihood, score, variance, levels = args
-        below = _average(
-            lambda s: likelihood.rowwise(likelihood.cdf, s, y), score, variance, CDF_NODES
-        )
-        return below - levels
+        return _cdf(*args[:-1], y) - args[-1]
 
-    args = (likelihood, score, variance, levels)
-    guess = jnp.zeros_like(levels) + (score if likelihood.support == "real" else 1 + 0 * score)
-    if likelihood.support == "count":
-        found, least = jnp.abs(jnp.round(zero_of(excess, *lax.stop_gradient((guess, args))))), 0.0
+    args, guess = (likelihood, score, _deviation(variance), levels), jnp.zeros_like(levels) + score
+    if support == "count":
+        found = least_count(excess, guess, args)
+    elif support == "positive":
+        found = jnp.exp(zero_of(lambda log_y, args: excess(jnp.exp(log_y), args), guess, args))
     else:
-        found, least = zero_of(excess, guess, args), -jnp.inf
+        found = zero_of(excess, guess, args)
+    least = 0.0 if support in ("count", "positive") else -jnp.inf
     return jnp.where(variance == jnp.inf, jnp.where(levels < 0.5, least, jnp.inf), found)

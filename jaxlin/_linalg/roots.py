@@ -7,40 +7,71 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._linalg.lanes import differentiated_as
+Increasing = Callable[[Array, Any], Array]
+GROWTH = 16  # of each step, until the zero is bracketed
 
-DOUBLINGS = 64
 
-
-def zero_of(fn: Callable[[Array, Any], Array], guess: Array, args: Any) -> Array:
+def zero_of(fn: Increasing, guess: Array, args: Any) -> Array:
     """The least `x` with `fn(x, args) ≥ 0`, by bisection, or NaN. Differentiable in `args`."""
+    eps = jnp.finfo(guess.dtype).eps
 
-    def search(guess: Array, args: Any) -> Array:
-        def outside(width: Array) -> Array:
-            return (fn(guess - width, args) >= 0) | (fn(guess + width, args) < 0)
+    @jax.custom_jvp
+    def root(guess: Array, args: Any) -> Array:
+        step = eps**0.5 * (jnp.abs(guess) + eps)
+        x = _bisect(lambda x: fn(x, args), guess, step, whole=False)
+        return jnp.where(jnp.isfinite(x), x, jnp.nan)
 
-        def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
-            low, high = bracket
-            middle = (low + high) / 2
-            above = fn(middle, args) >= 0
-            return jnp.where(above, low, middle), jnp.where(above, middle, high)
+    def implicit(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+        """`dx = −(∂fn/∂args · dargs) / (∂fn/∂x)`."""
+        x, (leaves, structure) = root(*primals), jax.tree.flatten(primals[1])
+        moving = {i: t for i, t in enumerate(jax.tree.leaves(tangents[1])) if _moves(t)}
 
-        def widen(state: tuple) -> tuple:
-            width, _, turns = state
-            missed = outside(width)
-            return jnp.where(missed, 4 * width, width), missed, turns + 1
+        def at_root(changed: dict[int, Array]) -> Array:
+            return fn(x, structure.unflatten([changed.get(i, v) for i, v in enumerate(leaves)]))
 
-        start = (info.eps**0.5 * (jnp.abs(guess) + info.eps), jnp.ones(guess.shape, bool), 0)
-        width, missed, _ = lax.while_loop(lambda s: s[1].any() & (s[2] < DOUBLINGS), widen, start)
-        _, high = lax.fori_loop(0, info.nmant + 2, halve, (guess - width, guess + width))
-        return jnp.where(missed | jnp.isnan(fn(high, args)), jnp.nan, high)
+        _, slope = jax.jvp(lambda x: fn(x, primals[1]), (x,), (jnp.ones_like(x),))
+        _, change = jax.jvp(at_root, ({i: leaves[i] for i in moving},), (moving,))
+        return x, -change / slope
 
-    def newton_step(guess: Array, args: Any) -> Array:
-        fixed = lax.stop_gradient(args)
-        x = search(lax.stop_gradient(guess), fixed)
-        _, slope = jax.jvp(lambda x: fn(x, fixed), (x,), (jnp.ones_like(x),))
-        value = fn(x, args)
-        return x - (value - lax.stop_gradient(value)) / slope
+    root.defjvp(implicit, symbolic_zeros=True)
+    return root(guess, args)
 
-    info = jnp.finfo(guess.dtype)
-    return differentiated_as(search, newton_step)(guess, args)
+
+def _moves(tangent: Any) -> bool:
+    zero = isinstance(tangent, jax.custom_derivatives.SymbolicZero)
+    return not zero and tangent.dtype != jax.dtypes.float0
+
+
+def least_count(fn: Increasing, like: Array, args: Any) -> Array:
+    """The least of 0, 1, 2, … with `fn(x, args) ≥ 0`, shaped as `like`; `inf` if there is none."""
+    args, zero = lax.stop_gradient(args), jnp.zeros_like(like)
+    return _bisect(lambda x: fn(x, args), zero, zero + 1, whole=True)
+
+
+def _bisect(fn: Callable[[Array], Array], guess: Array, step: Array, *, whole: bool) -> Array:
+    """Step away from `guess` until `fn` changes sign, then halve the bracket down to rounding.
+
+    One loop does both, so that `fn` is compiled once. A NaN from `fn` gives NaN.
+    """
+    resolution = jnp.finfo(guess.dtype).eps / GROWTH**2  # relative to the step
+
+    def unfinished(state: tuple[Array, ...]) -> Array:
+        low, high, trial, step = state
+        return (low < trial) & (trial < high) & (high - low > resolution * step)
+
+    def narrow(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        low, high, trial, step = state
+        value, live = fn(trial), unfinished(state)
+        low = jnp.where(live & (value < 0), trial, low)
+        high = jnp.where(live & ~(value < 0), jnp.where(value >= 0, trial, jnp.nan), high)
+        middle = jnp.floor(low / 2 + high / 2) if whole else low / 2 + high / 2
+        outward = jnp.where(high == jnp.inf, low + step, high - step)
+        bracketed = jnp.isfinite(low) & jnp.isfinite(high)
+        trial = jnp.where(bracketed, middle, outward)
+        return low, high, trial, jnp.where(bracketed, step, GROWTH * step)
+
+    low, high = jnp.full_like(guess, -1 if whole else -jnp.inf), jnp.full_like(guess, jnp.inf)
+    low, high, _, _ = lax.while_loop(
+        lambda s: unfinished(s).any(), narrow, (low, high, guess, step)
+    )
+    return jnp.where(low == -jnp.inf, jnp.nan, high)

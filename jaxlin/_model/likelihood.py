@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from jaxlin._jax.pytree import hyperparameter, pytree, static, traced
 
 RowFunction = Callable[..., Any]
-SUPPORTS = ("real", "binary", "count")
+SUPPORTS = ("real", "binary", "count", "positive", "trials", "weighted", "classes")
 
 
 @pytree
@@ -33,6 +33,18 @@ class Likelihood:
     quadratic: bool = static()
     positive: tuple[str, ...] = static(repr=False)
     estimated: bool = static(default=False)
+    estimate: Sequence[str] = static(default=(), repr=False)
+    targets: int = static(default=1, repr=False)
+    scores: int = static(default=1, repr=False)
+    log_concave: bool = static(default=False, repr=False)
+    noise: str | None = static(default=None, repr=False)
+    variance: RowFunction | None = static(default=None, repr=False)
+    response: RowFunction | None = static(default=None, repr=False)
+    saturated: RowFunction | None = static(default=None, repr=False)
+    dispersion: str | None = static(default=None, repr=False)
+    limits: Sequence[str] = static(default=(), repr=False)
+    shift_invariant: bool = static(default=False, repr=False)
+    reference: int | None = static(default=None, repr=False)
 
     def log_prob(self, score: ArrayLike, y: ArrayLike) -> Array:
         """The log-density of each row. `score` and `y` broadcast."""
@@ -102,6 +114,18 @@ def likelihood(
     positive: Sequence[str] = (),
     cdf: RowFunction | None = None,
     smoothed: RowFunction | None = None,
+    estimate: Sequence[str] = (),
+    targets: int = 1,
+    scores: int = 1,
+    log_concave: bool = False,
+    noise: str | None = None,
+    variance: RowFunction | None = None,
+    response: RowFunction | None = None,
+    saturated: RowFunction | None = None,
+    dispersion: str | None = None,
+    limits: Sequence[str] = (),
+    shift_invariant: bool = False,
+    reference: int | None = None,
 ) -> Likelihood:
     """Make a likelihood from the log-density of one row.
 
@@ -131,14 +155,34 @@ def likelihood(
     if support not in SUPPORTS:
         raise ValueError(f"support must be one of {SUPPORTS}, not {support!r}.")
     leaves = {
-        name: None
-        if value is None and name == "scale" and quadratic
-        else hyperparameter(name, value)
+        name: None if value is None else hyperparameter(name, value)
         for name, value in (hyper or {}).items()
     }
     if missing := set(positive) - set(leaves):
         raise ValueError(f"positive names {sorted(missing)}, which hyper does not hold.")
-    made = Likelihood(leaves, log_prob, mean, cdf, smoothed, support, quadratic, tuple(positive))
+    made = Likelihood(
+        leaves,
+        log_prob,
+        mean,
+        cdf,
+        smoothed,
+        support,
+        quadratic,
+        tuple(positive),
+        False,
+        tuple(estimate),
+        targets,
+        scores,
+        log_concave,
+        noise,
+        variance,
+        response,
+        saturated,
+        dispersion,
+        tuple(limits),
+        shift_invariant,
+        reference,
+    )
     for name, valid in validity(made).items():
         if not traced(valid) and not valid:
             rule = "finite and above 0" if name in positive else "a number"
@@ -150,7 +194,9 @@ def validity(likelihood: Likelihood) -> dict[str, Any]:
     """Whether each known hyperparameter is valid."""
     return {
         name: (
-            (value > 0) & (value < np.inf) if name in likelihood.positive else value == value
+            (value > 0) & ((value < np.inf) | (name in likelihood.limits))
+            if name in likelihood.positive
+            else value == value
         ).all()
         for name, value in likelihood.hyper.items()
         if value is not None

@@ -1,0 +1,34 @@
+"""What the families' declarations share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlin._model.likelihood import Likelihood, likelihood
+
+
+def family(log_prob: Callable[..., Array], hyper: dict[str, Any], **declared: Any) -> Likelihood:
+    """A likelihood whose hyperparameters are each one positive number, or `None` to estimate."""
+    made = likelihood(log_prob, hyper=hyper, positive=tuple(hyper), **declared)
+    for name, value in made.hyper.items():
+        if value is not None and value.ndim:
+            raise ValueError(
+                f"{name} must be one number, not shape {value.shape}. To try many, use "
+                "jax.vmap; to trust some rows more than others, use weights."
+            )
+    return made
+
+
+def additive(log_prob: Callable[..., Array], hyper: dict[str, Any], **declared: Any) -> Likelihood:
+    """A family for `y = score + scale · noise`."""
+    return family(log_prob, hyper, mean=identity, noise="scale", **declared)
+
+
+def identity(score: Array, **_: Array) -> Array:
+    return score
+
+
+def exp(score: Array, **_: Array) -> Array:
+    return jnp.exp(score)

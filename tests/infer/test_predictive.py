@@ -1,0 +1,96 @@
+"""Likelihoods averaged over a Gaussian score, against SciPy."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+import jaxlin as jl
+from jaxlin._infer import predictive
+from jaxlin._linalg.roots import least_count, zero_of
+from jaxlin._model import families
+
+LEVELS = np.array([[0.025], [0.5], [0.975]])
+Z = stats.norm.ppf((np.arange(40_000) + 0.5) / 40_000)  # equally likely scores
+quantile = jax.jit(predictive.quantile)
+
+
+def averaged_cdf(cdf, score, variance, y):
+    return cdf(y[..., None], score[:, None] + variance[:, None] ** 0.5 * Z).mean(axis=-1)
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "cdf", "dtype"),
+    [
+        (jl.poisson(), lambda y, s: stats.poisson.cdf(y, np.exp(s)), "float32"),
+        (jl.poisson(), lambda y, s: stats.poisson.cdf(y, np.exp(s)), "float64"),
+        (
+            families.negative_binomial(2.0),
+            lambda y, s: stats.nbinom.cdf(y, 2, 2 / (2 + np.exp(s))),
+            "float32",
+        ),
+    ],
+)
+def test_counts_with_large_means_and_wide_posteriors(likelihood, cdf, dtype):
+    rows = [(-3, 0.01), (1, 0), (15.4, 3e-9), (15.4, 0.01), (6, 1), (-2, 9), (3, 49)]
+    score, variance = np.array(rows, dtype).T
+    with jax.enable_x64(dtype == "float64"):
+        got = np.asarray(quantile(likelihood, score, variance, LEVELS), float)
+    at, below = (averaged_cdf(cdf, score, variance.astype(float), y) for y in (got, got - 1))
+    assert_array_equal(got % 1, 0)
+    assert np.all(at > LEVELS - 5e-4) and np.all(below < LEVELS + 5e-4)
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "cdf"),
+    [
+        (families.gamma(50.0), lambda y, s: stats.gamma.cdf(y, 50, scale=np.exp(s) / 50)),
+        (jl.student_t(3.0, 0.1), lambda y, s: stats.t.cdf(y, 3, s, 0.1)),
+    ],
+)
+def test_continuous_quantiles(likelihood, cdf):
+    score, variance = np.array([(0, 0), (-20, 0.01), (3, 100.0), (0, np.inf)]).T
+    got = np.asarray(quantile(likelihood, score, variance, LEVELS))
+    assert_allclose(averaged_cdf(cdf, score[:3], variance[:3], got[:, :3]) - LEVELS, 0, atol=2e-5)
+    assert_array_equal(got[::2, 3], [0 if likelihood.support == "positive" else -np.inf, np.inf])
+
+
+def test_a_quantile_has_its_gradient():
+    def upper(theta):
+        likelihood = jl.huber(scale=theta[2])
+        return predictive.quantile(likelihood, theta[:1], theta[1:2], LEVELS[2:])[0, 0]
+
+    points = np.array([1.0, 4.0, 0.5]) + 1e-4 * np.r_[np.zeros((1, 3)), np.eye(3), -np.eye(3)]
+    value, gradient = jax.jit(jax.vmap(jax.value_and_grad(upper)))(points)
+    assert_allclose(gradient[0], (value[1:4] - value[4:]) / 2e-4, rtol=2e-3)
+
+
+def test_gaussian_noise_needs_no_loop():
+    def everything(likelihood, score, variance):
+        return (
+            predictive.mean(likelihood, score, variance),
+            predictive.loss(likelihood, score, variance, score),
+            predictive.quantile(likelihood, score, variance, LEVELS),
+        )
+
+    arguments = jl.gaussian(2.0), np.ones(2), np.array([5, np.inf])
+    assert "while" not in jax.jit(everything).lower(*arguments).as_text()
+    mean, loss, ends = jax.jit(everything)(*arguments)
+    assert_array_equal(mean, [1, np.nan])
+    assert_allclose(loss[0], -stats.norm(1, 3).logpdf(1))
+    assert_allclose(ends[:, :1], stats.norm(1, 3).ppf(LEVELS))
+
+
+def test_a_quadratic_likelihood_with_its_own_link_is_averaged():
+    own = jl.likelihood(lambda s, y: -((jnp.log(y) - s) ** 2) / 2, mean=jnp.exp, quadratic=True)
+    assert_allclose(jax.jit(predictive.mean)(own, np.ones(1), np.full(1, 4.0)), np.exp(3))
+
+
+def test_roots_near_far_and_absent():
+    targets = np.array([0.0, 1e-20, -3.0, 1e200, np.inf, -np.inf, np.nan])
+    got = jax.jit(lambda t: zero_of(lambda x, t: x - t, jnp.zeros_like(t), t))(targets)
+    assert_allclose(got, [*targets[:4], np.nan, np.nan, np.nan], rtol=1e-15)
+    got = jax.jit(lambda t: least_count(lambda x, t: x - t, t, t))(targets)
+    assert_array_equal(got, [0, 1, 0, 1e200, np.inf, 0, np.nan])
