@@ -1,44 +1,64 @@
-"""How long does a whole script take that imports a library and fits five rows?"""
+"""How long does a whole script take, imports and compiling included?
+
+five_rows fits five rows, beside scikit-learn. ten_cells is a notebook on the diabetes data, beside
+statsmodels and scikit-learn. more_shapes fits 30 more shapes, beside its own first fit.
+"""
 
 import argparse
 import statistics
-import subprocess
-import sys
 import time
+from pathlib import Path
+from typing import Any
 
-DATA = "X = [[2104, 3], [1600, 3], [2400, 3], [1416, 2], [3000, 4]]; y = [400, 330, 369, 232, 540]"
+from experiments.benchmarks.processes import ROOT, checked_out, run_script
+
+FOLDER = Path(__file__).parent / "scripts"
 SCRIPTS = {
-    "jaxlin": "import jaxlin as jl; print(jl.fit(jl.Model(jl.gaussian()), X, y).coef)",
-    "scikit-learn": "import sklearn.linear_model as m; print(m.LinearRegression().fit(X, y).coef_)",
+    "five_rows": "scikit-learn",
+    "ten_cells": "statsmodels, scikit-learn",
+    "more_shapes": "the first shape",
+    "later_call": None,
 }
+SELF_TIMED = ("more_shapes", "later_call")  # these print seconds: their own, and what it is beside
 
 
-def whole_script(code: str) -> float:
+def _seconds(name: str, tree: Path = ROOT) -> list[float]:
     start = time.perf_counter()
-    subprocess.run([sys.executable, "-c", f"{DATA}; {code}"], check=True, capture_output=True)
-    return time.perf_counter() - start
+    printed = run_script(FOLDER / f"{name}.py", tree)
+    whole = time.perf_counter() - start
+    return [float(word) for word in printed.split()] if name in SELF_TIMED else [whole]
 
 
-def later_call() -> float:
-    import numpy as np
-
-    import jaxlin as jl
-
-    rng, times = np.random.default_rng(0), []
-    for _ in range(200):
-        X, y, start = rng.normal(size=(5, 2)), rng.normal(size=5), time.perf_counter()
-        jl.fit(jl.Model(jl.gaussian()), X, y).coef.block_until_ready()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+def script_row(name: str, repeats: int, peer: bool, baseline: Path | None) -> dict[str, Any]:
+    """Median times. The scripts take turns, so that a busy moment slows both."""
+    peer, runs = peer and name not in SELF_TIMED, []
+    for _ in range(repeats):
+        runs.append(_seconds(name) + (_seconds(f"{name}_peer") if peer else []))
+    ours, *other = map(statistics.median, zip(*runs, strict=True))
+    row = {"script": name, "jaxlin_s": ours}
+    if other:
+        row |= {"ratio": ours / other[0], "other_s": other[0], "against": SCRIPTS[name]}
+    if baseline:
+        row["baseline_s"] = _seconds(name, baseline)[0]
+    return row
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scripts", nargs="*", help=f"of {', '.join(SCRIPTS)}; default: all")
     parser.add_argument("--repeats", type=int, default=5)
-    runs = [list(map(whole_script, SCRIPTS.values())) for _ in range(parser.parse_args().repeats)]
-    ours, theirs = map(statistics.median, zip(*runs, strict=True))
-    print(f"jaxlin {ours:.2f} s, scikit-learn {theirs:.2f} s: {ours / theirs:.2f} times as long")
-    print(f"A later call with new values takes {1000 * later_call():.2f} ms")
+    parser.add_argument("--peers", type=int, default=1, help="0 times jaxlin alone")
+    parser.add_argument("--baseline", metavar="COMMIT", help="also time jaxlin as it was then")
+    options = parser.parse_args()
+    if unknown := set(options.scripts) - set(SCRIPTS):
+        parser.error(f"no such script: {', '.join(sorted(unknown))}")
+    with checked_out(options.baseline) as baseline:
+        for name in options.scripts or SCRIPTS:
+            row = script_row(name, options.repeats, options.peers > 0, baseline)
+            line = f"{name}: {row['jaxlin_s']:.3g} s"
+            if "ratio" in row:
+                line += ", {ratio:.2f} times the {other_s:.3g} s of {against}".format(**row)
+            print(line + (f"; baseline {row['baseline_s']:.3g} s" if baseline else ""), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,128 +1,89 @@
-"""How much faster is jaxlin than the fastest peer that gets the same answer?
+"""How does jaxlin's time compare with that of the fastest peer that gets the same answer?
 
-jaxlin runs in a process of its own, so that the first call and the peak memory are its alone.
-Each peer then runs on one thread and on all of them, and its best time counts.
+Each of jaxlin's measurements has a process of its own, so that the first call and the peak memory
+are its alone. Each peer then runs on one thread and on all of them, and its best time counts.
 """
 
 import argparse
-import multiprocessing
-import os
-import resource
 import sys
-import time
-import warnings
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
 
-import jax
-import numpy as np
+from experiments.benchmarks.first_call import SCRIPTS, script_row
+from experiments.benchmarks.measure import Row, best_peer, jitted_call, plain_call
+from experiments.benchmarks.processes import checked_out, in_new_process
+from experiments.benchmarks.workloads import GROUPS, VARIANTS, WORKLOADS, Setting
 
-from experiments.benchmarks.workloads import VARIANTS, WORKLOADS, Setting
-
-SECONDS_FOR_REPEATS = 1.5
-FLOAT32_AGREEMENT = 1e-3
-
-
-def timed(fn: Callable[[], Any], least: int = 1) -> tuple[float, Any]:
-    """The best time of as many runs as fit in a moment, and the result."""
-    times: list[float] = []
-    while len(times) < least or sum(times) < SECONDS_FOR_REPEATS:
-        start = time.perf_counter()
-        result = jax.block_until_ready(fn())
-        times.append(time.perf_counter() - start)
-    return min(times), result
+MEASUREMENTS = ("first", "warm", "fast")
+NAMES = {name: (name,) for name in (*SCRIPTS, *WORKLOADS)} | GROUPS | {"scripts": tuple(SCRIPTS)}
 
 
-def peak_gigabytes() -> float:
-    """This process's own peak. On Linux `getrusage` would count its parent's too."""
-    if sys.platform != "linux":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
-    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9
+def workload_row(name: str, options: argparse.Namespace, baseline: Path | None) -> Row:
+    setting = Setting(options.seed, options.variant, options.rows, options.lanes, options.features)
+    row, answers = {"workload": name}, []
+    for measurement, call in (("first", plain_call), ("warm", jitted_call)):
+        if measurement in options.measure:
+            measured, answer = in_new_process(call, name, setting)
+            row, answers = row | measured, [*answers, answer]
+    if "fast" in options.measure and name in GROUPS["sweeps"]:
+        measured, answer = in_new_process(jitted_call, name, setting._replace(fast=True))
+        row |= {"fast_first_s": measured["jit_first_s"], "fast_warm_s": measured["warm_s"]}
+        answers.append(answer)
+    if baseline:
+        try:
+            measured, _ = in_new_process(jitted_call, name, setting, tree=baseline)
+            row |= {"baseline_first_s": measured["jit_first_s"]}
+            row |= {"baseline_warm_s": measured["warm_s"]}
+        except AttributeError as error:
+            print(f"  baseline: skipped, as {error}", flush=True)
+    if options.peers:
+        row |= in_new_process(best_peer, name, setting, answers, options.peers)
+    return row
 
 
-def in_new_process(fn: Callable[..., Any], *args: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(fn, *args).result()
-
-
-def run_jaxlin(name: str, setting: Setting) -> tuple[dict[str, Any], np.ndarray]:
-    jax.config.update("jax_enable_x64", True)
-    workload = WORKLOADS[name](setting)
-    fn, arguments = jax.jit(workload.ours), jax.device_put(workload.arguments)
-    start = time.perf_counter()
-    jax.block_until_ready(fn(*arguments))
-    first = time.perf_counter() - start
-    warm, result = timed(lambda: fn(*arguments), least=3)
-    return {"first_s": first, "warm_s": warm, "peak_gb": peak_gigabytes()}, np.asarray(result)
-
-
-def run_peers(name: str, setting: Setting, ours: np.ndarray, most: int) -> dict[str, Any]:
-    from threadpoolctl import threadpool_limits
-
-    jax.config.update("jax_enable_x64", True)
-    warnings.simplefilter("ignore")
-    workload, runs = WORKLOADS[name](setting), []
-    allowed = max(workload.agreement, FLOAT32_AGREEMENT * (setting.variant == "float32"))
-    for peer, fn in list(workload.peers.items())[:most]:
-        for threads in sorted({1, os.cpu_count() or 1}):
-            if threads > 1 and runs[-1]["peer_s"] > threads * min(run["peer_s"] for run in runs):
-                continue  # even perfect scaling could not make it the fastest
-            with threadpool_limits(threads):
-                seconds, result = timed(fn)
-            theirs = workload.compared(result)
-            gap = np.abs(workload.compared(ours) - theirs).max() / np.abs(theirs).max()
-            print(f"  {peer}, {threads} threads: {seconds:.3f} s, differs by {gap:.0e}", flush=True)
-            runs.append({"peer": peer, "threads": threads, "peer_s": seconds, "gap": gap})
-    best = min(runs, key=lambda run: (not run["gap"] <= allowed, run["peer_s"]))
-    return best | {"agrees": bool(best["gap"] <= allowed)}
-
-
-def chart(table: Any, path: Path) -> None:
-    import matplotlib.pyplot as plt
-
-    from jaxlin.plot import COLORS
-
-    figure, ax = plt.subplots(figsize=(7, 0.9 + 0.35 * len(table)), layout="constrained")
-    bars = ax.barh(table.workload, table.speedup - 1, left=1, color=COLORS[0])
-    ax.bar_label(bars, [f"{ratio:.1f}×" for ratio in table.speedup], padding=3)
-    ax.axvline(1, color="black", linewidth=0.8)
-    ax.set(xscale="log", xlim=(table.speedup.min() / 2, table.speedup.max() * 3))
-    ax.set_xlabel("fastest peer's time ÷ jaxlin's warm time")
-    ax.invert_yaxis()
-    figure.savefig(path, dpi=110)
-
-
-def main() -> None:
-    import pandas as pd
-
+def read_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"of {', '.join(WORKLOADS)}; default: all")
+    parser.add_argument("workloads", nargs="*", help=f"of {', '.join(NAMES)}; default: all")
+    parser.add_argument(
+        "--measure",
+        nargs="*",
+        choices=MEASUREMENTS,
+        default=MEASUREMENTS,
+        help="first: by plain vmap; warm: under jit, with that first call too; "
+        "fast: the same with fast(), for the sweeps; default: all",
+    )
+    parser.add_argument("--peers", type=int, default=9, help="try only this many for each")
+    parser.add_argument("--baseline", metavar="COMMIT", help="also time jaxlin as it was then")
+    parser.add_argument("--repeats", type=int, default=3, help="runs of each whole script")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--variant", choices=VARIANTS, default="plain")
     for size in ("rows", "lanes", "features"):
         parser.add_argument(f"--{size}", type=float, default=1, help=f"multiply the {size}")
-    parser.add_argument("--peers", type=int, default=9, help="try only this many for each")
     parser.add_argument("--out", type=Path, default=Path("results"))
     options = parser.parse_args()
-    setting, rows = Setting(*(getattr(options, field) for field in Setting._fields)), []
-    for name in options.workloads or WORKLOADS:
-        print(name, flush=True)
-        row, result = in_new_process(run_jaxlin, name, setting)
-        if options.peers:
-            row |= in_new_process(run_peers, name, setting, result, options.peers)
-            row["speedup"] = row["peer_s"] / row["warm_s"]
-        rows.append({"workload": name} | row)
-    table = pd.DataFrame(rows)
-    print(f"\njax {jax.__version__} on {jax.devices()[0].device_kind}, {os.cpu_count()} cores")
-    print(table.to_string(index=False, float_format="{:.3g}".format))
-    options.out.mkdir(parents=True, exist_ok=True)
-    table.to_csv(options.out / "benchmark.csv", index=False)
-    if options.peers:
-        chart(table, options.out / "benchmark.png")
-        print(f"Wrote benchmark.csv and benchmark.png in {options.out}")
-        sys.exit(0 if table.agrees.all() else "Some answers do not agree with any peer's.")
+    if unknown := set(options.workloads) - set(NAMES):
+        parser.error(f"no such workload: {', '.join(sorted(unknown))}. See --help.")
+    return options
+
+
+def main() -> None:
+    from experiments.benchmarks.report import report  # the measured processes need no pandas
+
+    options, scripts, workloads, faults = read_options(), [], [], []
+    with checked_out(options.baseline) as baseline:
+        for name in dict.fromkeys(n for each in options.workloads or NAMES for n in NAMES[each]):
+            print(name, flush=True)
+            try:
+                if name in SCRIPTS:
+                    scripts.append(script_row(name, options.repeats, options.peers > 0, baseline))
+                else:
+                    workloads.append(workload_row(name, options, baseline))
+            except Exception as error:  # so that one failure does not lose the other results
+                faults.append(f"{name} failed: {error!r}")
+                print(error.__cause__ or error, flush=True)
+    report(scripts, workloads, options.out)
+    differing = [row["workload"] for row in workloads if not row.get("agrees", True)]
+    faults += [f"{name} agrees with no peer." for name in differing]
+    sys.exit("\n".join(faults) or 0)
 
 
 if __name__ == "__main__":

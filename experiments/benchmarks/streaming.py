@@ -12,7 +12,8 @@ import jax
 import numpy as np
 
 import jaxlin as jl
-from experiments.benchmarks.peers import in_new_process, peak_gigabytes, timed
+from experiments.benchmarks.measure import timed
+from experiments.benchmarks.processes import in_new_process, peak_gigabytes
 from experiments.benchmarks.workloads import Setting, data
 
 FEATURES, BATCH, POOL = 50, 20_000, 100_000
