@@ -1,65 +1,70 @@
-"""Covering a grid with boxes of one shape, so that one compiled program serves them all."""
+"""Running a function over a grid, a box at a time: under plain `vmap`, or as one program.
 
-import itertools
+Under plain `vmap` the verbs see their values, and compile only the stages that some lane needs.
+One program suits a mesh, a caller's `jit`, a function that is mostly small calls, and many boxes.
+"""
+
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.sharding import Mesh, PartitionSpec
 
-from jaxlin._solve.compiling import outside_transformations, quick_options
+from jaxlin._input.limits import check_size
+from jaxlin._jax.pytree import traced
+from jaxlin._jax.stages import quick_options
+from jaxlin._jax.tracing import building
+from jaxlin._study import costs
+from jaxlin._study.grid import Grid, stack_of_one
 
 MOST_LANES = 1024
 CHUNK_BYTES = 2**29
+RECOMPILATIONS = 3  # boxes in a row that compile something, which shows that every box will
+
+Advance = Callable[[int], Any]
 
 
 def over_grid(
-    fn: Callable[..., Any],
-    axes: dict[str, Any],
-    fixed: dict[str, Any],
-    batch_size: int | None,
-    mesh: Mesh | None,
-    advance: Callable[[int], Any],
+    fn: Callable[..., Any], arrays: list, lanes: int | None, mesh: Mesh | None, advance: Advance
 ) -> Any:
-    """`fn(**fixed, **point)` over the grid. Boxes at an edge repeat its last values."""
-    if not axes:
-        advance(1)
-        return jax.tree.map(jnp.asarray, fn(**fixed))
-
-    def at_point(*values: Any) -> Any:
-        return fn(**fixed, **dict(zip(axes, values, strict=True)))
-
-    arrays, devices = list(axes.values()), 1 if mesh is None else mesh.size
+    """`fn(*point)` over the product of `arrays`. With no `lanes`, a box fits in `CHUNK_BYTES`."""
     shape = [len(array) for array in arrays]
-    lanes = min(batch_size or MOST_LANES, -(-math.prod(shape) // devices))
-    program = Program(at_point, arrays, lanes, mesh)
-    memory = program.memory() if batch_size is None and outside_transformations() else 0
-    if memory > CHUNK_BYTES:
-        lanes = max(math.prod(program.box) * CHUNK_BYTES // memory, 1)
-        program = Program(at_point, arrays, lanes, mesh)
+    share = -(-math.prod(shape) // (1 if mesh is None else mesh.size))
+    program = Program(fn, Grid(arrays, min(lanes or MOST_LANES, share)), mesh)
+    each = sum(map(costs.size_in_bytes, program.jaxpr.out_avals)) // program.lanes
+    remedy = "Use fewer points, or return less from each."
+    check_size((*shape, each), np.dtype(np.uint8), purpose="The result", remedy=remedy)
+    if mesh is None and not building():
+        grid = program.grid if lanes else program.within(costs.peak_bytes(program.jaxpr.jaxpr))
+        if costs.is_quicker_in_stages(program.jaxpr.jaxpr, len(grid)):
+            return in_stages(fn, grid, advance)
+    smaller = None if lanes or not program.is_outermost else program.within(program.memory())
+    if smaller is not None and smaller.box != program.grid.box:
+        program = Program(fn, smaller, mesh)
+    return program.grid.joined(program.boxes(0, advance))
 
-    counts = [-(-length // side) for length, side in zip(shape, program.box, strict=True)]
-    corners = np.array(list(itertools.product(*map(range, counts)))) * program.box
-    results = []
-    for first in range(0, len(corners), devices):
-        results.append(program(corners[np.minimum(first + np.arange(devices), len(corners) - 1)]))
-        jax.block_until_ready(results[-1])
-        covered = np.minimum(program.box, shape - corners[first : first + devices])
-        advance(int(covered.prod(axis=1).sum()))
 
-    def assemble(boxes: jax.Array) -> jax.Array:
-        rank, boxes = len(shape), boxes[: len(corners)]
-        boxes = boxes.reshape(*counts, *boxes.shape[1:])
-        interleaved = jnp.moveaxis(boxes, range(rank, 2 * rank), range(1, 2 * rank, 2))
-        padded = interleaved.reshape(*np.multiply(counts, program.box), *boxes.shape[2 * rank :])
-        return padded[tuple(slice(length) for length in shape)]
+def in_stages(fn: Callable[..., Any], grid: Grid, advance: Advance) -> Any:
+    """Plain `vmap` over each box.
 
-    stacked = jax.tree.map(lambda *pieces: jnp.concatenate(pieces), *results)
-    return jax.jit(lambda stacked: jax.tree.map(assemble, stacked))(stacked)
+    A function that makes a new `scan`, `jit` or optimiser on each call would compile for every
+    box. Once that shows, the remaining boxes share one program.
+    """
+    results, streak = [], 0
+    for box in range(len(grid)):
+        if streak > RECOMPILATIONS:
+            return grid.joined(results + Program(fn, grid, None).boxes(box, advance))
+        with _compilations() as compiled:
+            result = jax.block_until_ready(grid.mapped(fn)(*grid.values(box)))
+        results.append(stack_of_one(result))
+        streak = streak + 1 if compiled else 0
+        advance(grid.points(box))
+    return grid.joined(results)
 
 
 class Program:
@@ -68,48 +73,77 @@ class Program:
     As constants, a user's data would be copied into the program and folded by the compiler.
     """
 
-    def __init__(self, fn: Callable[..., Any], arrays: list, lanes: int, mesh: Mesh | None) -> None:
-        self.arrays, self.box = arrays, _box([len(array) for array in arrays], lanes)
+    def __init__(self, fn: Callable[..., Any], grid: Grid, mesh: Mesh | None) -> None:
+        self.grid, self.lanes = grid, math.prod(grid.box)
+        self.jaxpr, shapes = jax.make_jaxpr(grid.mapped(fn), return_shape=True)(*grid.values(0))
+        jaxpr, self.constants = self.jaxpr.jaxpr, jax.device_put(list(self.jaxpr.consts))
+        has_current_mesh = not jax.sharding.get_abstract_mesh().empty
+        if has_current_mesh and any(
+            jax.typeof(c).sharding.mesh.explicit_axes for c in self.constants
+        ):
+            mesh = None  # `shard_map` cannot close over these, and the mesh already holds them
         self.devices = 1 if mesh is None else mesh.size
-        for axis in reversed(range(len(arrays))):
-            fn = jax.vmap(fn, [0 if i == axis else None for i in range(len(arrays))])
-        example = [values[0] for values in self._values(np.zeros((1, len(arrays)), int))]
-        traced, shapes = jax.make_jaxpr(fn, return_shape=True)(*example)
-        self.constants = jax.device_put(list(traced.consts))
+        self.is_outermost = not building() and not traced((self.constants, grid.arrays))
 
         def one_box(constants: list, values: list) -> Any:
-            leaves = jaxpr_as_fun(ClosedJaxpr(traced.jaxpr, constants))(*(v[0] for v in values))
+            if (
+                mesh is not None and has_current_mesh
+            ):  # which a jaxpr keeps, and `shard_map` changes
+                return stack_of_one(grid.mapped(fn)(*(v[0] for v in values)))
+            leaves = jaxpr_as_fun(ClosedJaxpr(jaxpr, constants))(*(v[0] for v in values))
             return jax.tree.unflatten(jax.tree.structure(shapes), [leaf[None] for leaf in leaves])
 
-        run: Callable[..., Any] = one_box
-        if mesh is not None:
-            line, split = Mesh(mesh.devices.ravel(), "boxes"), PartitionSpec("boxes")
-            specs = (PartitionSpec(), split)
-            run = jax.shard_map(run, mesh=line, in_specs=specs, out_specs=split, check_vma=False)
+        run = one_box if mesh is None else _on_each_device(one_box, mesh)
         size = sum(np.size(constant) for constant in self.constants)
-        options = dict(quick_options(size, runs_once=False))
+        options = quick_options(size, CHUNK_BYTES) if self.is_outermost else None
         self.run = jax.jit(run, compiler_options=options or None)
-
-    def _values(self, corners: np.ndarray) -> list:
-        return [
-            array[np.minimum(start[:, None] + np.arange(side), len(array) - 1)]
-            for array, start, side in zip(self.arrays, corners.T, self.box, strict=True)
-        ]
 
     def memory(self) -> int:
         """The working memory of one box, in bytes, as the compiler plans it."""
-        values = self._values(np.zeros((self.devices, len(self.box)), int))
+        values = self.grid.values(np.zeros(self.devices, int))
         plan = self.run.lower(self.constants, values).compile().memory_analysis()
         return 0 if plan is None else plan.temp_size_in_bytes
 
-    def __call__(self, corners: np.ndarray) -> Any:
-        return self.run(self.constants, self._values(corners))
+    def within(self, memory: int) -> Grid:
+        """The grid in boxes that fit in `CHUNK_BYTES`, if one of these takes `memory`."""
+        if memory <= CHUNK_BYTES:
+            return self.grid
+        return Grid(self.grid.arrays, max(self.lanes * CHUNK_BYTES // memory, 1))
+
+    def boxes(self, start: int, advance: Advance) -> list[Any]:
+        """The results of the boxes from `start` on, in stacks of one for each device."""
+        results, count = [], len(self.grid)
+        for first in range(start, count, self.devices):
+            boxes = first + np.arange(self.devices)
+            values = self.grid.values(np.minimum(boxes, count - 1))
+            results.append(jax.block_until_ready(self.run(self.constants, values)))
+            advance(self.grid.points(boxes[boxes < count]))
+        return results
 
 
-def _box(shape: list[int], lanes: int) -> list[int]:
-    """Sides whose product is at most `lanes`, filled from the last axis, with little padding."""
-    sides: list[int] = []
-    for length in reversed(shape):
-        count = -(-length // max(lanes // math.prod(sides), 1))
-        sides.insert(0, -(-length // count))
-    return sides
+def _on_each_device(one_box: Callable[[list, list], Any], mesh: Mesh) -> Callable[..., Any]:
+    """Give each device one of a stack of boxes, and every device all the results."""
+    if jax.sharding.get_abstract_mesh().empty:  # `shard_map` accepts none beside a current mesh
+        mesh = Mesh(mesh.devices.ravel(), "boxes")
+
+    def own_box(constants: list, values: list) -> Any:
+        result = one_box(constants, [v[lax.axis_index(mesh.axis_names)][None] for v in values])
+        return lax.all_gather(result, mesh.axis_names, tiled=True)
+
+    whole = PartitionSpec()
+    return jax.shard_map(own_box, mesh=mesh, in_specs=whole, out_specs=whole, check_vma=False)
+
+
+@contextlib.contextmanager
+def _compilations() -> Iterator[list[str]]:
+    seen: list[str] = []
+
+    def listen(event: str, duration_secs: float, **_: Any) -> None:
+        if event.endswith("backend_compile_duration"):
+            seen.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield seen
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)

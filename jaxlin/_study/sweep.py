@@ -12,9 +12,14 @@ from jax.sharding import Mesh
 
 from jaxlin._extras import needs
 from jaxlin._input.arrays import numbers
+from jaxlin._input.limits import check_count
 from jaxlin._jax.pytree import pytree, static
 from jaxlin._progress import progress_bar
 from jaxlin._study.chunks import over_grid
+from jaxlin._study.grid import is_key
+
+MOST_POINTS = 10**8
+MOST_STATIC_POINTS = 10**5  # each is traced and compiled by itself
 
 
 @pytree
@@ -64,11 +69,7 @@ def _labels(axis: Any) -> np.ndarray:
     if isinstance(axis, tuple):
         plain = all(np.isscalar(value) for value in axis)
         return np.array(axis) if plain else np.arange(len(axis))
-    return np.asarray(axis) if axis.ndim == 1 and not _is_key(axis) else np.arange(len(axis))
-
-
-def _is_key(axis: Any) -> bool:
-    return isinstance(axis, jax.Array) and jnp.issubdtype(axis.dtype, jax.dtypes.prng_key)
+    return np.asarray(axis) if axis.ndim == 1 and not is_key(axis) else np.arange(len(axis))
 
 
 def sweep(
@@ -83,6 +84,9 @@ def sweep(
     """Call `fn(**point)` at every point of a grid.
 
     Each axis gets its own `vmap`, so work that does not depend on it is shared along it.
+    A solver's fallback is compiled only if some point needs it, except on a mesh, under `jit`, or
+    over so many chunks that one program is quicker. `fn` must be pure: it may be called again for
+    each chunk.
 
     Args:
         fn: A JAX function that returns a pytree of arrays.
@@ -90,7 +94,8 @@ def sweep(
         static: The axes to loop over in Python, such as a degree that changes shapes.
         batch_size: The most points at once. `None` keeps a chunk within about 0.5 GB.
         progress: Whether to show a bar. `None` shows one on a long run.
-        mesh: Devices to spread the chunks over.
+        mesh: Devices to spread the chunks over. If `fn` closes over arrays on the explicit axes of
+            the current mesh, their own sharding divides the work instead.
 
     Examples:
         >>> grid = sweep(lambda a, b: a * b, {"a": [1, 2], "b": [10, 20, 30]})
@@ -101,13 +106,19 @@ def sweep(
     if batch_size is not None and (not hasattr(batch_size, "__index__") or batch_size < 1):
         raise ValueError(f"batch_size must be a whole number of at least 1, not {batch_size!r}.")
     total = math.prod(len(axis) for axis in axes.values())
+
+    def over_mapped(fixed: dict[str, Any]) -> Any:
+        def at_point(*values: Any) -> Any:
+            return fn(**fixed, **dict(zip(mapped, values, strict=True)))
+
+        if mapped:
+            return over_grid(at_point, list(mapped.values()), batch_size, mesh, bar.update)
+        bar.update(1)
+        return jax.tree.map(jnp.asarray, at_point())
+
     with progress_bar(progress, total, "points") as bar:
-        parts = [
-            over_grid(
-                fn, mapped, dict(zip(looped, point, strict=True)), batch_size, mesh, bar.update
-            )
-            for point in itertools.product(*looped.values())
-        ]
+        points = itertools.product(*looped.values())
+        parts = [over_mapped(dict(zip(looped, point, strict=True))) for point in points]
     order = [[*looped, *mapped].index(name) for name in axes]
 
     def join(*leaves: jax.Array) -> jax.Array:
@@ -128,14 +139,22 @@ def _split(axes: Any, static: tuple[str, ...]) -> tuple[dict[str, Any], dict[str
         raise TypeError('axes must map argument names to values, as in {"scale": [0.1, 1.0]}.')
     if unknown := [name for name in static if name not in axes]:
         raise ValueError(f"static names {unknown}, but the axes are {list(axes)}.")
-    mapped, looped = {}, {}
     for name, axis in axes.items():
         if not hasattr(axis, "__len__") or getattr(axis, "ndim", 1) == 0 or not len(axis):
             raise ValueError(f"The axis {name!r} must be a sequence of one or more values.")
+    for names, limit, things in (
+        (axes, MOST_POINTS, "points"),
+        (set(static), MOST_STATIC_POINTS, "static points"),
+    ):
+        count = math.prod(len(axes[name]) for name in names)
+        remedy = "Use coarser axes, or one axis of random points."
+        check_count(count, limit, things, purpose="This sweep", remedy=remedy)
+    mapped, looped = {}, {}
+    for name, axis in axes.items():
         if name in static:
             looped[name] = tuple(axis.tolist() if getattr(axis, "ndim", 0) == 1 else axis)
-        elif _is_key(axis[0]):
-            mapped[name] = axis if _is_key(axis) else jnp.stack(axis)
+        elif is_key(axis[0]):
+            mapped[name] = axis if is_key(axis) else jnp.stack(axis)
         else:
             mapped[name] = numbers(f"The axis {name!r}, unless it is named in static,", axis)
     return mapped, looped

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxlin._labels import unmasked
+from jaxlin._study.grid import is_key
 from jaxlin._study.sweep import Sweep
 from jaxlin.plot import _canvas as canvas
 from jaxlin.plot._canvas import Axes
@@ -96,7 +96,7 @@ def _chosen(sweep: Sweep, along: Any, count: int) -> list[str]:
     if not isinstance(sweep, Sweep):
         raise TypeError(f"sweep must come from jaxlin.sweep, not be a {type(sweep).__name__}.")
     if along is None:
-        along = [name for name, axis in sweep.axes.items() if not _is_key(axis)]
+        along = [name for name, axis in sweep.axes.items() if not is_key(axis)]
     if len(along) != count or len(set(along) & set(sweep.axes)) != count:
         raise ValueError(f"along must name {count} of the sweep's axes, {list(sweep.axes)}.")
     return list(along)
@@ -137,13 +137,9 @@ def _field(values: Any, name: str) -> Any:
     return values.get(name) if isinstance(values, Mapping) else getattr(values, name, None)
 
 
-def _is_key(axis: Any) -> bool:
-    return isinstance(axis, jax.Array) and jax.dtypes.issubdtype(axis.dtype, jax.dtypes.prng_key)
-
-
 def _ticks(axis: Any) -> np.ndarray:
     """An axis's values, or its positions if they are not single numbers or strings."""
-    if _is_key(axis) or not all(np.isscalar(v) or getattr(v, "ndim", 1) == 0 for v in axis):
+    if is_key(axis) or not all(np.isscalar(v) or getattr(v, "ndim", 1) == 0 for v in axis):
         return np.arange(len(axis))
     return np.asarray(axis)
 

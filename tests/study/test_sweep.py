@@ -1,11 +1,14 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import flat, sample
+from support import compilations, flat, sample
 
 import jaxlin as jl
+from jaxlin._jax.tracing import building, known
 from jaxlin._study import chunks
 
 
@@ -43,14 +46,94 @@ def test_a_sweep_of_fits(capsys):
 
 def test_the_default_chunk_bounds_memory(monkeypatch):
     monkeypatch.setattr(chunks, "CHUNK_BYTES", 2**20)
-    boxes, run = [], chunks.Program.__call__
+    boxes, run = [], chunks.Program.boxes
     monkeypatch.setattr(
-        chunks.Program, "__call__", lambda self, at: boxes.append(self.memory()) or run(self, at)
+        chunks.Program, "boxes", lambda self, *a: boxes.append(self.memory()) or run(self, *a)
     )
     values = np.random.default_rng(0).normal(size=10_001)
     grid = jl.sweep(lambda a: jnp.median(a * values), {"a": np.arange(100.0)})
-    assert len(boxes) > 1 and max(boxes) <= 2**20
+    assert 0 < max(boxes) <= 2**20
     assert_allclose(grid.values, np.arange(100) * np.median(values))
+
+
+def guarded(a, ran):
+    """Like a verb: a long fallback, which is left out where the values show no need of it."""
+    ran.append(None if building() else known(a).shape)
+    if not building():
+        return a
+
+    def fallback():
+        return functools.reduce(lambda b, _: jnp.sin(b), range(2000), a)
+
+    return jax.lax.cond(jnp.zeros((), bool), fallback, lambda: a)
+
+
+def test_a_fallback_that_no_lane_needs_is_not_compiled():
+    ran, axes = [], {"key": jax.random.split(jax.random.key(0), 2), "a": np.arange(7.0)}
+    grid = jl.sweep(lambda key, a: (key, guarded(a, ran)), axes, batch_size=4)
+    assert ran == [None, *[(4,)] * 4]
+    assert_array_equal(grid.values[1], [axes["a"]] * 2)
+    assert_array_equal(*map(jax.random.key_data, (grid.values[0][:, 6], axes["key"])))
+    with compilations() as seen:
+        jl.sweep(lambda a: guarded(a, []), {"a": np.arange(7.0)}, batch_size=4)
+    assert not seen
+
+
+def test_chunks_under_plain_vmap_bound_memory(monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 2**20)
+    ran, values = [], np.linspace(0, 1, 10_000)
+    grid = jl.sweep(lambda a: (guarded(a, ran) * values).max(), {"a": np.arange(40.0)})
+    ((lanes,),) = set(ran[1:])
+    assert 1 < lanes <= 2**20 / values.nbytes
+    assert_allclose(grid.values, np.arange(40))
+
+
+def test_many_small_calls_or_many_chunks_are_one_program():
+    def chatty(a):
+        return sum(jnp.sin(a * np.arange(k)).sum() for k in range(1, 20))
+
+    with compilations() as seen:
+        jl.sweep(chatty, {"a": np.arange(6.0)}, batch_size=2)
+    assert len(seen) == 1
+    ran = []
+    jl.sweep(lambda a: guarded(a, ran), {"a": np.arange(200.0)}, batch_size=1)
+    assert ran == [None]
+
+
+def test_a_function_that_compiles_on_every_call_is_compiled_whole():
+    def doubled_thrice(a):
+        return jax.lax.fori_loop(0, 3, lambda _, b: 2 * b, guarded(a, []))
+
+    with compilations() as seen:
+        grid = jl.sweep(doubled_thrice, {"a": np.arange(20.0)}, batch_size=1)
+    assert len(seen) < 10
+    assert_array_equal(grid.values, 8 * np.arange(20))
+
+
+@pytest.mark.parametrize("transform", [jax.grad, lambda f: jax.jit(jax.grad(f))])
+def test_a_sweep_under_transformations(transform):
+    def total(b):
+        axes = {"a": np.arange(5.0)}
+        return jl.sweep(lambda a: guarded(a, []) * b**2, axes, batch_size=2).values.sum()
+
+    assert transform(total)(3.0) == 60
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit])
+def test_a_sweep_under_the_current_mesh(transform):
+    mesh = jax.make_mesh((1,), ("lanes",))
+    with jax.set_mesh(mesh):
+        run = transform(lambda b: jl.sweep(lambda a: a * b, {"a": jnp.ones(3)}, mesh=mesh).values)
+        assert_array_equal(run(jnp.array(2.0)) + jnp.ones(3), [3, 3, 3])
+
+
+def test_absurd_grids_are_refused():
+    with pytest.raises(ValueError, match="10,000,000,000 points, and the limit is 100,000,000"):
+        jl.sweep(lambda a, b: a * b, {"a": np.arange(1e5), "b": np.arange(1e5)})
+    with pytest.raises(ValueError, match="1,000,000 static points"):
+        jl.sweep(lambda a: a, {"a": range(10**6)}, static=["a"])
+    with pytest.raises(ValueError, match=r"8,000 GB, and the limit is"):
+        jl.sweep(lambda a: jnp.full(10**6, a), {"a": np.arange(1e6)})
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,105 @@
+"""Stages: the small compiled programs that all verbs are pipelines of.
+
+A user waits for the compiler about as long for each fused kernel, however small its arrays. So a
+stage compiles only when first reached, serves every verb, and on small arrays skips the optimiser.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import jax
+import jax.numpy as jnp
+import jaxlib
+import numpy as np
+
+from jaxlin._jax.tracing import all_lanes, building, lane_count, on_host
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Linux allows a process 65,530 memory maps, and a compiled program holds up to a few hundred.
+PROGRAMS_KEPT = 256
+UNOPTIMISED = 2**16  # entries of the largest array
+CACHED = 2**16  # entries of one lane's largest array, up to which the simpler emitters keep up
+
+
+def stage(fn: Function, *, over_rows: bool = False) -> Function:
+    """`jax.jit(fn)`, whose arguments are all pytrees, compiled with the effort that they merit.
+
+    Work `over_rows` is done again for every lane, even if the lanes share the rows themselves.
+    """
+    inner = jax.jit(conventional(fn))
+
+    @functools.wraps(fn)
+    def call(*args: Any) -> Any:
+        if building():
+            return inner(*args)
+        leaves, structure = jax.tree.flatten(args)
+        values = [all_lanes(leaf) for leaf in leaves]
+        shapes = tuple(getattr(value, "shape", ()) for value in values)
+        size = work = max(map(math.prod, shapes), default=0)
+        if any(isinstance(value, jax.core.Tracer) for value in values):
+            work = 0  # a derivative may yet end up inside a caller's program, where options cannot
+        elif any(value is not leaf for value, leaf in zip(values, leaves, strict=True)):
+            size = max(math.prod(getattr(leaf, "shape", ())) for leaf in leaves)
+            work = size * lane_count() if over_rows else work
+        program = _program(fn, structure, shapes, size, work)
+        if not (jax.debug_nans.value or jax.debug_infs.value):
+            return program(*args)
+        with jax.debug_nans(False), jax.debug_infs(False):  # they mark "flat" and "no answer"
+            return program(*args)
+
+    return cast(Function, call)
+
+
+@functools.lru_cache(PROGRAMS_KEPT)
+def _program(fn: Callable, _structure: Any, _shapes: tuple, size: int, work: int) -> Callable:
+    """A `jit` of its own for each shape, so that its code is freed when it leaves this cache."""
+    return jax.jit(conventional(fn), compiler_options=quick_options(size, work) if work else None)
+
+
+def quick_options(size: int, work: int) -> dict[str, Any]:
+    """Compiler options for a program that is not inside another."""
+    options: dict[str, Any] = {}
+    if jax.default_backend() != "cpu":
+        return options
+    if work <= UNOPTIMISED:
+        options |= {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 2}
+    if size <= CACHED and jaxlib.__version__.startswith("0.9."):
+        options["xla_cpu_use_fusion_emitters"] = False  # later releases lack the choice
+    return options
+
+
+def glue(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """Run `fn(xp, *args)` in NumPy if it can read them all, and otherwise as a stage in `jnp`."""
+    compiled = stage(functools.wraps(fn)(lambda *args: fn(jnp, *args)))
+
+    @functools.wraps(fn)
+    def call(*args: Any) -> Any:
+        leaves, structure = jax.tree.flatten(args)
+        if not all(map(on_host, leaves)):
+            return compiled(*args)
+        with np.errstate(all="ignore"):
+            return fn(np, *structure.unflatten(map(np.asarray, leaves)))
+
+    return call
+
+
+def conventional(fn: Function) -> Function:
+    """Trace `fn` under NumPy's rules of promotion, and with full-precision matrix products.
+
+    GPUs do not use full precision unless asked. Whatever JAX may trace later, such as a rule for
+    `vmap` or `jvp`, needs this wrapper of its own.
+    """
+
+    @functools.wraps(fn)
+    def wrapped(*args: Any) -> Any:
+        with (
+            jax.default_matmul_precision("highest"),
+            jax.numpy_rank_promotion("allow"),
+            jax.numpy_dtype_promotion("standard"),
+        ):
+            return fn(*args)
+
+    return cast(Function, wrapped)
