@@ -1,33 +1,34 @@
 """When does a prior help, and by how much? Training size × prior scale × repeats."""
 
-import dataclasses
+import functools
+import math
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from jaxlin import features, losses
-from jaxlin._infer.new_rows import NewRows
-from jaxlin._infer.posterior import posterior_of
-from jaxlin._infer.predict import decision
-from jaxlin._infer.tune import tune
 from jaxlin._input.arrays import check_key, numbers
-from jaxlin._input.data import Data, explain_invalid, filled, read
+from jaxlin._input.limits import check_count, check_size
 from jaxlin._jax.pytree import traced
+from jaxlin._jax.stages import glue
+from jaxlin._jax.tracing import building
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model
 from jaxlin._model.prior import gaussian_prior
-from jaxlin._solve.fit import Fit, fit, solve
-from jaxlin._solve.minimise import DEFAULT
+from jaxlin._progress import progress_bar
+from jaxlin._study import chunks, splits
+from jaxlin._study.fits import CANDIDATES, PriorOf, criterion, fit_priors
+from jaxlin._study.grid import Grid
+from jaxlin._study.measures import measure
+from jaxlin._study.separable import limits
 from jaxlin._study.study import Cells, Study
-from jaxlin._study.sweep import sweep
 
 LARGEST_SHARE = 0.8
 SCALES = np.logspace(-2, 2, 9)  # times a typical coefficient
-CANDIDATES = np.logspace(-2.5, 1.5, 17)
+MOST_FITS = 10**8
+WORKING_COPIES = 8  # of its scores and of its Hessian, that a fit holds at once
 
 
 def mle_vs_map(
@@ -39,27 +40,35 @@ def mle_vs_map(
     sizes: Any = None,
     scales: Any = None,
     repeats: int = 20,
+    prior: PriorOf = gaussian_prior,
     standardize: bool = True,
     weights: Any = None,
     offset: Any = None,
     mesh: Mesh | None = None,
     progress: bool | None = None,
 ) -> Study:
-    """Compare maximum likelihood with Gaussian priors on held-out rows.
+    """Compare maximum likelihood with priors of many scales on held-out rows.
 
     Each repeat shuffles the rows, trains on the first `size` of them, and tests on those beyond
     the largest size. Every prior sees the same splits. The study also tries the prior that a
-    practitioner could choose: the scale, of 17, with most evidence on the training rows.
+    practitioner could choose: the scale, of 17, with most evidence on the training rows, or
+    with the least `loo` loss if the prior has a kink.
+
+    A separable training set has no MLE. Its errors are those of the limit of MAP as a Gaussian
+    prior widens: the maximum-margin classifier with a free intercept, and on that classifier's
+    boundary the MLE of any rows that overlap. A class with no training rows is never predicted.
+    The status stays `SEPARABLE`, `coef_norm` is `inf`, and the losses are NaN.
 
     Args:
-        likelihood: Any likelihood. An unknown noise scale is estimated once a repeat, from that
-            repeat's largest training set.
+        likelihood: Any likelihood. Least squares' unknown noise is estimated once a repeat, from
+            that repeat's largest training set. Any other hyperparameter is estimated by each fit.
         X: Features, (n, d).
-        y: Targets, (n,).
+        y: Targets, as for `fit`.
         key: The random key for the splits.
         sizes: Training sizes. By default they run from below d to 80% of the rows.
         scales: Prior scales, where `inf` is MLE. The default suits the data, and includes `inf`.
         repeats: The number of splits.
+        prior: A function from a scale to a prior. At scale `inf` the prior is always flat.
         standardize: Scale the features by each training set's own statistics.
         weights: As for `fit`. They also weigh the losses; a split keeps a row's repeats together.
         offset: As for `fit`.
@@ -69,28 +78,47 @@ def mle_vs_map(
     if isinstance(likelihood, Model):
         raise TypeError("mle_vs_map supplies the priors, so pass model.likelihood, not the Model.")
     check_key(key)
-    data = read(Model(likelihood), X, y, weights, offset)
-    explain_invalid(likelihood.support, data)
+    rows = splits.read(likelihood, X, y, weights, offset)
     if not isinstance(repeats, int | np.integer) or repeats < 1:
         raise ValueError(f"repeats must be a whole number of at least 1, not {repeats!r}.")
-    if data.weights is not None and not traced(data.weights):
-        data = jax.tree.map(lambda a, live=data.weights > 0: a[live] if a.ndim else a, data)
-    data = jax.jit(filled)(data)
-    sizes, scales = _sizes(sizes, *data.X.shape), _scales(scales, likelihood, data, standardize)
-    largest = int(sizes.max())
-
-    def cell(key: Array, size: Array) -> tuple[Cells, Cells | None]:
-        order = jax.random.permutation(key, len(data.y))
-        pool, test = (
-            jax.tree.map(lambda a, rows=rows: a[rows], data) for rows in jnp.split(order, [largest])
+    if not callable(prior):
+        raise TypeError(
+            f"prior must be a function of a scale, as gaussian_prior is, not {prior!r}."
         )
-        known = _with_noise(likelihood, _split(pool, test, largest, standardize)[0])
-        return _compare(known, *_split(pool, test, size, standardize), scales)
+    sizes, scales = _sizes(sizes, *rows.X.shape), _scales(scales, likelihood, rows, standardize)
+    protocol = splits.Protocol(int(repeats), int(sizes.max()), bool(standardize))
+    lanes = _splits_at_once(protocol, rows, len(sizes), len(scales) + len(CANDIDATES))
 
-    axes = {"key": jax.random.split(key, repeats), "size": sizes}
-    grid, tuned = sweep(cell, axes, mesh=mesh, progress=progress).values
-    grid, tuned = jax.tree.map(lambda a: jnp.moveaxis(a, 0, -1), (grid, tuned))
+    orders = splits.shuffles(protocol, key, rows)
+    one_split = functools.partial(fit_priors, protocol, likelihood, prior, rows, scales)
+    with progress_bar(progress, repeats * len(sizes), "points") as bar:
+        if mesh is None and not building():
+            fits, scaling = chunks.in_stages(one_split, Grid([orders, sizes], lanes), bar.update)
+        else:
+            fits, scaling = chunks.over_grid(one_split, [orders, sizes], lanes, mesh, bar.update)
+    flat = getattr(prior(1.0), "scale", 0) == np.inf
+    found = limits(likelihood, flat, rows, orders, sizes, scaling, fits)
+    cells = measure(protocol, rows, orders, sizes, scaling, fits, found)
+    grid, tuned = jax.device_put(_apart(cells)) if criterion(likelihood, prior) else (cells, None)
     return Study(sizes, scales, grid, tuned, likelihood.support)
+
+
+@glue
+def _apart(_: Any, cells: Cells) -> tuple[Cells, Cells]:
+    """The cells of the given scales, and those of the tuned prior, which come last."""
+    return Cells(*(a[:, :-1] for a in cells)), Cells(*(a[:, -1] for a in cells))
+
+
+def _splits_at_once(protocol: splits.Protocol, rows: splits.Rows, sizes: int, priors: int) -> int:
+    """How many training sets fit in a chunk. A study that could never finish is refused."""
+    (n, d), scores, count = rows.X.shape, math.prod(rows.offset.shape[1:]), protocol.repeats * sizes
+    purpose, remedy = "This study", "Use fewer repeats, sizes or scales."
+    check_count(count * priors, MOST_FITS, "fits", purpose=purpose, remedy=remedy)
+    for shape in ((protocol.repeats, n), (count * priors, (d + 1) * scores)):
+        check_size(shape, rows.X.dtype, purpose=purpose, remedy=remedy)
+    one_fit = protocol.largest * scores + ((d + 1) * scores) ** 2
+    entries = WORKING_COPIES * (protocol.largest * d + priors * one_fit)
+    return min(max(chunks.CHUNK_BYTES // (entries * rows.X.dtype.itemsize), 1), chunks.MOST_LANES)
 
 
 def _sizes(sizes: Any, n: int, d: int) -> np.ndarray:
@@ -109,85 +137,11 @@ def _sizes(sizes: Any, n: int, d: int) -> np.ndarray:
     return sizes.astype(int)
 
 
-def _scales(scales: Any, likelihood: Likelihood, data: Data, standardize: bool) -> Any:
+def _scales(scales: Any, likelihood: Likelihood, rows: splits.Rows, standardize: bool) -> Any:
     if scales is None:
-        typical = jax.jit(_typical_coefficient, static_argnums=2)(likelihood, data, standardize)
+        typical = splits.typical_coefficient(likelihood, rows, standardize)
         return np.append(SCALES * 10.0 ** np.round(np.log10(float(typical))), np.inf)
     scales = numbers("scales", scales).astype(float)
     if scales.ndim != 1 or not scales.size or not (traced(scales) or np.all(scales >= 0)):
         raise ValueError(f"scales must be a list of numbers from 0 to inf, not {scales}.")
     return scales
-
-
-def _typical_coefficient(likelihood: Likelihood, data: Data, standardize: bool = False) -> Array:
-    """The size of coefficient with which a typical feature would explain a typical target."""
-    spread = jnp.exp(jnp.log(features.standardizer(data.X, weights=data.weights).scale).mean())
-    spread = jnp.ones_like(spread) if standardize else spread
-    if likelihood.support != "real":
-        return 1 / spread
-    return features.standardizer(data.y - data.offset, weights=data.weights).scale[0] / spread
-
-
-def _split(pool: Data, test: Data, size: Any, standardize: bool) -> tuple[Data, Data]:
-    """The first `size` rows of the pool, by weight, and the test rows, on the former's scale."""
-    train = dataclasses.replace(pool, weights=pool.weights * (jnp.arange(len(pool.y)) < size))
-    if not standardize:
-        return train, test
-    transform = features.standardizer(train.X, weights=train.weights)
-    train, test = (dataclasses.replace(part, X=transform(part.X)) for part in (train, test))
-    return train, test
-
-
-def _with_noise(likelihood: Likelihood, train: Data) -> Likelihood:
-    """Estimate unknown noise from residuals, or by evidence where few would be left."""
-    if not likelihood.unknown:
-        return dataclasses.replace(likelihood, estimated=False)
-    n, d = train.X.shape
-    columns = {"weights": train.weights, "offset": train.offset}
-    if n >= 2 * (d + 1):
-        result = fit(Model(likelihood), train.X, train.y, **columns)
-    else:
-        result = tune(
-            Model(likelihood, gaussian_prior(1.0)), train.X, train.y, criterion="loo", **columns
-        )
-    return likelihood.with_scale(result.model.likelihood.hyper["scale"])
-
-
-def _compare(
-    likelihood: Likelihood, train: Data, test: Data, scales: Any
-) -> tuple[Cells, Cells | None]:
-    has_evidence = likelihood.smoothed is None
-
-    def one_prior(scale: Array) -> tuple[Cells, Any]:
-        model = Model(likelihood, gaussian_prior(scale))
-        if not has_evidence:
-            return _measure(solve(train, model, DEFAULT, None).fit, scale, train, test), None
-        result = posterior_of(train, model, DEFAULT, None)
-        return _measure(result.fit, scale, train, test), result.log_evidence
-
-    if not has_evidence:
-        return jax.vmap(one_prior)(jnp.asarray(scales, train.X.dtype))[0], None
-    candidates = CANDIDATES * _typical_coefficient(likelihood, train)
-    cells, evidence = jax.vmap(one_prior)(jnp.append(scales, candidates).astype(train.X.dtype))
-    best = len(scales) + jnp.argmax(jnp.nan_to_num(evidence[len(scales) :], nan=-jnp.inf))
-    return jax.tree.map(lambda a: a[: len(scales)], cells), jax.tree.map(lambda a: a[best], cells)
-
-
-def _measure(result: Fit, scale: Array, train: Data, test: Data) -> Cells:
-    likelihood = result.model.likelihood
-
-    def loss_and_error(part: Data) -> list[Array]:
-        score = NewRows(part.X, part.y, part.offset).scores(result.params)
-        if likelihood.support == "binary":
-            error = losses.zero_one(decision(likelihood, score), part.y)
-        else:
-            mean = score if likelihood.mean is None else likelihood.rowwise(likelihood.mean, score)
-            error = losses.squared(mean, part.y)
-        values = (-likelihood.log_prob(score, part.y), error)
-        return [
-            part.weights @ jnp.where(part.weights > 0, v, 0) / part.weights.sum() for v in values
-        ]
-
-    (train_loss, train_error), (test_loss, test_error) = map(loss_and_error, (train, test))
-    norm = jnp.linalg.norm(result.coef)
-    return Cells(scale, train_loss, test_loss, train_error, test_error, norm, result.status)

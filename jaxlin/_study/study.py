@@ -9,12 +9,18 @@ from jaxlin._extras import needs
 from jaxlin._jax.pytree import pytree, static, traced
 from jaxlin._solve.status import HasStatus, Status
 
+SEPARABLE_NOTE = (
+    "separable repeats have no MLE: they are scored at the limit of MAP as the prior widens,",
+    "  the widest margin, where coef_norm is inf and test_loss is NaN",
+)
+
 
 class Cells(NamedTuple):
     """Arrays of one shape. Losses are mean negative log-likelihoods.
 
     Errors are zero-one for labels, and squared otherwise. Where `status` is `SEPARABLE` there is
-    no estimate, and the numbers are those of the solver's last iterate.
+    no estimate: `coef_norm` is `inf`, the losses are NaN, and the errors are those of the limit of
+    MAP as the prior widens. They too are NaN if it is a hyperparameter that has no estimate.
     """
 
     scale: Array
@@ -35,8 +41,8 @@ class Study(HasStatus):
         scales: The prior scales; `inf` is MLE.
         cells: `scale`, `train_loss`, `test_loss`, `train_error`, `test_error`, `coef_norm` and
             `status`, each of shape (sizes, scales, repeats).
-        tuned: The same, of shape (sizes, repeats), for the prior with most evidence on the
-            training rows. `None` for a likelihood with no curvature.
+        tuned: The same, of shape (sizes, repeats), for the prior that the training rows alone
+            pick. `None` for a likelihood with no curvature.
         support: The likelihood's.
     """
 
@@ -50,6 +56,11 @@ class Study(HasStatus):
     def status(self) -> Array:  # type: ignore[override]
         """Of shape (sizes, scales, repeats)."""
         return self.cells.status
+
+    @property
+    def error_name(self) -> str:
+        """The kind of error in the cells: "zero-one" or "squared"."""
+        return "zero-one" if self.support in ("binary", "classes") else "squared"
 
     def to_frame(self, *, tuned: bool = False) -> Any:
         """A pandas frame with a row for each size, scale and repeat, or for each tuned fit."""
@@ -91,12 +102,13 @@ class Study(HasStatus):
                 row[6] = f"{np.median(self.tuned.test_error[i]):.5g}"
                 failures.append(_failures(self.tuned.status[i]))
             rows.append([*row[:7], str(max(failures))])
-        kind = "zero-one" if self.support == "binary" else "squared"
+        separable = SEPARABLE_NOTE if np.any(status == Status.SEPARABLE) else ()
         return "\n".join(
             [
-                f"Held-out {kind} error: the median of all {status.shape[-1]} repeats",
+                f"Held-out {self.error_name} error: the median of all {status.shape[-1]} repeats",
                 *("".join(cell.rjust(11) for cell in row)[5:] for row in rows),
-                "no MLE, no MAP: repeats with no optimum, scored at the solver's last iterate",
+                "no MLE, no MAP: repeats with no optimum found",
+                *separable,
                 "many MLEs: repeats with many optima, scored at the one of least norm",
                 "best MAP: one scale of the grid, picked with hindsight",
                 "tuned MAP: a scale for each repeat, picked from its training rows alone",

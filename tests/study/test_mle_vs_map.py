@@ -2,14 +2,28 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.datasets import load_iris
+from sklearn.dummy import DummyClassifier
+from sklearn.linear_model import (
+    Lasso,
+    LinearRegression,
+    LogisticRegression,
+    PoissonRegressor,
+    Ridge,
+)
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from support import sample
+from sklearn.svm import SVC
+from support import compilations, sample
 
 import jaxlin as jl
 
 KEY = jax.random.key(0)
+
+
+def split(row, n, largest, repeats):
+    order = np.asarray(jax.random.permutation(jax.random.split(KEY, repeats)[row.repeat], n))
+    return order[: row.size], order[largest:]
 
 
 def test_cells_match_scikit_learn_on_the_same_splits():
@@ -39,8 +53,124 @@ def test_lanes_with_no_mle_are_counted_and_the_tuned_prior_helps():
     assert study.sizes[0] < 8 and study.sizes[-1] == 120 and study.scales[-1] == np.inf
     separable = np.sum(study.status[:, -1] == jl.Status.SEPARABLE, axis=1)
     assert separable[0] == 5 and separable[-1] == 0
-    assert [int(line.split()[2]) for line in str(study).splitlines()[2:-4]] == separable.tolist()
+    assert [int(line.split()[2]) for line in str(study).splitlines()[2:-6]] == separable.tolist()
     assert study.tuned.test_loss[-3].mean() < study.cells.test_loss[-3, -1].mean()
+
+
+def test_separable_sets_are_scored_by_the_widest_margin():
+    X, y = sample("binary", n=300, d=4)
+    X, options = X * [1, 10, 100, 1] + 3, {"sizes": [1, 3, 7, 60], "scales": [1.0, np.inf]}
+    study = jl.mle_vs_map(jl.bernoulli(), X, 2 * y - 1, key=KEY, repeats=6, **options)
+    frame = study.to_frame()
+    separable = frame.status == jl.Status.SEPARABLE
+    assert (np.isinf(frame.coef_norm) == separable).all()
+    assert (frame.test_loss.isna() == separable).all() and "widest margin" in str(study)
+    kinds = set()
+    for row in frame.itertuples():
+        train, test = split(row, 300, 60, 6)
+        if np.ptp(y[train]) == 0:
+            peer = DummyClassifier()
+        elif row.status == jl.Status.SEPARABLE:
+            peer = SVC(kernel="linear", C=1e8, tol=1e-8)
+        else:
+            peer = LogisticRegression(C=row.scale**2, tol=1e-10)
+        kinds.add(type(peer))
+        fitted = make_pipeline(StandardScaler(), peer).fit(X[train], y[train])
+        errors = [1 - fitted.score(X[rows], y[rows]) for rows in (train, test)]
+        assert_allclose([row.train_error, row.test_error], errors, atol=1e-12)
+    assert len(kinds) == 3 and np.isfinite(study.tuned.test_error).all()
+
+
+@pytest.mark.parametrize("kind", ["binary", "count"])
+def test_under_partial_separation_the_overlapping_rows_keep_their_mle(kind):
+    X, y = sample(kind, n=120, d=2)
+    rare = np.arange(120) % 6 == 0
+    X, y = np.column_stack([X, rare]), y * ~rare
+    likelihood = jl.bernoulli() if kind == "binary" else jl.poisson()
+    study = jl.mle_vs_map(likelihood, X, y, key=KEY, sizes=[60], scales=[np.inf], repeats=2)
+    for row in study.to_frame().itertuples():
+        train, test = split(row, 120, 60, 2)
+        common = train[~rare[train]]
+        peer = LogisticRegression(C=np.inf) if kind == "binary" else PoissonRegressor(alpha=0)
+        peer.set_params(tol=1e-12).fit(X[common, :2], y[common])
+        predicted = peer.predict(X[test, :2]) * ~rare[test]
+        assert row.status == jl.Status.SEPARABLE
+        assert_allclose(row.test_error, np.mean((predicted - y[test]) ** 2), rtol=1e-6)
+
+
+def test_the_study_under_jit_in_float32():
+    X, y = (a.astype("float32") for a in sample("binary"))
+
+    def errors(key):
+        options = {"sizes": [5, 30], "scales": [1.0, np.inf], "repeats": 2}
+        return jl.mle_vs_map(jl.bernoulli(), X, y, key=key, **options).cells
+
+    inside, outside = jax.jit(errors)(KEY), errors(KEY)
+    assert inside.test_error.dtype == "float32" and np.isinf(inside.coef_norm).any()
+    assert_allclose(inside, outside, rtol=1e-4)
+
+
+def test_any_function_of_a_scale_is_a_prior_and_inf_is_still_the_mle():
+    X, y = sample()
+
+    def prior(scale):
+        return jl.gaussian_prior(scale * np.array([2.0, 2.0, 0.0]))
+
+    options = {"sizes": [30], "scales": [0.1, np.inf], "repeats": 1, "standardize": False}
+    study = jl.mle_vs_map(jl.gaussian(1.0), X, y, key=KEY, prior=prior, **options)
+    for row, peer, d in zip(
+        study.to_frame().itertuples(), (Ridge(25), LinearRegression()), (2, 3), strict=True
+    ):
+        train, test = split(row, 60, 30, 1)
+        predicted = peer.fit(X[train, :d], y[train]).predict(X[test, :d])
+        assert_allclose(row.test_error, np.mean((predicted - y[test]) ** 2))
+
+
+@pytest.mark.skipif(not hasattr(jl, "laplace_prior"), reason="needs a prior with a kink")
+def test_the_lasso_is_tuned_by_loo():
+    X, y = sample(d=5)
+    options = {"sizes": [30], "scales": [0.2, np.inf], "repeats": 2, "standardize": False}
+    study = jl.mle_vs_map(jl.gaussian(1.0), X, y, key=KEY, prior=jl.laplace_prior, **options)
+    for row in study.to_frame(tuned=True).itertuples():
+        train, test = split(row, 60, 30, 2)
+        peer = Lasso(1 / (30 * row.scale), tol=1e-12).fit(X[train], y[train])
+        assert_allclose(row.test_error, np.mean((peer.predict(X[test]) - y[test]) ** 2), rtol=1e-6)
+
+
+@pytest.mark.skipif(not hasattr(jl, "categorical"), reason="needs K scores a row")
+def test_many_classes():
+    X, y = load_iris(return_X_y=True)
+    options = {"sizes": [2, 20], "scales": [1.0, np.inf], "repeats": 2}
+    study = jl.mle_vs_map(jl.categorical(3), X, y, key=KEY, **options)
+    assert np.isfinite(study.cells.test_error).all() and "zero-one" in str(study)
+    assert np.all(study.status[0] == jl.Status.SEPARABLE)
+    for row in study.to_frame().query("size == 20 and scale == 1").itertuples():
+        train, test = split(row, 150, 20, 2)
+        peer = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-10))
+        assert_allclose(row.test_error, 1 - peer.fit(X[train], y[train]).score(X[test], y[test]))
+
+
+@pytest.mark.skipif(not hasattr(jl, "weighted_gaussian"), reason="needs two-column targets")
+def test_targets_of_two_columns():
+    (X, y), precision = sample(), np.linspace(0.5, 2, 60)
+    options = {"sizes": [30], "scales": [np.inf], "repeats": 1}
+    study = jl.mle_vs_map(jl.weighted_gaussian(), X, np.c_[y, precision], key=KEY, **options)
+    (row,) = study.to_frame().itertuples()
+    train, test = split(row, 60, 30, 1)
+    peer = LinearRegression().fit(X[train], y[train], precision[train])
+    assert_allclose(row.test_error, np.mean((peer.predict(X[test]) - y[test]) ** 2))
+
+
+def test_bad_input_is_refused_before_anything_compiles():
+    X, y = sample("binary")
+    with compilations() as seen:
+        with pytest.raises(ValueError, match="y is 2 in row 7"):
+            jl.mle_vs_map(jl.bernoulli(), X, np.where(np.arange(60) == 7, 2, y), key=KEY)
+        with pytest.raises(ValueError, match="fits, and the limit is"):
+            jl.mle_vs_map(jl.gaussian(), X, y, key=KEY, repeats=10**9)
+        with pytest.raises(TypeError, match="function of a scale"):
+            jl.mle_vs_map(jl.bernoulli(), X, y, key=KEY, prior=jl.gaussian_prior(1.0))
+    assert not seen
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,128 @@
+"""The study's fits: every prior on one training set, as a short pipeline around the verbs."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlin._infer.loo import loo
+from jaxlin._infer.posterior import posterior
+from jaxlin._infer.tune import tune
+from jaxlin._jax.stages import stage
+from jaxlin._model.likelihood import Likelihood
+from jaxlin._model.model import Model
+from jaxlin._model.prior import gaussian_prior
+from jaxlin._solve.fit import fit
+from jaxlin._study.splits import Protocol, Rows, training, typical_coefficient
+from jaxlin.features import Standardizer
+
+CANDIDATES = np.logspace(-2.5, 1.5, 17)  # times a typical coefficient
+TYPICAL = int(np.argmin(abs(CANDIDATES - 1)))
+
+PriorOf = Callable[[Any], Any]
+
+
+class Fits(NamedTuple):
+    """A fit for each prior. `theta` is (d + 1, scores), with the intercepts last."""
+
+    scale: Any
+    theta: Any
+    status: Any
+    likelihood: Any
+
+
+def criterion(likelihood: Likelihood, prior: PriorOf) -> str | None:
+    """What tunes the prior. A kink in the prior leaves no evidence, and one in the loss nothing."""
+    if likelihood.smoothed is not None:
+        return None
+    return "loo" if getattr(prior(1.0), "kinked", False) else "evidence"
+
+
+def fit_priors(
+    protocol: Protocol,
+    likelihood: Likelihood,
+    prior: PriorOf,
+    rows: Rows,
+    scales: Any,
+    order: Array,
+    size: Array,
+) -> tuple[Fits, Standardizer]:
+    """The fit at each scale and then, if there is a criterion, at the best of the `CANDIDATES`."""
+    if likelihood.unknown and likelihood.quadratic:
+        likelihood = _with_noise(likelihood, _largest(protocol, rows, order))
+    train, scaling, tried = _prepare(protocol, likelihood, rows, scales, order, size)
+    judge = criterion(likelihood, prior)
+    verb: Any = {None: fit, "evidence": posterior, "loo": loo}[judge]
+
+    def one_prior(scale: Array) -> tuple[Any, Any]:
+        result = _call(verb, Model(likelihood, prior(scale)), train)
+        if judge is None:
+            return _essentials(result), None
+        merit = result.mean_loss if judge == "loo" else result.log_evidence
+        return _essentials(result.fit), merit
+
+    fits, merit = jax.vmap(one_prior)(tried)
+    flat = None
+    if prior is not gaussian_prior and not (
+        isinstance(scales, np.ndarray) and max(scales) < np.inf
+    ):
+        flat = _essentials(_call(fit, Model(likelihood, gaussian_prior(np.inf)), train))
+    return _choose(tried, fits, flat, merit, 1.0 if judge == "evidence" else -1.0), scaling
+
+
+def _call(verb: Callable[..., Any], model: Model, train: Rows, **options: Any) -> Any:
+    return verb(model, train.X, train.y, weights=train.weights, offset=train.offset, **options)
+
+
+def _essentials(result: Any) -> tuple:
+    return result.coef, result.intercept, result.status, result.model.likelihood
+
+
+def _with_noise(likelihood: Likelihood, train: Rows) -> Likelihood:
+    """Estimate least squares' noise from residuals, or by `loo` where few would be left."""
+    n, d = train.X.shape
+    if n >= 2 * (d + 1):
+        result = _call(fit, Model(likelihood), train)
+    else:
+        result = _call(tune, Model(likelihood, gaussian_prior(1.0)), train, criterion="loo")
+    return result.model.likelihood
+
+
+@stage
+def _largest(protocol: Protocol, rows: Rows, order: Array) -> Rows:
+    return training(protocol, rows, order, protocol.largest)[0]
+
+
+@stage
+def _prepare(
+    protocol: Protocol, likelihood: Likelihood, rows: Rows, scales: Array, order: Array, size: Array
+) -> tuple[Rows, Standardizer, Array]:
+    """The training rows, their scaling, and the prior scales to try on them."""
+    train, scaling = training(protocol, rows, order, size)
+    if likelihood.smoothed is None:
+        typical = typical_coefficient(likelihood, train, protocol.standardize)
+        scales = jnp.append(scales, CANDIDATES * typical)
+    return train, scaling, scales.astype(train.X.dtype)
+
+
+@stage
+def _choose(tried: Array, fits: tuple, flat: tuple | None, merit: Array | None, sign: Any) -> Fits:
+    """Put the `flat` fit where the scale is `inf`, and keep one candidate: most `sign · merit`."""
+    if flat is not None:
+        fits = jax.vmap(
+            lambda scale, one: jax.tree.map(
+                lambda a, b: jnp.where(scale == jnp.inf, a, b), flat, one
+            )
+        )(tried, fits)
+    coef, intercept, status, likelihood = fits
+    theta = jnp.concatenate([coef, intercept[:, None]], axis=1)
+    every = Fits(tried, theta.reshape(*theta.shape[:2], -1), status, likelihood)
+    if merit is None:
+        return every
+    given = len(tried) - len(CANDIDATES)
+    merit = jnp.where(jnp.isnan(merit), -jnp.inf, sign * merit)[given:]
+    best = jnp.where(merit.max() > -jnp.inf, merit.argmax(), TYPICAL)
+    return jax.tree.map(lambda a: a[jnp.append(np.arange(given), given + best)], every)

@@ -1,0 +1,100 @@
+"""Losses and errors of the study's fits, on training and held-out rows."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin import losses
+from jaxlin._jax.stages import stage
+from jaxlin._solve.status import Status
+from jaxlin._study.fits import Fits
+from jaxlin._study.margin import Limit
+from jaxlin._study.splits import Protocol, Rows, response, score_shape
+from jaxlin._study.study import Cells
+from jaxlin.features import Standardizer
+
+TIE = 1e-7  # scores along a direction that differ by this share of their terms are equal
+TIE_ULPS = 16
+
+
+@stage
+def measure(
+    protocol: Protocol,
+    rows: Rows,
+    orders: Array,
+    sizes: Array,
+    scaling: Standardizer,
+    fits: Fits,
+    limits: Limit | None,
+) -> Cells:
+    """Cells of shape (sizes, priors, repeats), from fits of shape (repeats, sizes, priors)."""
+
+    def one_split(order: Array, size: Array, scaling: Standardizer, *fitted: Any) -> Cells:
+        shuffled, place = rows.take(order), jnp.arange(len(order))
+        shuffled = shuffled._replace(X=scaling(shuffled.X))
+        weights = shuffled.weights * jnp.stack([place < size, place >= protocol.largest])
+        return jax.vmap(lambda *one: _cell(shuffled, weights, *one))(*fitted)
+
+    def one_repeat(order: Array, *splits: Any) -> Cells:
+        return lax.map(lambda split: one_split(order, *split), (sizes, *splits))
+
+    cells = lax.map(lambda repeat: one_repeat(*repeat), (orders, scaling, fits, limits))
+    return jax.tree.map(lambda a: jnp.moveaxis(a, 0, -1), cells)
+
+
+def _cell(rows: Rows, weights: Array, fit: Fits, limit: Limit | None) -> Cells:
+    """`weights` is (2, n): of the training rows, and of the held-out rows."""
+    likelihood, separable = fit.likelihood, fit.status == Status.SEPARABLE
+    theta = fit.theta if limit is None else limit.finite
+    score = (rows.X @ theta[:-1] + theta[-1]).reshape(rows.offset.shape) + rows.offset
+    if limit is None:
+        error = jnp.where(separable, jnp.nan, _error(likelihood, score, rows.y, None))
+    else:
+        error = _error(likelihood, score, rows.y, _leading(rows.X, limit.direction))
+    loss = jnp.where(separable, jnp.nan, -likelihood.log_prob(score, rows.y))
+    values = jnp.where(weights > 0, jnp.stack([loss, error])[:, None], 0)
+    means = (weights * values).sum(axis=-1) / weights.sum(axis=-1)
+    norm = jnp.where(separable, jnp.inf, jnp.linalg.norm(fit.theta[:-1]))
+    return Cells(fit.scale, *means[0], *means[1], norm, fit.status)  # type: ignore[call-arg]
+
+
+def _leading(X: Array, direction: Array) -> Array:
+    """The classes that keep some probability far along a direction, (n, K). One score has two."""
+    score = X @ direction[:-1] + direction[-1]
+    if score.shape[1] == 1:
+        score = jnp.column_stack([jnp.minimum(-score, 0), jnp.minimum(score, 0)])
+    terms = 1 + jnp.linalg.norm(X, axis=1, keepdims=True) * jnp.linalg.norm(direction[:-1])
+    tie = max(TIE, TIE_ULPS * jnp.finfo(X.dtype).eps) * terms
+    return score >= score.max(axis=1, keepdims=True) - tie
+
+
+def _error(likelihood: Any, score: Array, y: Array, leading: Array | None) -> Array:
+    """Each row's zero-one error for labels, and otherwise its squared error."""
+    if likelihood.support == "classes":
+        chosen = jnp.where(jnp.asarray(leading), score, -jnp.inf).argmax(axis=1)
+        wrong = 1 - jnp.take_along_axis(y, chosen[:, None], axis=1)[:, 0]
+        return jnp.where(jnp.isnan(score).any(axis=1), jnp.nan, wrong)
+    if likelihood.support == "binary":  # an asymmetric link moves the boundary from a score of 0
+        odds = likelihood.log_prob(score, 1) - likelihood.log_prob(score, 0)
+        prediction, ends = jnp.where(odds == 0, score, odds), (-1, 1)
+    else:
+        prediction, ends = (
+            _mean(likelihood, score),
+            (0, 1 if likelihood.support == "trials" else jnp.inf),
+        )
+    if leading is not None:
+        prediction = jnp.where(
+            leading[:, 0], jnp.where(leading[:, 1], prediction, ends[0]), ends[1]
+        )
+    if likelihood.support == "binary":
+        return losses.zero_one(prediction, y)
+    return losses.squared(prediction, response(likelihood, y)).reshape(len(y), -1).sum(axis=1)
+
+
+def _mean(likelihood: Any, score: Array) -> Array:
+    """The mean response. With none declared it is the score, or the first of several."""
+    if likelihood.mean is None:
+        return score[:, 0] if score_shape(likelihood) else score
+    return jax.vmap(lambda one: likelihood.mean(one, **likelihood.hyper))(score).astype(score.dtype)

@@ -1,0 +1,101 @@
+"""The study's rows: read once, shuffled for each repeat, and cut to each training size."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlin._input.arrays import working_dtype
+from jaxlin._input.tables import shaped
+from jaxlin._jax.pytree import pytree, static, traced
+from jaxlin._jax.stages import stage
+from jaxlin._model.likelihood import Likelihood
+from jaxlin._model.model import Model
+from jaxlin._solve.objective import objective
+from jaxlin.features import Standardizer, standardizer
+
+
+class Rows(NamedTuple):
+    """Arrays of one float dtype. Labels are 0/1, or with K classes rows of probabilities."""
+
+    X: Any
+    y: Any
+    weights: Any
+    offset: Any
+
+    def take(self, rows: Any) -> "Rows":
+        return Rows(*(column[rows] for column in self))
+
+
+def read(likelihood: Likelihood, X: Any, y: Any, weights: Any, offset: Any) -> Rows:
+    """Check the arguments as a fit would, fill in the defaults, and drop rows of weight 0."""
+    checked = likelihood
+    if getattr(likelihood, "unknown", False):
+        hyper = {name: 1.0 if value is None else value for name, value in likelihood.hyper.items()}
+        checked = dataclasses.replace(likelihood, hyper=jax.tree.map(np.asarray, hyper))
+    objective(Model(checked), X, y, weights=weights, offset=offset)  # raises, and compiles nothing
+
+    scores, targets = score_shape(likelihood), getattr(likelihood, "targets", 1)
+    y_shapes = ((), scores) if likelihood.support == "classes" else ((targets,) * (targets > 1),)
+    table = shaped(X, y, weights, offset, y_shapes=y_shapes, score_shape=scores)[:4]
+    xp: Any = jnp if traced(table) else np
+    (X, y, weights, offset), dtype = table, working_dtype(*table)
+    if likelihood.support == "binary":
+        y = xp.where(y == -1, 0, y)
+    elif likelihood.support == "classes" and y.ndim == 1:
+        y = y[:, None] == np.arange(*scores)
+    offset = xp.broadcast_to(0 if offset is None else offset, (len(X), *scores))
+    weights = np.ones(len(X)) if weights is None else weights
+    rows = Rows(*(xp.asarray(column, dtype) for column in (X, y, weights, offset)))
+    return rows if traced(weights) else rows.take(np.asarray(weights) > 0)
+
+
+def score_shape(likelihood: Likelihood) -> tuple[int, ...]:
+    scores = getattr(likelihood, "scores", 1)
+    return (scores,) * (scores > 1)
+
+
+def response(likelihood: Likelihood, y: Any) -> Any:
+    """What the mean predicts: `y`, or for a target of several columns the number it stands for."""
+    declared = getattr(likelihood, "response", None)
+    return y if declared is None else jax.vmap(declared)(y)
+
+
+@pytree
+class Protocol:
+    """Each repeat trains on some of its first `largest` rows, and tests on the rest."""
+
+    repeats: int = static()
+    largest: int = static()
+    standardize: bool = static()
+
+
+@stage
+def shuffles(protocol: Protocol, key: Array, rows: Rows) -> Array:
+    """The order of the rows in each repeat, (repeats, n)."""
+    keys = jax.random.split(key, protocol.repeats)
+    return jax.vmap(lambda key: jax.random.permutation(key, len(rows.X)))(keys)
+
+
+def training(protocol: Protocol, rows: Rows, order: Array, size: Any) -> tuple[Rows, Standardizer]:
+    """The first `size` rows, kept by weight so that all sizes have one shape, and their scaling."""
+    train = rows.take(order[: protocol.largest])
+    train = train._replace(weights=train.weights * (jnp.arange(protocol.largest) < size))
+    if not protocol.standardize:
+        ones = np.ones(train.X.shape[1], train.X.dtype)
+        return train, Standardizer(0 * ones, ones)
+    scaling = standardizer(train.X, weights=train.weights)
+    return train._replace(X=scaling(train.X)), scaling
+
+
+def typical_coefficient(likelihood: Likelihood, rows: Rows, standardize: bool = False) -> Any:
+    """The size of coefficient with which a typical feature would explain a typical target."""
+    spread = standardizer(rows.X, weights=rows.weights).scale
+    spread = 1.0 if standardize else (spread ** (1 / max(len(spread), 1))).prod()
+    if likelihood.support not in ("real", "weighted") or score_shape(likelihood):
+        return 1 / spread
+    residual = response(likelihood, rows.y) - rows.offset
+    return standardizer(residual, weights=rows.weights).scale[0] / spread
