@@ -1,7 +1,8 @@
 """When does a prior help, and by how much?
 
 Compares maximum likelihood with Gaussian priors on held-out rows, as the training set grows:
-least squares on the diabetes data, and logistic regression on the breast-cancer data.
+least squares on the diabetes data, and logistic regression on the first ten features of the
+breast-cancer data. With all thirty, every training set is separable, and so has no MLE.
 """
 
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ import pandas as pd
 import jaxlin as jl
 from experiments._common import Report, breast_cancer, diabetes, finish, panels, start
 
+FEATURES = 10
 PROBLEMS = {"Diabetes": (jl.gaussian, diabetes), "Breast cancer": (jl.bernoulli, breast_cancer)}
 
 
@@ -24,6 +26,7 @@ def measure(seed: int) -> dict[str, Any]:
     def study(name: str) -> tuple[str, Any]:
         likelihood, load = PROBLEMS[name]
         X, y = load()
+        X = X.iloc[:, :FEATURES]
         result = jl.mle_vs_map(likelihood(), X, y, key=jax.random.key(seed), progress=False)
         return f"{name}, {X.shape[1]} features", result
 
@@ -34,7 +37,7 @@ def measure(seed: int) -> dict[str, Any]:
 
 def finding(title: str, study: Any) -> str:
     flat = np.flatnonzero(np.isinf(study.scales))[0]
-    mle = np.median(study.cells.test_error[:, flat], axis=-1)
+    mle = np.median(np.asarray(study.cells.test_error)[:, flat], axis=-1)
     tuned = np.median(study.tuned.test_error, axis=-1)
     peak = np.argmax(mle / tuned)
     sentence = (
@@ -42,10 +45,12 @@ def finding(title: str, study: Any) -> str:
         f"held-out error is {mle[peak] / tuned[peak]:.3g} times the tuned prior's; at "
         f"{study.sizes[-1]} rows the ratio is {mle[-1] / tuned[-1]:.3g}."
     )
-    if separable := np.mean(np.asarray(study.status[:, flat]) == jl.Status.SEPARABLE):
+    separable = np.mean(np.asarray(study.status)[:, flat] == jl.Status.SEPARABLE, axis=-1)
+    if separable.any():
         sentence += (
-            f" But {separable:.0%} of the training sets are separable: they have no MLE, and are "
-            "scored at the solver's last iterate."
+            " A separable training set has no MLE, and is scored at the limit of MAP, the widest "
+            f"margin: that is {separable[peak]:.0%} of them at {study.sizes[peak]} rows, and "
+            f"{separable[-1]:.0%} at {study.sizes[-1]}."
         )
     return sentence
 

@@ -1,6 +1,7 @@
 """The pictures show the right numbers, name what failed, and leave matplotlib as it was."""
 
 import dataclasses
+import types
 
 import jax
 import matplotlib as mpl
@@ -9,7 +10,10 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
+from scipy import stats
+from scipy.special import softmax
 
 import jaxlin as jl
 from jaxlin import plot
@@ -153,7 +157,64 @@ def test_regularization_path(ridge):
     fits = jax.tree.map(lambda *a: np.stack(a), *(jl.fit(model, X, y) for model in models))
     ax = plot.regularization_path(fits)
     assert_allclose(line(ax, "age")[:, 1], fits.coef[:, 1])
+    assert "enters" not in legend(ax)
     assert {"0", "∞"} < {tick.get_text() for tick in ax.get_xticklabels()}
+
+
+def test_a_path_marks_where_each_feature_enters(ridge):
+    scales, thresholds = np.geomspace(0.1, 10, 9), np.array([2.0, 0.5])
+    coef = np.maximum(thresholds - 1 / scales[:, None], 0)
+    model = dataclasses.replace(RIDGE, prior=jl.gaussian_prior(scales))
+    params = jl.Params(coef)
+    ax = plot.regularization_path(
+        dataclasses.replace(ridge, model=model, params=params, status=np.zeros(9, int))
+    )
+    marks = [one.get_xydata() for one in ax.lines if len(one.get_xdata()) == 1]
+    assert_allclose(np.vstack(marks), [[scales[scales <= 1 / t].max(), 0] for t in thresholds])
+    assert "enters" in legend(ax)
+
+
+def test_the_boundary_of_many_classes_has_a_region_for_each(ridge, monkeypatch):
+    slopes = np.array([[1.0, -1.0, 0.0], [0.0, 0.0, 1.0]])
+    monkeypatch.setattr(plot._inputs, "response", lambda _, X: softmax(X @ slopes, axis=1))
+    likelihood = dataclasses.replace(RIDGE.likelihood, support="classes")
+    fit = dataclasses.replace(ridge, model=dataclasses.replace(RIDGE, likelihood=likelihood))
+    labels = np.argmax(X.to_numpy() @ slopes, axis=1)
+    for given in (labels, np.eye(3)[labels]):
+        ax = plot.boundary(fit, X, given)
+        regions = [c.get_paths()[0] for c in ax.collections if getattr(c, "filled", False)]
+        assert_allclose(np.transpose([r.contains_points(X) for r in regions]), np.eye(3)[labels])
+        assert legend(ax) == ["boundary", "class 0", "class 1", "class 2"]
+    with pytest.raises(ValueError, match="from 0 to 2"):
+        plot.boundary(fit, X, labels + 1)
+
+
+def test_diagnostics():
+    peer = sm.OLS(y, X).fit()
+    influence = peer.get_influence()
+    result = types.SimpleNamespace(
+        fitted=peer.fittedvalues,
+        residual=peer.resid,
+        studentized=influence.resid_studentized_external,
+        leverage=influence.hat_matrix_diag,
+        cooks_distance=influence.cooks_distance[0],
+    )
+    panels = plot.diagnostics(result).figure.axes
+    quantiles = stats.norm.ppf((stats.rankdata(result.studentized) - 0.5) / 20)
+    expected = [
+        (result.fitted, result.residual),
+        (quantiles, result.studentized),
+        (np.arange(20), result.cooks_distance),
+        (result.leverage, result.studentized),
+    ]
+    for ax, points in zip(panels, expected, strict=True):
+        assert_allclose(ax.collections[-1].get_offsets().T, points)
+    assert panels[3].texts[0].get_text() == str(result.cooks_distance.argmax())
+    result.studentized[4], result.status, (_, ax) = np.nan, jl.Status.MAX_STEPS, plt.subplots()
+    assert plot.diagnostics(result, ax=ax) is ax
+    assert legend(ax) == ["rows (max steps)", "no value"]
+    with pytest.raises(ValueError, match="kind must be"):
+        plot.diagnostics(result, kind="qq")
 
 
 def test_sweeps_mark_failed_lanes():
@@ -181,10 +242,15 @@ def test_study_keeps_lanes_with_no_mle():
     tuned = Cells(*(a[:, 0] for a in cells))
     study = Study(np.array([5, 50]), np.array([1, np.inf]), cells, tuned, "binary")
     ax = plot.study(study)
-    assert_allclose(line(ax, "MLE, or last iterate"), [[5, 5.5], [50, 13.5]])
+    assert_allclose(line(ax, "MLE, or widest margin"), [[5, 5.5], [50, 13.5]])
     assert_allclose(line(ax, "separable"), [[5, 5.5]])
     assert_allclose(line(plot.study(study, by="scale"), "50 rows")[:, 1], [9.5, 13.5])
     assert [bar.get_height() for bar in plot.study_outcomes(study).containers[1]] == [0.75, 0]
+    shade = next(c for c in ax.collections if c.get_label() == "share with no MLE")
+    assert shade.get_paths()[0].vertices[:, 1].max() == 0.75
+    loss = np.where(status, np.nan, error)
+    study = dataclasses.replace(study, cells=cells._replace(test_loss=loss))
+    assert_allclose(line(plot.study(study, measure="test_loss"), "MLE")[:, 1], [np.nan, 13.5])
 
 
 @pytest.mark.parametrize(
@@ -199,6 +265,7 @@ def test_study_keeps_lanes_with_no_mle():
         (plot.coefficients, "jaxlin.summary"),
         (plot.regularization_path, "one batch dimension"),
         (plot.sweep_curve, "jaxlin.sweep"),
+        (plot.diagnostics, "jaxlin.diagnose"),
         (plot.study, "mle_vs_map"),
     ],
 )

@@ -12,10 +12,13 @@ Examples:
     'y'
 """
 
+from jaxlin.plot._calibration import calibration
 from jaxlin.plot._canvas import COLORS
-from jaxlin.plot._classification import boundary, calibration
-from jaxlin.plot._estimates import coefficients, convergence, regularization_path
+from jaxlin.plot._classification import boundary
+from jaxlin.plot._diagnostics import diagnostics
+from jaxlin.plot._estimates import coefficients, convergence
 from jaxlin.plot._functions import cross_entropy, loss_curves, sigmoid
+from jaxlin.plot._path import regularization_path
 from jaxlin.plot._regression import plane, regression
 from jaxlin.plot._studies import study, study_outcomes
 from jaxlin.plot._surfaces import loss_surface, prior_and_likelihood
@@ -28,6 +31,7 @@ __all__ = [
     "coefficients",
     "convergence",
     "cross_entropy",
+    "diagnostics",
     "loss_curves",
     "loss_surface",
     "plane",

@@ -84,11 +84,15 @@ def mark_failures(ax: Axes, x: Any, y: Any, status: Any) -> None:
 
 
 def spread_curve(ax: Axes, x: Any, values: Any, status: Any, **style: Any) -> None:
-    """The median of each row of `values` with a band, marked wherever any lane failed."""
-    values = np.where(np.isfinite(values), values, np.nan)
+    """The median of each row of `values` with a band, marked wherever any lane failed.
+
+    NaN is left out. `inf` ranks above every number, and a quantile that it reaches is not drawn.
+    """
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # a row that is all NaN
-        low, median, high = np.nanquantile(values, [BAND[0], 0.5, BAND[1]], axis=1)
+        capped = np.minimum(values, largest := np.finfo(float).max, dtype=float)
+        quantiles = np.nanquantile(capped, [BAND[0], 0.5, BAND[1]], axis=1)
+    low, median, high = np.where(quantiles < largest * np.finfo(float).eps, quantiles, np.nan)
     defaults: dict[str, Any] = {"color": next_color(ax), "marker": "o", "markersize": 3}
     (line,) = ax.plot(x, median, **defaults)
     line.set(**style)

@@ -1,25 +1,26 @@
-"""Where a classifier draws its line, and whether its probabilities can be believed."""
+"""Where a classifier draws its lines."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from jaxlin._extras import needs
-from jaxlin._infer.predict import predict
-from jaxlin._input.arrays import numbers
 from jaxlin._input.limits import check_size
-from jaxlin._input.tables import aligned
+from jaxlin._labels import check_alignment
 from jaxlin.plot import _canvas as canvas
 from jaxlin.plot import _inputs as inputs
 from jaxlin.plot._canvas import Axes
 from jaxlin.plot._inputs import Result
 
 with needs("plot"):
+    from matplotlib import colormaps
     from matplotlib.colors import LinearSegmentedColormap
 
 RESOLUTION = 120
-TIE_ULPS = 16  # equal rows can get predictions that differ by rounding
+TAB20_ORDER = np.r_[0:20:2, 1:20:2]  # the strong colours first
+MARKERS = "o^sDvP"
 SHADES = LinearSegmentedColormap.from_list("classes", ["#EDB68C", "white", "#8CC0DC"])
 
 
@@ -33,47 +34,84 @@ def boundary(
 ) -> Axes:
     """Labelled points on two inputs, with the decision boundary, weight vector and probabilities.
 
+    With K classes, each is shaded where it is the likeliest.
+
     Args:
         result: A fit or a posterior. Bare `Params` give the sign rule, with no probabilities.
         X: The inputs, (n, 2).
-        y: Labels, (n,).
+        y: Labels, (n,), or with K classes also rows of probabilities.
         features: The map from the inputs to the columns that were fitted. There is then no
             weight vector to draw.
         ax: Where to draw.
     """
-    fit, data = inputs.fit_of(result), inputs.points(X, y, 2, result, features)
-    status = inputs.status_of(result)
+    fit, status = inputs.fit_of(result), inputs.status_of(result)
+    many = fit is not None and fit.model.likelihood.support == "classes"
+    if many and np.ndim(y) == 2 and np.shape(y)[1] > 1:
+        check_alignment(X=X, y=y)
+        y = np.argmax(np.asarray(y), axis=1)
+    data = inputs.points(X, y, 2, result, features)
     inputs.check_single(status)
-    if fit is not None:
-        _check_binary(fit)
+    if fit is not None and not many:
+        inputs.check_binary(fit)
     coef = np.asarray((result if fit is None else fit).coef)  # type: ignore[union-attr]
     check_size(
         (RESOLUTION**2, len(coef)), coef.dtype, purpose="The grid", remedy="Use fewer features."
     )
     u, v = np.meshgrid(*(canvas.padded(column, RESOLUTION, 0.15) for column in data.X.T))
     grid = np.column_stack([u.ravel(), v.ravel()])
-    values = inputs.response(result, features(grid) if features else grid).reshape(u.shape)
-    probable = fit is not None and fit.model.likelihood.mean is not None
-    margin = values - 0.5 if probable else values
+    values = inputs.response(result, features(grid) if features else grid)
+    values = values.reshape(*u.shape, *values.shape[1:])
+    if many and not np.isin(data.y, np.arange(values.shape[-1])).all():
+        raise ValueError(f"y must hold whole numbers from 0 to {values.shape[-1] - 1}.")
 
     ax = canvas.axes(ax)
+    ax.plot([], [], color=canvas.INK, label=canvas.with_failures("boundary", status))
+    if many:
+        groups = _regions(ax, u, v, values, data.y)
+    else:
+        probable = fit is not None and fit.model.likelihood.mean is not None
+        line = _two_sides(ax, u, v, values, probable)
+        if line is not None and features is None:
+            _weight_vector(ax, np.mean(line.vertices, axis=0), coef, np.ptp(grid, axis=0))
+        groups = [
+            (data.y > 0.5, "positive", canvas.BLUE),
+            (data.y <= 0.5, "negative", canvas.ORANGE),
+        ]
+    for (rows, label, color), marker in zip(groups, itertools.cycle(MARKERS)):
+        ax.scatter(
+            *data.X[rows].T, s=28, color=color, marker=marker, ec="white", lw=0.5, label=label
+        )
+    ax.set(xlabel=data.names[0], ylabel=data.names[1])
+    canvas.legend(ax, ncols=1 + len(groups) // 8)
+    return ax
+
+
+def _two_sides(ax: Axes, u: np.ndarray, v: np.ndarray, values: np.ndarray, probable: bool) -> Any:
+    """Shade probabilities, or the signs of scores. Gives the boundary's path, if it is in view."""
     shown = values if probable else 0.5 + np.sign(values) / 4
     shading = ax.contourf(u, v, shown, np.linspace(0, 1, 11), cmap=SHADES)
     if probable:
         ax.figure.colorbar(shading, ax=ax, label="probability of the positive class")
-    ax.plot([], [], color=canvas.INK, label=canvas.with_failures("boundary", status))
-    if margin.min() < 0 < margin.max():
-        (line,) = ax.contour(u, v, margin, [0], colors=canvas.INK).get_paths()
-        if features is None:
-            _weight_vector(ax, np.mean(line.vertices, axis=0), coef, np.ptp(grid, axis=0))
-    for rows, label, color, marker in (
-        (data.y > 0.5, "positive", canvas.BLUE, "o"),
-        (data.y <= 0.5, "negative", canvas.ORANGE, "^"),
-    ):
-        ax.scatter(*data.X[rows].T, s=28, c=color, marker=marker, ec="white", lw=0.5, label=label)
-    ax.set(xlabel=data.names[0], ylabel=data.names[1])
-    canvas.legend(ax)
-    return ax
+    margin = values - 0.5 if probable else values
+    if not margin.min() < 0 < margin.max():
+        return None
+    return ax.contour(u, v, margin, [0], colors=canvas.INK).get_paths()[0]
+
+
+def _regions(ax: Axes, u: np.ndarray, v: np.ndarray, values: np.ndarray, y: np.ndarray) -> list:
+    """Shade where `valueₖ > max of the others`. Gives each class's rows, label and colour."""
+    classes, ranked, groups = values.shape[-1], np.sort(values, axis=-1), []
+    palette = canvas.COLORS if classes <= len(canvas.COLORS) else colormaps["tab20"](TAB20_ORDER)
+    for k, color in zip(range(classes), itertools.cycle(palette)):
+        lead = values[..., k] - np.where(
+            values[..., k] == ranked[..., -1], ranked[..., -2], ranked[..., -1]
+        )
+        if lead.max() > 0:
+            ax.contourf(u, v, lead, [0, np.inf], colors=[color], alpha=0.25)
+        if lead.min() < 0 < lead.max():
+            ax.contour(u, v, lead, [0], colors=canvas.INK, linewidths=1)
+        groups.append((y == k, f"class {k}", color))
+    return groups
 
 
 def _weight_vector(ax: Axes, foot: np.ndarray, coef: np.ndarray, spans: np.ndarray) -> None:
@@ -88,77 +126,3 @@ def _weight_vector(ax: Axes, foot: np.ndarray, coef: np.ndarray, spans: np.ndarr
     arrow = {"arrowstyle": "-|>", "color": canvas.INK, "linewidth": 1.5, "shrinkA": 0}
     ax.annotate("", tuple(tip), tuple(foot), arrowprops=arrow)
     ax.text(tip[0], tip[1], " w", weight="bold", va="center")
-
-
-def calibration(
-    result: Any,
-    X: Any,
-    y: Any,
-    *,
-    bins: int = 10,
-    offset: Any = None,
-    ax: Axes | None = None,
-) -> Axes:
-    """The share of positive labels against the predicted probability, with 95% Wilson intervals.
-
-    Args:
-        result: A fit or a posterior, or a mapping from labels to these.
-        X: Features, best held out.
-        y: Their labels.
-        bins: How many groups of equal size to sort the rows into. Rows with the same prediction
-            stay together, so there may be fewer.
-        offset: As for `predict`.
-        ax: Where to draw.
-    """
-    if not isinstance(bins, int | np.integer) or bins < 1:
-        raise ValueError(f"bins must be a whole number of at least 1, not {bins!r}.")
-    y, offset = aligned(X, y=y, offset=offset)
-    labels = np.asarray(numbers("y", y), float).ravel()
-    labels = np.where(labels == -1, 0, labels)
-    if not np.all((labels >= 0) & (labels <= 1)):
-        raise ValueError("y must hold labels: 0/1, booleans, ±1, or fractions in [0, 1].")
-    curves = {}
-    for name, one in inputs.labelled(result, "fit").items():
-        _check_binary(inputs.fit_of(one))
-        inputs.check_single(one.status)
-        predicted = np.asarray(predict(one, X, offset=offset))
-        if predicted.shape != labels.shape:
-            raise ValueError(f"y must have shape {predicted.shape}, one a row, not {labels.shape}.")
-        curves[canvas.with_failures(name, one.status)] = predicted
-
-    ax = canvas.axes(ax)
-    ax.plot([0, 1], [0, 1], color=canvas.GREY, linestyle="--", linewidth=1, label="perfect")
-    for name, predicted in curves.items():
-        groups = _bins(predicted, min(bins, len(labels)))
-        x, share, count = np.array(
-            [(predicted[g].mean(), labels[g].mean(), len(g)) for g in groups]
-        ).T
-        color = canvas.next_color(ax)
-        ax.plot(x, share, color=color, marker="o", markersize=4, label=name)
-        ax.vlines(x, *_wilson(share, count), color=color, linewidth=1, alpha=0.6)
-    ax.set(xlabel="predicted probability", ylabel="share of positive labels")
-    canvas.legend(ax)
-    return ax
-
-
-def _bins(predicted: np.ndarray, count: int) -> list[np.ndarray]:
-    """Rows in order of prediction, cut evenly. A cut inside a tie moves to its nearer end."""
-    order = np.argsort(predicted)
-    ranked, n = predicted[order], len(order)
-    rounding = TIE_ULPS * np.spacing(ranked[1:])
-    ends = np.r_[0, 1 + np.flatnonzero(np.diff(ranked) > rounding), n]
-    even = np.cumsum([len(part) for part in np.array_split(order, count)])
-    after = np.searchsorted(ends, even)
-    cuts = np.where(even - ends[after - 1] < ends[after] - even, ends[after - 1], ends[after])
-    return np.split(order, np.setdiff1d(cuts, [0, n]))
-
-
-def _wilson(share: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    k = 1.96**2 / count
-    reach = np.sqrt(k * share * (1 - share) + k**2 / 4)
-    return (share + k / 2 - reach) / (1 + k), (share + k / 2 + reach) / (1 + k)
-
-
-def _check_binary(fit: Any) -> None:
-    if fit is None or fit.model.likelihood.support != "binary":
-        raise ValueError("This picture needs a fit to labels, as with bernoulli().")

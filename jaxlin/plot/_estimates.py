@@ -1,4 +1,4 @@
-"""Coefficients: how sure they are, how a prior moves them, and how a solver reached them."""
+"""Coefficients: how sure they are, and how a solver reached them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -57,44 +57,6 @@ def coefficients(
     ax.set_ylim(len(order) - 0.5, -0.5)
     if ax.get_legend_handles_labels()[1] != ["estimate"]:
         canvas.legend(ax)
-    return ax
-
-
-def regularization_path(fits: Fit, *, ax: Axes | None = None) -> Axes:
-    """Each coefficient against the prior's scale. The largest few are named.
-
-    Args:
-        fits: Fits with one batch dimension, as `jax.vmap` over the prior's scale gives. With a
-            scale for each feature, the axis shows the median of those that vary.
-        ax: Where to draw.
-    """
-    if not isinstance(fits, Fit):
-        raise TypeError(f"fits must be a batched Fit, not {type(fits).__name__}.")
-    if np.ndim(fits.status) != 1 or fits.model.prior is None:
-        raise ValueError(
-            "fits must have a prior and one batch dimension. Make them with jax.vmap(lambda scale: "
-            "fit(Model(likelihood, gaussian_prior(scale)), X, y))(scales)."
-        )
-    scales = np.asarray(fits.model.prior.scale).reshape(len(fits.status), -1)
-    varying = (scales != scales[0]).any(axis=0)
-    if not varying.any():
-        raise ValueError("The prior's scale is the same in every lane, so there is no path.")
-    scales = np.median(scales[:, varying], axis=1)
-    order = np.argsort(scales)
-    coef, status = np.asarray(fits.coef)[order], np.asarray(fits.status)[order]
-    coef = np.where(canvas.failed(status)[:, None], np.nan, coef)
-    names = inputs.feature_names(fits.names, coef.shape[1])
-
-    ax = canvas.axes(ax)
-    x = canvas.horizontal(ax, scales[order], log=True)
-    for rank, j in enumerate(np.argsort(-np.nan_to_num(np.abs(coef)).max(axis=0))):
-        if rank < len(canvas.COLORS):
-            ax.plot(x, coef[:, j], color=canvas.COLORS[rank], label=names[j], zorder=3)
-        else:
-            ax.plot(x, coef[:, j], color=canvas.GREY, linewidth=0.7, label="others")
-    canvas.mark_failures(ax, x, np.nan, status)
-    ax.set(xlabel="prior scale", ylabel="coefficient")
-    canvas.legend(ax)
     return ax
 
 

@@ -101,3 +101,8 @@ def history_of(name: str, fit: Any) -> Any:
     if fit.history is None:
         raise ValueError(f"{name!r} has no history. Fit with solver=descent(..., record=True).")
     return fit.history
+
+
+def check_binary(fit: Any) -> None:
+    if fit is None or fit.model.likelihood.support != "binary":
+        raise ValueError("This picture needs a fit to labels, as with bernoulli().")

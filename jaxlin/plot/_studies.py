@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxlin._solve.status import Status
-from jaxlin._study.study import Study
+from jaxlin._study.study import Cells, Study
 from jaxlin.plot import _canvas as canvas
 from jaxlin.plot._canvas import Axes
 
@@ -31,8 +31,9 @@ def study(
 ) -> Axes:
     """MLE against MAP: the median over all repeats, with a 10–90% band.
 
-    A repeat with no optimum counts at the solver's last iterate, and its point is marked.
-    `study_outcomes` shows how many there are.
+    A separable repeat has no MLE. Its error is that of the limit of MAP, the widest margin, and
+    its loss and norm rank above every number. Its point is marked, and by size the share of such
+    repeats is shaded.
 
     Args:
         result: The result of `mle_vs_map`.
@@ -48,10 +49,10 @@ def study(
         raise ValueError(f"measure must be one of {list(MEASURES)}, not {measure!r}.")
     ax = canvas.axes(ax)
     (_by_size if by == "size" else _by_scale)(ax, result, measure)
-    binary = result.support == "binary"
+    binary = result.error_name == "zero-one"
     if not (binary and "error" in measure) and ax.dataLim.y1 > 10 * ax.dataLim.y0 > 0:
         ax.set_yscale("log")
-    ax.set_ylabel(MEASURES[measure].format("zero-one" if binary else "squared"))
+    ax.set_ylabel(MEASURES[measure].format(result.error_name))
     canvas.legend(ax, title="median and 10–90% band", title_fontsize="small")
     return ax
 
@@ -59,15 +60,18 @@ def study(
 def _by_size(ax: Axes, result: Study, measure: str) -> None:
     order, scales = np.argsort(result.sizes), np.asarray(result.scales)
     sizes, cells = np.asarray(result.sizes)[order], result.cells
-    values, status = (np.asarray(a)[order] for a in (getattr(cells, measure), cells.status))
+    values, status = (np.asarray(a)[order] for a in (_values(cells, measure), cells.status))
     ax.set_xscale("log")
     for flat in np.flatnonzero(np.isinf(scales))[:1]:
-        label = "MLE, or last iterate" if canvas.failed(status[:, flat]).any() else "MLE"
+        share = np.mean(status[:, flat] == Status.SEPARABLE, axis=-1)
+        label = "MLE, or widest margin" if share.any() and "error" in measure else "MLE"
+        if share.any():
+            _separable_share(ax, sizes, share)
         style: dict[str, Any] = {"color": canvas.ORANGE, "label": label}
         canvas.spread_curve(ax, sizes, values[:, flat], status[:, flat], **style)
     if result.tuned is not None:
         tuned = (
-            np.asarray(a)[order] for a in (getattr(result.tuned, measure), result.tuned.status)
+            np.asarray(a)[order] for a in (_values(result.tuned, measure), result.tuned.status)
         )
         canvas.spread_curve(ax, sizes, *tuned, color=canvas.BLUE, label="MAP, tuned prior")
     if (proper := np.flatnonzero(np.isfinite(scales))).size:
@@ -83,12 +87,31 @@ def _by_size(ax: Axes, result: Study, measure: str) -> None:
     ax.set_xlabel("training rows")
 
 
+def _separable_share(ax: Axes, sizes: np.ndarray, share: np.ndarray) -> None:
+    """A shaded area behind the curves, with a scale of its own on the right."""
+    shade: dict[str, Any] = {"color": canvas.GREY, "alpha": 0.18, "linewidth": 0, "zorder": 0}
+    ax.fill_between(
+        sizes, share, transform=ax.get_xaxis_transform(), label="share with no MLE", **shade
+    )
+    right = ax.inset_axes((1, 0, 1e-6, 1), xticks=[], ylabel="training sets that are separable")
+    right.set_yticks([0, 0.5, 1], ["0%", "50%", "100%"])
+    right.yaxis.set(ticks_position="right", label_position="right")
+
+
+def _values(cells: Cells, measure: str) -> np.ndarray:
+    """Leaving out the separable repeats' NaN would give the median of the luckiest."""
+    values = np.asarray(getattr(cells, measure))
+    return np.where(
+        np.isnan(values) & (np.asarray(cells.status) == Status.SEPARABLE), np.inf, values
+    )
+
+
 def _by_scale(ax: Axes, result: Study, measure: str) -> None:
     """The size at which the widest prior does worst, and larger ones up to the largest."""
     order, by_size = np.argsort(result.scales), np.argsort(result.sizes)
     values, status, error = (
         np.asarray(a)[by_size][:, order]
-        for a in (getattr(result.cells, measure), result.status, result.cells.test_error)
+        for a in (_values(result.cells, measure), result.status, result.cells.test_error)
     )
     x = canvas.horizontal(ax, np.asarray(result.scales)[order], log=True)
     worst = np.argmax(np.median(error[:, -1], axis=-1))

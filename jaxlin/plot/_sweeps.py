@@ -47,7 +47,7 @@ def sweep_curve(
     else:
         x = np.arange(len(ticks))
         ax.set_xticks(x, ticks)
-    canvas.spread_curve(ax, x, values, status, **style)
+    canvas.spread_curve(ax, x, np.where(np.isfinite(values), values, np.nan), status, **style)
     ax.set(xlabel=along, ylabel=name)
     canvas.legend(ax)
     return ax

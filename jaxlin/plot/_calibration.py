@@ -1,0 +1,83 @@
+"""Whether a classifier's probabilities can be believed."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxlin._infer.predict import predict
+from jaxlin._input.arrays import numbers
+from jaxlin._input.tables import aligned
+from jaxlin.plot import _canvas as canvas
+from jaxlin.plot import _inputs as inputs
+from jaxlin.plot._canvas import Axes
+
+TIE_ULPS = 16  # equal rows can get predictions that differ by rounding
+
+
+def calibration(
+    result: Any,
+    X: Any,
+    y: Any,
+    *,
+    bins: int = 10,
+    offset: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The share of positive labels against the predicted probability, with 95% Wilson intervals.
+
+    Args:
+        result: A fit or a posterior, or a mapping from labels to these.
+        X: Features, best held out.
+        y: Their labels.
+        bins: How many groups of equal size to sort the rows into. Rows with the same prediction
+            stay together, so there may be fewer.
+        offset: As for `predict`.
+        ax: Where to draw.
+    """
+    if not isinstance(bins, int | np.integer) or bins < 1:
+        raise ValueError(f"bins must be a whole number of at least 1, not {bins!r}.")
+    y, offset = aligned(X, y=y, offset=offset)
+    labels = np.asarray(numbers("y", y), float).ravel()
+    labels = np.where(labels == -1, 0, labels)
+    if not np.all((labels >= 0) & (labels <= 1)):
+        raise ValueError("y must hold labels: 0/1, booleans, ±1, or fractions in [0, 1].")
+    curves = {}
+    for name, one in inputs.labelled(result, "fit").items():
+        inputs.check_binary(inputs.fit_of(one))
+        inputs.check_single(one.status)
+        predicted = np.asarray(predict(one, X, offset=offset))
+        if predicted.shape != labels.shape:
+            raise ValueError(f"y must have shape {predicted.shape}, one a row, not {labels.shape}.")
+        curves[canvas.with_failures(name, one.status)] = predicted
+
+    ax = canvas.axes(ax)
+    ax.plot([0, 1], [0, 1], color=canvas.GREY, linestyle="--", linewidth=1, label="perfect")
+    for name, predicted in curves.items():
+        groups = _bins(predicted, min(bins, len(labels)))
+        x, share, count = np.array(
+            [(predicted[g].mean(), labels[g].mean(), len(g)) for g in groups]
+        ).T
+        color = canvas.next_color(ax)
+        ax.plot(x, share, color=color, marker="o", markersize=4, label=name)
+        ax.vlines(x, *_wilson(share, count), color=color, linewidth=1, alpha=0.6)
+    ax.set(xlabel="predicted probability", ylabel="share of positive labels")
+    canvas.legend(ax)
+    return ax
+
+
+def _bins(predicted: np.ndarray, count: int) -> list[np.ndarray]:
+    """Rows in order of prediction, cut evenly. A cut inside a tie moves to its nearer end."""
+    order = np.argsort(predicted)
+    ranked, n = predicted[order], len(order)
+    rounding = TIE_ULPS * np.spacing(ranked[1:])
+    ends = np.r_[0, 1 + np.flatnonzero(np.diff(ranked) > rounding), n]
+    even = np.cumsum([len(part) for part in np.array_split(order, count)])
+    after = np.searchsorted(ends, even)
+    cuts = np.where(even - ends[after - 1] < ends[after] - even, ends[after - 1], ends[after])
+    return np.split(order, np.setdiff1d(cuts, [0, n]))
+
+
+def _wilson(share: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    k = 1.96**2 / count
+    reach = np.sqrt(k * share * (1 - share) + k**2 / 4)
+    return (share + k / 2 - reach) / (1 + k), (share + k / 2 + reach) / (1 + k)
