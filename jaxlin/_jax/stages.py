@@ -78,12 +78,17 @@ def glue(fn: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(fn)
     def call(*args: Any) -> Any:
         leaves, structure = jax.tree.flatten(args)
-        if not all(map(on_host, leaves)):
+        if not all(map(on_host, leaves)) or building():
             return compiled(*args)
         with np.errstate(all="ignore"):
             return fn(np, *structure.unflatten(map(np.asarray, leaves)))
 
     return call
+
+
+def namespace(*arrays: Any) -> Any:
+    """The `xp` that suits these arrays, for methods that serve both `glue` and stages."""
+    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
 
 
 def conventional(fn: Function) -> Function:

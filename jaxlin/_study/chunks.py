@@ -55,7 +55,8 @@ def in_stages(fn: Callable[..., Any], grid: Grid, advance: Advance) -> Any:
     A function that makes a new `scan`, `jit` or optimiser on each call would compile for every
     box. Once that shows, the remaining boxes share one program.
     """
-    results, streak = [], 0
+    results: list[Any] = []
+    streak = 0
     for box in range(len(grid)):
         if streak > RECOMPILATIONS:
             return grid.joined(results + Program(fn, grid, None).boxes(box, advance))

@@ -54,4 +54,4 @@ def _nested(eqn: JaxprEqn) -> Iterator[Jaxpr]:
     for value in eqn.params.values():
         for part in value if isinstance(value, tuple) else (value,):
             if isinstance(part, ClosedJaxpr | Jaxpr):
-                yield getattr(part, "jaxpr", part)
+                yield part.jaxpr if isinstance(part, ClosedJaxpr) else part

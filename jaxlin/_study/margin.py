@@ -8,7 +8,7 @@ overlapping constraints, and `direction` is the hard-margin classifier of the re
     minimise ‖coef‖²,  with aᵀθ = 0 where they overlap, aᵀθ ≥ 1 elsewhere, and a free intercept.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,8 +23,8 @@ PROXIMAL_STEPS = 20
 class Limit(NamedTuple):
     """Both are (d + 1, K), with the intercepts last. A class with no rows has intercept `−inf`."""
 
-    finite: np.ndarray
-    direction: np.ndarray
+    finite: Any
+    direction: Any
 
 
 def limit(X: np.ndarray, held: np.ndarray, last: np.ndarray, reference: int | None) -> Limit:
@@ -37,7 +37,7 @@ def limit(X: np.ndarray, held: np.ndarray, last: np.ndarray, reference: int | No
             iterate does. Only the part that those determine is kept.
         reference: The class whose score is fixed at 0, if any.
     """
-    present = held.any(axis=0)
+    present = held.sum(axis=0) > 0
     free = present & (np.arange(len(present)) != reference)
     finite, direction = np.zeros(last.shape), np.zeros(last.shape)
     direction[-1, ~present] = -np.inf

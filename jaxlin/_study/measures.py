@@ -17,6 +17,7 @@ from jaxlin.features import Standardizer
 
 TIE = 1e-7  # scores along a direction that differ by this share of their terms are equal
 TIE_ULPS = 16
+IMPOSSIBLE = -1e30  # a score with no probability, which unlike −inf may be multiplied by 0
 
 
 @stage
@@ -49,15 +50,17 @@ def _cell(rows: Rows, weights: Array, fit: Fits, limit: Limit | None) -> Cells:
     likelihood, separable = fit.likelihood, fit.status == Status.SEPARABLE
     theta = fit.theta if limit is None else limit.finite
     score = (rows.X @ theta[:-1] + theta[-1]).reshape(rows.offset.shape) + rows.offset
+    leading = None if limit is None else _leading(rows.X, limit.direction)
+    values = jnp.stack([f(likelihood, score, rows.y, leading) for f in (_loss, _error)])
+    means = (weights * jnp.where(weights > 0, values[:, None], 0)).sum(axis=-1) / weights.sum(
+        axis=-1
+    )
     if limit is None:
-        error = jnp.where(separable, jnp.nan, _error(likelihood, score, rows.y, None))
-    else:
-        error = _error(likelihood, score, rows.y, _leading(rows.X, limit.direction))
-    loss = jnp.where(separable, jnp.nan, -likelihood.log_prob(score, rows.y))
-    values = jnp.where(weights > 0, jnp.stack([loss, error])[:, None], 0)
-    means = (weights * values).sum(axis=-1) / weights.sum(axis=-1)
+        means = jnp.where(separable, jnp.nan, means)
+    (train_loss, test_loss), (train_error, test_error) = means
+    test_loss = jnp.where(separable, jnp.nan, test_loss)
     norm = jnp.where(separable, jnp.inf, jnp.linalg.norm(fit.theta[:-1]))
-    return Cells(fit.scale, *means[0], *means[1], norm, fit.status)  # type: ignore[call-arg]
+    return Cells(fit.scale, train_loss, test_loss, train_error, test_error, norm, fit.status)
 
 
 def _leading(X: Array, direction: Array) -> Array:
@@ -67,15 +70,25 @@ def _leading(X: Array, direction: Array) -> Array:
         score = jnp.column_stack([jnp.minimum(-score, 0), jnp.minimum(score, 0)])
     terms = 1 + jnp.linalg.norm(X, axis=1, keepdims=True) * jnp.linalg.norm(direction[:-1])
     tie = max(TIE, TIE_ULPS * jnp.finfo(X.dtype).eps) * terms
-    return score >= score.max(axis=1, keepdims=True) - tie
+    return ~(score < score.max(axis=1, keepdims=True) - tie)
+
+
+def _loss(likelihood: Any, score: Array, y: Array, leading: Array | None) -> Array:
+    """Each row's `−log p`, if its own class is among the `leading`, as a training row's is."""
+    if leading is None:
+        return -likelihood.log_prob(score, y)
+    if likelihood.support == "classes":
+        return -likelihood.log_prob(jnp.where(leading, score, IMPOSSIBLE), y)
+    return jnp.where(leading.all(axis=1) | jnp.isnan(score), -likelihood.log_prob(score, y), 0)
 
 
 def _error(likelihood: Any, score: Array, y: Array, leading: Array | None) -> Array:
     """Each row's zero-one error for labels, and otherwise its squared error."""
-    if likelihood.support == "classes":
-        chosen = jnp.where(jnp.asarray(leading), score, -jnp.inf).argmax(axis=1)
+    if leading is not None and likelihood.support == "classes":
+        chosen = jnp.where(leading, score, -jnp.inf).argmax(axis=1)
         wrong = 1 - jnp.take_along_axis(y, chosen[:, None], axis=1)[:, 0]
         return jnp.where(jnp.isnan(score).any(axis=1), jnp.nan, wrong)
+    ends: tuple[float, float]
     if likelihood.support == "binary":  # an asymmetric link moves the boundary from a score of 0
         odds = likelihood.log_prob(score, 1) - likelihood.log_prob(score, 0)
         prediction, ends = jnp.where(odds == 0, score, odds), (-1, 1)

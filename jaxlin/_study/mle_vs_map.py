@@ -57,7 +57,7 @@ def mle_vs_map(
     A separable training set has no MLE. Its errors are those of the limit of MAP as a Gaussian
     prior widens: the maximum-margin classifier with a free intercept, and on that classifier's
     boundary the MLE of any rows that overlap. A class with no training rows is never predicted.
-    The status stays `SEPARABLE`, `coef_norm` is `inf`, and the losses are NaN.
+    The status stays `SEPARABLE`, `coef_norm` is `inf`, and `test_loss` is NaN.
 
     Args:
         likelihood: Any likelihood. Least squares' unknown noise is estimated once a repeat, from
@@ -96,8 +96,7 @@ def mle_vs_map(
             fits, scaling = chunks.in_stages(one_split, Grid([orders, sizes], lanes), bar.update)
         else:
             fits, scaling = chunks.over_grid(one_split, [orders, sizes], lanes, mesh, bar.update)
-    flat = getattr(prior(1.0), "scale", 0) == np.inf
-    found = limits(likelihood, flat, rows, orders, sizes, scaling, fits)
+    found = limits(likelihood, prior(1.0), rows, orders, sizes, scaling, fits)
     cells = measure(protocol, rows, orders, sizes, scaling, fits, found)
     grid, tuned = jax.device_put(_apart(cells)) if criterion(likelihood, prior) else (cells, None)
     return Study(sizes, scales, grid, tuned, likelihood.support)

@@ -21,21 +21,25 @@ SUPPORTS = ("binary", "trials", "count", "classes")
 
 def limits(
     likelihood: Any,
-    flat: Any,
+    prior: Any,
     rows: Rows,
     orders: Any,
     sizes: Any,
     scaling: Standardizer,
     fits: Fits,
 ) -> Limit | None:
-    """A `Limit` in the shape of `fits.theta`. Where the fit is not separable, its direction is 0.
-
-    `flat` marks the features that the prior leaves free at every scale.
-    """
+    """A `Limit` in the shape of `fits.theta`. Its direction is 0 unless the fit is separable."""
     if likelihood.support not in SUPPORTS:
         return None
     run = functools.partial(_on_host, likelihood.support, getattr(likelihood, "reference", None))
-    arguments = flat, rows, orders, sizes, scaling, fits._replace(likelihood=None)
+    arguments = (
+        _flat_features(prior, rows.X.shape[1]),
+        rows,
+        orders,
+        sizes,
+        scaling,
+        fits._replace(likelihood=None),
+    )
     if not traced(arguments):
         return run(*arguments)
     like = jax.ShapeDtypeStruct(fits.theta.shape, fits.theta.dtype)
@@ -44,6 +48,14 @@ def limits(
     )
     separable = (fits.status == Status.SEPARABLE)[..., None, None]
     return found._replace(finite=jnp.where(separable, found.finite, fits.theta))
+
+
+def _flat_features(prior: Any, d: int) -> Any:
+    """The features that the prior leaves free at every scale, as far as it declares them."""
+    try:
+        return prior.scale == np.inf if np.shape(prior.scale) in ((), (d,)) else np.False_
+    except (AttributeError, NotImplementedError, ValueError):  # a prior need not have a scale
+        return np.False_
 
 
 def _on_host(support: str, reference: int | None, *arguments: Any) -> Limit:

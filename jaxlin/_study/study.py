@@ -19,7 +19,7 @@ class Cells(NamedTuple):
     """Arrays of one shape. Losses are mean negative log-likelihoods.
 
     Errors are zero-one for labels, and squared otherwise. Where `status` is `SEPARABLE` there is
-    no estimate: `coef_norm` is `inf`, the losses are NaN, and the errors are those of the limit of
+    no estimate: `coef_norm` is `inf`, `test_loss` is NaN, and the rest are those of the limit of
     MAP as the prior widens. They too are NaN if it is a hyperparameter that has no estimate.
     """
 
@@ -99,8 +99,8 @@ class Study(HasStatus):
                 row[4:6] = f"{np.median(error[i, j]):.5g}", f"{self.scales[j]:.3g}"
                 failures.append(_failures(status[i, j]))
             if self.tuned is not None:
-                row[6] = f"{np.median(self.tuned.test_error[i]):.5g}"
-                failures.append(_failures(self.tuned.status[i]))
+                row[6] = f"{np.median(np.asarray(self.tuned.test_error)[i]):.5g}"
+                failures.append(_failures(np.asarray(self.tuned.status)[i]))
             rows.append([*row[:7], str(max(failures))])
         separable = SEPARABLE_NOTE if np.any(status == Status.SEPARABLE) else ()
         return "\n".join(

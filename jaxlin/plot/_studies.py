@@ -118,7 +118,8 @@ def _by_scale(ax: Axes, result: Study, measure: str) -> None:
     for i in np.unique(np.linspace(worst, len(by_size) - 1, 3).round().astype(int)):
         label = f"{result.sizes[by_size[i]]} rows"
         canvas.spread_curve(ax, x, values[i], status[i], label=label)
-    ax.set_xlabel("prior scale (∞ is MLE)")
+    limit = np.any(status[:, -1] == Status.SEPARABLE) and "error" in measure
+    ax.set_xlabel(f"prior scale (∞ is MLE{', or widest margin' if limit else ''})")
 
 
 def study_outcomes(result: Study, *, ax: Axes | None = None) -> Axes:

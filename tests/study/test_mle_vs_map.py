@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 from sklearn.datasets import load_iris
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import (
@@ -65,6 +66,7 @@ def test_separable_sets_are_scored_by_the_widest_margin():
     separable = frame.status == jl.Status.SEPARABLE
     assert (np.isinf(frame.coef_norm) == separable).all()
     assert (frame.test_loss.isna() == separable).all() and "widest margin" in str(study)
+    assert (frame.train_loss[separable] == 0).all()
     kinds = set()
     for row in frame.itertuples():
         train, test = split(row, 300, 60, 6)
@@ -94,6 +96,13 @@ def test_under_partial_separation_the_overlapping_rows_keep_their_mle(kind):
         peer = LogisticRegression(C=np.inf) if kind == "binary" else PoissonRegressor(alpha=0)
         peer.set_params(tol=1e-12).fit(X[common, :2], y[common])
         predicted = peer.predict(X[test, :2]) * ~rare[test]
+        mean = (
+            peer.predict_proba(X[common, :2])[:, 1]
+            if kind == "binary"
+            else peer.predict(X[common, :2])
+        )
+        law = stats.bernoulli(mean) if kind == "binary" else stats.poisson(mean)
+        assert_allclose(row.train_loss, -law.logpmf(y[common]).sum() / 60)
         assert row.status == jl.Status.SEPARABLE
         assert_allclose(row.test_error, np.mean((predicted - y[test]) ** 2), rtol=1e-6)
 
