@@ -11,7 +11,7 @@ run: .venv-experiments/ready
 	.venv-experiments/bin/python -m experiments.mle_vs_map
 
 test: .venv-test/ready
-	$(PYTEST) -m "not slow"
+	$(PYTEST)
 
 test-all: .venv-test/ready
 	$(PYTEST)

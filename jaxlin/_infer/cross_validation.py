@@ -1,22 +1,30 @@
 """K-fold cross-validation as one `vmap` over weights."""
 
-import dataclasses
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxlin._input.arrays import check_key, numbers
-from jaxlin._input.data import Data, filled, read
-from jaxlin._jax.pytree import pytree, traced
-from jaxlin._model.model import Model, Params, noise_is_free
-from jaxlin._solve import smooth
-from jaxlin._solve.fit import Fit, Solver, solve, verb
-from jaxlin._solve.minimise import Direct, for_subsets
-from jaxlin._solve.problem import pose
-from jaxlin._solve.status import HasStatus, Status
+from jaxlin._fit.fit import request, verb
+from jaxlin._fit.result import Fit
+from jaxlin._fit.solve import Request, solve
+from jaxlin._fit.solvers import Solver
+from jaxlin._input.arrays import numbers
+from jaxlin._input.data import Data, Input
+from jaxlin._input.padding import trimmed
+from jaxlin._input.validity import readable
+from jaxlin._jax.lanes import lane_stage
+from jaxlin._jax.pytree import pytree
+from jaxlin._jax.stages import glue
+from jaxlin._model.likelihood import Likelihood
+from jaxlin._model.model import Model, Params
+from jaxlin._model.status import HasStatus, Status
+from jaxlin._problem import objective, statistics
+from jaxlin._problem.assemble import rows_of
+from jaxlin._problem.rows import Rows
 
 
 @pytree
@@ -29,6 +37,8 @@ class CrossValidation(HasStatus):
         stderr: Its standard error, from the spread between folds.
         fit: The fits, with a leading dimension for the folds.
         status: The worst of the folds' statuses.
+        score: Each row's score from the fold that held it out: the mean if several did, and NaN if
+            none did.
     """
 
     loss: Array
@@ -36,12 +46,13 @@ class CrossValidation(HasStatus):
     stderr: Array
     fit: Fit
     status: Array
+    score: Array
 
 
 def cross_validate(
     model: Model,
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     folds: Any,
     weights: Any = None,
@@ -61,19 +72,19 @@ def cross_validate(
         >>> jl.cross_validate(jl.Model(jl.gaussian(1.0)), X, y, folds=folds).loss.shape
         (2,)
     """
-    data = read(model, X, y, weights, offset)
-    return verb(_cross_validate, model, data, solver, init, _checked(folds, data))
+    asked = request(model, X, y, weights, offset, solver, init)
+    return verb(functools.partial(_cross_validate, _checked(folds, asked.input)), asked)
 
 
-def _checked(folds: Any, data: Data) -> Any:
-    folds, n = numbers("folds", folds), len(data.y)
+def _checked(folds: Any, given: Input) -> Any:
+    folds, n, weights = numbers("folds", folds), given.n, given.table.weights
     if folds.ndim != 2 or folds.shape[1] != n or not len(folds) or folds.dtype != bool:
         raise ValueError(
             f"folds must be boolean, of shape (k, {n}) and true where a row is held out, not "
             f"{folds.dtype} of shape {folds.shape}. Make them with kfold(key, {n}, k)."
         )
-    if not traced((folds, data.weights)):
-        live = np.ones(n, bool) if data.weights is None else np.asarray(data.weights) != 0
+    if readable(folds, weights):
+        live = np.ones(n, bool) if weights is None else np.asarray(weights) != 0
         for name, masks in (("held-out", np.asarray(folds)), ("training", ~np.asarray(folds))):
             for k in np.flatnonzero(~(masks & live).any(axis=1) & live.any()):
                 raise ValueError(
@@ -83,81 +94,68 @@ def _checked(folds: Any, data: Data) -> Any:
     return folds
 
 
-def _cross_validate(
-    data: Data, model: Model, solver: Solver, init: Params | None, folds: Array
-) -> CrossValidation:
-    whole, weights = pose(model, data), filled(data).weights
+def _cross_validate(folds: Array, asked: Request) -> CrossValidation:
+    given = asked.input
+    folds, training = _split(
+        folds, given.data.weights, np.empty((len(given.data.y), 0), given.data.X.dtype)
+    )
 
-    training, axes = jnp.where(folds, 0, weights), None
-    if isinstance(solver, Direct) and init is None:
-        solver, axes = for_subsets(whole, training, solver)
+    def fit_to(weights: Array) -> tuple[Fit, Params, dict[str, Array]]:
+        solved = solve(
+            asked._replace(input=given.replace(data=given.data.replace(weights=weights)))
+        )
+        likelihood = solved.model.likelihood
+        own = {name: likelihood.hyper[name] for name in likelihood.estimate}
+        return solved.fit(given), solved.solution.params, own
 
-    def fit_to(weights: Array, solver: Solver) -> Fit:
-        return solve(dataclasses.replace(data, weights=weights), model, solver, init).fit
+    fits, params, own = jax.vmap(fit_to)(training)
+    likelihood = asked.model.likelihood.with_hyper(dict.fromkeys(own))
+    loss, mean, stderr, status, score = _scored(
+        given.data, folds, likelihood, own, params, fits.status
+    )
+    return CrossValidation(loss, mean, stderr, fits, status, trimmed(score, given.n))
 
-    def total_loss(fit: Fit, held: Array) -> Array:
-        problem = whole.replace(likelihood=fit.model.likelihood) if noise_is_free(model) else whole
-        return smooth.loss_over(problem, whole.to_theta(fit.params), held)
 
-    fits = jax.vmap(fit_to, (0, axes))(training, solver)
-    totals, sizes = jax.vmap(total_loss)(fits, folds), folds @ weights
-    valid = whole.valid & jnp.all(sizes > 0)
+@glue
+def _split(xp: Any, folds: Any, weights: Any, rows: Any) -> tuple[Any, Any]:
+    """The folds, padded to as many `rows` as the data, and each one's training weights."""
+    folds = xp.pad(folds, ((0, 0), (0, len(rows) - folds.shape[1])))
+    return folds, xp.where(folds, 0, 1 if weights is None else weights).astype(rows.dtype)
+
+
+def _score(
+    data: Data, folds: Array, likelihood: Likelihood, own: dict, params: Params, statuses: Array
+) -> tuple[Array, ...]:
+    """`own` holds each fold's estimated hyperparameters."""
+    rows = rows_of(likelihood, data, params.intercept is not None)
+    found = statistics.targets(likelihood, jax.lax.stop_gradient(rows))
+    rows = rows.replace(y=likelihood.coded(jnp, rows.y))
+    parts = (part.reshape(len(folds), -1) for part in jax.tree.leaves(params))
+    thetas = jnp.concatenate(list(parts), axis=1)
+
+    def total_loss(block: Rows, held: Array, theta: Array, own: dict) -> Array:
+        fold = objective.Scored(
+            likelihood.with_hyper(own), block.replace(weights=block.weights * held)
+        )
+        return objective.block_loss(fold, theta)
+
+    def held_out(block: Rows, held: Array) -> Array:
+        each = jax.vmap(objective.row_scores, (None, 0), 1)(
+            objective.Scored(likelihood, block), thetas
+        )
+        chosen = held[..., None] if block.score_shape else held
+        return jnp.where(chosen, each, 0).sum(axis=1) / chosen.sum(axis=1, dtype=each.dtype)
+
+    each_fold = jax.vmap(total_loss, (None, 1, 0, 0))
+    totals = rows.total(lambda block, held: each_fold(block, held, thetas, own), folds.T)
+    sizes, score = folds @ rows.weights, rows.each(held_out, folds.T)
+    unreadable = jnp.any(rows.live & ~jnp.isfinite(rows.X).all(axis=1))
+    valid = ~(found.invalid | found.coding.mixed | unreadable) & jnp.all(sizes > 0)
     loss = totals / sizes * jnp.where(valid, 1, jnp.nan)
     mean = sizes @ loss / sizes.sum()
     stderr = jnp.sqrt(sizes @ (loss - mean) ** 2 / sizes.sum() / (len(folds) - 1))
-    status = jnp.where(valid, fits.status.max(), int(Status.INVALID_INPUT))
-    return CrossValidation(loss, mean, stderr, fits, status)
+    valid &= jnp.all(statuses != int(Status.INVALID_INPUT))
+    return loss, mean, stderr, jnp.where(valid, statuses.max(), int(Status.INVALID_INPUT)), score
 
 
-def kfold(key: Array, n: int, k: int, *, stratify: Any = None, groups: Any = None) -> Array:
-    """Random folds for `cross_validate`: boolean, (k, n), with each row held out once.
-
-    Args:
-        key: A JAX random key.
-        n: The number of rows.
-        k: The number of folds.
-        stratify: A class for each row. Every fold then gets its share of each class.
-        groups: A group for each row. A group's rows then stay in one fold.
-    """
-    check_key(key)
-    if not all(hasattr(v, "__index__") for v in (n, k)) or not 2 <= k <= n:
-        raise ValueError(f"k must be a whole number from 2 to the number of rows, not {k} of {n}.")
-    classes = np.zeros(n, int) if stratify is None else _codes("stratify", stratify, n)
-    if groups is None:
-        order = jax.random.permutation(key, n)
-        order = order[jnp.argsort(jnp.asarray(classes)[order], stable=True)]
-        fold = jnp.zeros(n, int).at[order].set(jnp.arange(n) % k)
-    else:
-        fold = _by_group(key, k, classes, _codes("groups", groups, n))
-    return fold == jnp.arange(k)[:, None]
-
-
-def _codes(name: str, labels: Any, n: int) -> Any:
-    if np.shape(labels) not in ((n,), (n, 1)):
-        raise ValueError(f"{name} must have shape ({n},), one label a row, not {np.shape(labels)}.")
-    if traced(labels):
-        return labels.ravel()
-    labels = np.asarray(labels).ravel()
-    if any(label is None or str(label) in ("nan", "<NA>", "NaT") for label in set(labels.tolist())):
-        raise ValueError(f"{name} has missing values. Give every row a label.")
-    return np.unique(labels, return_inverse=True)[1]
-
-
-def _by_group(key: Array, k: int, classes: Any, groups: Any) -> Array:
-    """Deal out the groups, largest first, each to the fold that has least of its classes."""
-    if traced((classes, groups)):
-        raise ValueError("Grouped folds need concrete labels: make them outside jit and vmap.")
-    if groups.max() + 1 < k:
-        raise ValueError(f"groups has only {groups.max() + 1} groups, too few for {k} folds.")
-    counts = np.zeros((groups.max() + 1, classes.max() + 1))
-    np.add.at(counts, (groups, classes), 1)
-    shares = jnp.asarray(counts / counts.sum(axis=0))
-    order = jax.random.permutation(key, len(counts))
-    order = order[jnp.argsort(-shares[order].sum(axis=1), stable=True)]
-
-    def deal(held: Array, share: Array) -> tuple[Array, Array]:
-        fold = jnp.argmin(jnp.where(held.any(axis=1), held @ share, -1))
-        return held.at[fold].add(share), fold
-
-    _, folds = lax.scan(deal, jnp.zeros((k, shares.shape[1])), shares[order])
-    return jnp.zeros(len(counts), int).at[order].set(folds)[groups]
+_scored = lane_stage(_score, lambda data, *_: data.X)

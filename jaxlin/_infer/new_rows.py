@@ -4,57 +4,94 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxlin._fit.result import Fit
 from jaxlin._input.arrays import working_dtype
-from jaxlin._input.data import Data, explain_invalid
-from jaxlin._input.tables import predictors, shaped
+from jaxlin._input.data import one_hot, table_for
+from jaxlin._input.tables import per_feature, predictors
+from jaxlin._input.validity import check_values, readable
 from jaxlin._jax.pytree import traced
-from jaxlin._model.model import Params
-from jaxlin._solve.fit import Fit
+from jaxlin._jax.stages import glue, namespace
+from jaxlin._model.model import Params, as_arrays
 
 
 class NewRows(NamedTuple):
     X: Array
-    y: Array
     offset: Array
-
-    def scores(self, params: Params) -> Array:
-        """Shape (*batch, n)."""
-        intercept = 0 if params.intercept is None else jnp.asarray(params.intercept)[..., None]
-        return jnp.asarray(params.coef) @ self.X.T + intercept + self.offset
+    y: Array | None = None
 
 
-def new_rows(source: Fit | Params, X: Any, offset: Any, y: Any = None) -> NewRows:
-    coef, support = jnp.asarray(source.coef), "real"
-    if isinstance(source, Fit):
-        if source._has_offset and predictors(X, offset, names=source.names)[1] is None:
-            raise ValueError(
-                "This fit was made with an offset, so give the new rows' offset too, or offset=0."
-            )
-        support = "real" if y is None else source.model.likelihood.support
-    names = source.names if isinstance(source, Fit) else None
-    blank = np.zeros(len(predictors(X, offset, names=names)[0]), bool)
-    data = shaped(X, blank if y is None else y, None, offset, names=names)
-    if data.X.shape[1:] != coef.shape[-1:]:
+@glue
+def scores(xp: Any, rows: NewRows, params: Params) -> Array:
+    """`X @ coef + intercept + offset`, for one lane."""
+    score = rows.X @ params.coef.astype(rows.X.dtype) + rows.offset
+    return score if params.intercept is None else score + params.intercept.astype(score.dtype)
+
+
+def new_rows(fit: Fit, X: Any, offset: Any, *y: Any) -> NewRows:
+    """The rows, and if `y` is given its targets, as the fit had them."""
+    likelihood, target = fit.model.likelihood, None
+    if y:
+        X, target, _, offset, _, names, _ = table_for(
+            likelihood, X, *y, None, offset, names=fit.names
+        )
+    else:
+        X, offset, names = predictors(
+            X, offset, score_shape=likelihood.score_shape, names=fit.names
+        )
+    if fit._has_offset and offset is None:
         raise ValueError(
-            f"X has {data.X.shape[1]} columns, but coef has shape {coef.shape}. "
+            "This fit was made with an offset, so give the new rows' offset too, or offset=0."
+        )
+    coef = as_arrays(fit.params).coef
+    rows = _converted(coef, coef.shape[-1 - len(likelihood.score_shape)], X, offset, target)
+    if readable(rows):
+        check_values(likelihood, rows.X, rows.y, None, rows.offset, names)
+    return rows._replace(y=one_hot(likelihood, rows.y)) if y else rows
+
+
+def bare_rows(params: Params, X: Any, offset: Any) -> tuple[NewRows, Params, int]:
+    """The same for bare parameters, with those as arrays and their number of batch dimensions.
+
+    They do not say whether a matrix holds K scores or many lanes, so that goes by the shapes.
+    """
+    shape = np.shape(params.coef)
+    columns = np.shape(getattr(X, "X", X))[-1:]
+    if len(shape) > 1 and np.ndim(params.intercept) and shape[-1] != shape[-2]:
+        several = np.shape(params.intercept)[-1] == shape[-1] and columns == shape[-2:-1]
+    else:
+        several = len(shape) > 1 and columns == shape[-2:-1] != shape[-1:]
+    X, offset, names = predictors(X, offset, score_shape=shape[-1:] if several else ())
+    params = as_arrays(Params(per_feature("coef", params.coef, names), params.intercept))
+    if params.intercept is not None and len(shape) > 1 + several:  # one may serve all lanes
+        lanes = shape[:-2] + shape[-1:] if several else shape[:-1]
+        params = Params(
+            params.coef, namespace(params.intercept).broadcast_to(params.intercept, lanes)
+        )
+    rows = _converted(params.coef, shape[-1 - several] if shape else -1, X, offset, None)
+    if readable(rows):
+        check_values(None, rows.X, None, None, rows.offset, names)
+    return rows, params, len(shape) - 1 - several
+
+
+def _converted(coef: Any, d: int, X: Any, offset: Any, y: Any) -> NewRows:
+    if X.shape[1] != d:
+        raise ValueError(
+            f"X has {X.shape[1]} columns, but coef has shape {coef.shape}. "
             "Give X the features that the model was fitted to."
         )
-    dtype = working_dtype(1.0 * coef, *([data.X] if data.X.dtype.kind == "f" else []))
-    offset = np.zeros((), dtype) if data.offset is None else data.offset
-    rows = NewRows(*(part.astype(dtype) for part in (data.X, data.y, offset)))
-    explain_invalid(support, Data(rows.X, rows.y, None, rows.offset, dtype, data.names))
-    return rows
+    dtype = working_dtype(coef, *([X] if X.dtype.kind == "f" else []))
+    rows = NewRows(X, np.zeros(()) if offset is None else offset, y)
+    return jax.tree.map(lambda part: part if part.dtype == dtype else part.astype(dtype), rows)
 
 
 def over_lanes(fn: Callable[[Any], Any], result: Any) -> Any:
     """Apply a function of one unbatched result across the batch dimensions of `result`."""
-    for _ in range(jnp.ndim(result.status)):
+    for _ in range(np.ndim(result.status)):
         fn = jax.vmap(fn)
-    return fn(result)
+    return jax.tree.map(lambda a: a if isinstance(a, Array) else jax.device_put(a), fn(result))
 
 
 def check_level(level: Any) -> None:

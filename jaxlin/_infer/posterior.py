@@ -5,21 +5,27 @@ import math
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jax.scipy.special import ndtri
 
-from jaxlin._infer import predictive
-from jaxlin._infer.new_rows import NewRows, check_level, new_rows, over_lanes
-from jaxlin._infer.spread import Spread, spread_of
-from jaxlin._input.data import Data, read
+from jaxlin._fit.fit import request, verb
+from jaxlin._fit.plan import check_curvature_fits
+from jaxlin._fit.result import Fit
+from jaxlin._fit.solve import Request, solve
+from jaxlin._fit.solvers import Solver
+from jaxlin._infer import intervals
+from jaxlin._infer.new_rows import NewRows, check_level, new_rows, over_lanes, scores
+from jaxlin._infer.uncertainty import Uncertainty, uncertainty_of
+from jaxlin._input.arrays import check_key
 from jaxlin._input.limits import check_size
-from jaxlin._jax.pytree import pytree
-from jaxlin._model.model import Model, Params, noise_is_free
-from jaxlin._solve import smooth
-from jaxlin._solve.compiling import compiled
-from jaxlin._solve.fit import Fit, Solved, Solver, solve, verb
-from jaxlin._solve.problem import Problem
-from jaxlin._solve.status import HasStatus
+from jaxlin._jax.pytree import Static, hyperparameter, pytree
+from jaxlin._jax.stages import glue, stage
+from jaxlin._model.model import Model, Params, estimates_noise
+from jaxlin._model.status import HasStatus, is_ok
+from jaxlin._problem import objective
+from jaxlin._problem.curvature import Curvature
+from jaxlin._problem.factoring import curvature
+from jaxlin._problem.problem import Problem, over_rows
 
 
 @pytree
@@ -35,7 +41,8 @@ class Posterior(HasStatus):
 
     fit: Fit
     log_evidence: Array
-    _spread: Spread = dataclasses.field(repr=False)
+    _uncertainty: Uncertainty = dataclasses.field(repr=False)
+    _weight: Array = dataclasses.field(repr=False)
 
     @property
     def status(self) -> Array:  # type: ignore[override]
@@ -44,20 +51,27 @@ class Posterior(HasStatus):
 
     @property
     def cov(self) -> Array:
-        """The covariance, with the intercept last. An undetermined variance is `inf`."""
-        p = self._spread.grain.shape[-1]
+        """The covariance of `coef.ravel()`, then the intercept. An undetermined variance is `inf`."""
+        shape = (*np.shape(self.status), *self._uncertainty.rounding.shape[-1:] * 2)
         remedy = "Use sample, interval or summary, which need none."
-        check_size((p, p), self.log_evidence.dtype, purpose="cov", remedy=remedy)
-        return compiled(_covariance)(self)
+        check_size(shape, self.log_evidence.dtype, purpose="cov", remedy=remedy)
+        return over_lanes(lambda one: _covariance(one._uncertainty), self)
 
     def sample(self, key: Array, n: int) -> Params:
         """Draw `n` parameter sets. `coef` has shape (*batch, n, d), and NaN where undetermined."""
-        return over_lanes(lambda one: one._spread.sample(one.fit.params, key, n), self)
+        check_key(key)
+        shape = (*np.shape(self.status), n, self._uncertainty.rounding.shape[-1])
+        check_size(shape, self.log_evidence.dtype, purpose="sample", remedy="Draw fewer at once.")
+        return over_lanes(
+            lambda one: _sample(one._uncertainty, one.fit.params, key, Static(n)), self
+        )
 
     def interval(
         self, X: Any, *, level: float = 0.95, observation: bool = False, offset: Any = None
     ) -> tuple[Array, Array]:
         """Central credible intervals on the response scale, as (lower, upper).
+
+        Where least squares estimated its noise with no prior, they use Student's t.
 
         Args:
             X: The rows to predict.
@@ -66,50 +80,32 @@ class Posterior(HasStatus):
             offset: As for `predict`.
         """
         check_level(level)
-        likelihood = self.fit.model.likelihood
-        if observation and not (likelihood.quadratic or likelihood.cdf):
-            raise ValueError(
-                "An interval for a new observation needs a likelihood that is quadratic or has "
-                "a cdf. For labels, predict gives the whole distribution."
+        intervals.check(self.fit.model.likelihood, observation)
+        rows, level = new_rows(self.fit, X, offset), hyperparameter("level", level)
+
+        def one_lane(one: Posterior) -> tuple[Array, Array]:
+            model, counts = one.fit.model, (one._weight, one._uncertainty.curvature.variance)
+            noise = counts if estimates_noise(model) else None
+            return intervals.central(
+                model.likelihood, *one._scores(rows), level, observation, noise
             )
-        if not observation:
-            predictive.check_mean(likelihood)
-        core = _observation_interval if observation else _mean_interval
-        return compiled(core)(self, new_rows(self.fit, X, offset), (1 - level) / 2)
+
+        return over_lanes(one_lane, self)
 
     def _scores(self, rows: NewRows) -> tuple[Array, Array]:
         """The mean and variance of each row's score, for one lane."""
-        return rows.scores(self.fit.params), self._spread.variance(rows.X)
+        return scores(rows, self.fit.params), _variance(self._uncertainty, rows.X)
 
 
-def _covariance(result: Posterior) -> Array:
-    return over_lanes(lambda one: one._spread.covariance(), result)
-
-
-def _mean_interval(result: Posterior, rows: NewRows, tail: Array) -> tuple[Array, Array]:
-    def one_lane(one: Posterior) -> tuple[Array, Array]:
-        (score, variance), likelihood = one._scores(rows), one.fit.model.likelihood
-        reach = -ndtri(tail).astype(score.dtype) * jnp.sqrt(variance)
-        assert likelihood.mean is not None
-        ends = [likelihood.rowwise(likelihood.mean, end) for end in (score - reach, score + reach)]
-        return jnp.minimum(*ends), jnp.maximum(*ends)
-
-    return over_lanes(one_lane, result)
-
-
-def _observation_interval(result: Posterior, rows: NewRows, tail: Array) -> tuple[Array, Array]:
-    def one_lane(one: Posterior) -> tuple[Array, Array]:
-        levels = jnp.stack([tail, 1 - tail])[:, None]
-        lower, upper = predictive.quantile(one.fit.model.likelihood, *one._scores(rows), levels)
-        return lower, upper
-
-    return over_lanes(one_lane, result)
+_covariance = glue(lambda _, uncertainty: uncertainty.covariance())
+_variance = glue(lambda _, uncertainty, X: uncertainty.variance(X).astype(X.dtype))
+_sample = stage(lambda uncertainty, mean, key, n: uncertainty.sample(mean, key, n.value))
 
 
 def posterior(
     model: Model,
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     weights: Any = None,
     offset: Any = None,
@@ -118,8 +114,8 @@ def posterior(
 ) -> Posterior:
     """Fit, and take the Gaussian whose precision is the objective's Hessian there.
 
-    The arguments are those of `fit`. `predict` and `loss` integrate over the result. An unknown
-    noise scale is fixed at its estimate; `summary` allows for its uncertainty.
+    The arguments are those of `fit`. `predict` and `loss` integrate over the result. Estimated
+    hyperparameters are fixed at their estimates; `summary` allows for their uncertainty.
 
     Examples:
         >>> import jaxlin as jl
@@ -127,38 +123,46 @@ def posterior(
         >>> round(float(jl.posterior(model, [[1.0], [2.0]], [1.0, 2.0]).cov[0, 0]), 4)
         0.1667
     """
-    data = read(model, X, y, weights, offset)
-    check_curvature(model, "posterior")
-    return verb(posterior_of, model, data, solver, init)
+    asked = request(model, X, y, weights, offset, solver, init)
+    check_curvature(asked, "posterior")
+    return verb(_posterior, asked, counts_rows=True)
 
 
-def check_curvature(model: Model, purpose: str) -> None:
-    if model.likelihood.smoothed is not None:
+def check_curvature(asked: Request, purpose: str) -> None:
+    """Raise unless the objective has a Hessian, and one that fits in memory."""
+    likelihood, given = asked.model.likelihood, asked.input
+    if likelihood.smoothed is not None:
         raise ValueError(
             f"{purpose} needs curvature, and a likelihood with a kink, such as laplace(), has "
             "none. Use huber(), cross_validate, or a bootstrap over weights."
         )
+    check_curvature_fits(given.n, given.d, likelihood.scores, given.data.X.dtype, purpose)
 
 
-def posterior_of(data: Data, model: Model, solver: Solver, init: Params | None) -> Posterior:
-    solved = solve(data, model, solver, init)
-    spread, problem = spread_of(solved), solved.problem
-    if noise_is_free(model):
-        scale = solved.fit.model.likelihood.hyper["scale"]
-        spread = spread.scaled(scale**2)
-        problem = problem.replace(likelihood=problem.likelihood.with_scale(scale))
-    evidence = log_evidence(solved._replace(problem=problem), spread.curvature.factor.log_det)
-    sound = solved.fit.ok & ~spread.curvature.loose.any()
-    return Posterior(solved.fit, evidence * jnp.where(sound, 1, jnp.nan), spread)
+def _posterior(asked: Request) -> Posterior:
+    solved = solve(asked)
+    found, problem = curvature(solved.point), solved.fitted_problem
+    if estimates_noise(asked.model):
+        found = _scaled(found, problem.likelihood.hyper[problem.likelihood.noise or ""])
+    evidence = _evidence(
+        problem, solved.theta, solved.solution.status, found.log_det, found.undetermined
+    )
+    uncertainty = uncertainty_of(solved, found, asked.input.d)
+    return Posterior(solved.fit(asked.input), evidence, uncertainty, problem.weight)
 
 
-def log_evidence(solved: Solved, log_det: Array) -> Array:
+@glue
+def _scaled(xp: Any, found: Curvature, noise: Array) -> Curvature:
+    return found.scaled(noise**2)
+
+
+@over_rows
+def _evidence(problem: Problem, theta: Array, status: Array, log_det: Array, many: Array) -> Array:
+    sound = is_ok(status) & ~many.any()
+    return log_evidence(problem, theta, log_det) * jnp.where(sound, 1, jnp.nan)
+
+
+def log_evidence(problem: Problem, theta: Array, log_det: Array) -> Array:
     """Laplace's formula. The prior's normaliser is inside `log_det`, but for flat coordinates."""
-    problem, theta = solved.problem, solved.theta
-    flat = jnp.sum(problem.precision == 0, dtype=theta.dtype)
-    joint = log_likelihood(problem, smooth.scores(problem, theta)) - problem.prior_loss(theta)
-    return joint + (flat * math.log(math.tau) - log_det) / 2
-
-
-def log_likelihood(problem: Problem, score: Array) -> Array:
-    return -smooth.total_loss(smooth.opened(problem), score)
+    flat = jnp.sum(problem.penalty.flat, dtype=theta.dtype)
+    return (flat * math.log(math.tau) - log_det) / 2 - objective.value(problem, theta)

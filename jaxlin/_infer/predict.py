@@ -1,17 +1,22 @@
-"""Using a result on new rows. Every function returns shape (*batch, n)."""
+"""Using a result on new rows. Every function returns shape (*batch, n), or (*batch, n, K)."""
 
+import functools
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlin._infer import predictive
-from jaxlin._infer.new_rows import NewRows, new_rows, over_lanes
+from jaxlin._fit.result import Fit
+from jaxlin._infer import joint_predictive, predictive
+from jaxlin._infer.new_rows import bare_rows, new_rows, over_lanes, scores
 from jaxlin._infer.posterior import Posterior
-from jaxlin._input.data import outside_support
+from jaxlin._input.padding import row_by_row
+from jaxlin._jax.meshes import on_any_mesh
+from jaxlin._jax.stages import stage
+from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Params
-from jaxlin._solve.compiling import call
-from jaxlin._solve.fit import Fit
+from jaxlin._model.support import outside
 
 
 def score(result: Fit | Posterior | Params, X: Any, *, offset: Any = None) -> Array:
@@ -20,14 +25,23 @@ def score(result: Fit | Posterior | Params, X: Any, *, offset: Any = None) -> Ar
     A fit made from a frame matches a frame's columns by name. A fit made with an offset needs
     one here too; `offset=0` opts out.
     """
-    source = result if isinstance(result, Params) else _fit_of(result)
-    params = source if isinstance(source, Params) else source.params
-    params = Params(jnp.asarray(params.coef), params.intercept)
-    return call(NewRows.scores, new_rows(source, X, offset), params)
+    if not isinstance(result, Params):
+        fit = _fit_of(result)
+        return _apply(lambda rows, one: scores(rows, one.params), new_rows(fit, X, offset), fit)
+    rows, params, batch = bare_rows(result, X, offset)
+    fn = functools.partial(on_any_mesh, scores, rows)
+    for _ in range(batch):
+        fn = jax.vmap(fn)
+    return jnp.asarray(fn(params))
+
+
+def _apply(fn: Any, rows: Any, result: Any) -> Array:
+    """`fn(rows, lane)` for each lane of a result."""
+    return on_any_mesh(lambda rows: over_lanes(functools.partial(fn, rows), result), rows)
 
 
 def predict(result: Fit | Posterior, X: Any, *, offset: Any = None) -> Array:
-    """The mean response; for labels, the positive class's probability.
+    """The mean response; for labels, the positive class's probability, or that of each class.
 
     For a posterior it is averaged over the parameters.
 
@@ -39,37 +53,49 @@ def predict(result: Fit | Posterior, X: Any, *, offset: Any = None) -> Array:
     """
     fit = _fit_of(result)
     predictive.check_mean(fit.model.likelihood)
-    return call(_predict, new_rows(fit, X, offset), result)
+    return _apply(lambda rows, one: _by_row(_mean, rows, one), new_rows(fit, X, offset), result)
 
 
-def _predict(rows: NewRows, result: Fit | Posterior) -> Array:
-    def one_lane(one: Any) -> Array:
-        if isinstance(one, Posterior):
-            return predictive.mean(one.fit.model.likelihood, *one._scores(rows))
-        likelihood = one.model.likelihood
-        return likelihood.rowwise(likelihood.mean, rows.scores(one.params))
+def _by_row(fn: Any, rows: Any, one: Fit | Posterior, *y: Array) -> Array:
+    """`fn(likelihood, score, variance, *y)`, where a fit's variance is `None`."""
+    moments = one._scores(rows) if isinstance(one, Posterior) else (scores(rows, one.params), None)
+    return row_by_row(fn, _fit_of(one).model.likelihood, *moments, *y)
 
-    return over_lanes(one_lane, result)
+
+@stage
+def _mean(likelihood: Likelihood, score: Array, variance: Array | None) -> Array:
+    if variance is None:
+        return likelihood.means(score)
+    average = predictive.mean if likelihood.scores == 1 else joint_predictive.mean
+    return average(likelihood, score, variance)
 
 
 def classify(result: Fit | Posterior, X: Any, *, offset: Any = None) -> Array:
-    """The likelier class, coded as the training labels were. A tie goes to the negative class."""
+    """The likeliest class, coded as the training labels were. A tie goes to the lower class."""
     fit = _fit_of(result)
-    if fit.model.likelihood.support != "binary":
+    if fit.model.likelihood.support not in ("binary", "classes"):
         raise ValueError(
-            'classify needs a likelihood with support="binary", such as bernoulli(). Use predict.'
+            'classify needs a likelihood with support="binary", such as bernoulli(), or '
+            "categorical(). Use predict."
         )
-    return call(_classify, new_rows(fit, X, offset), fit)
+
+    def one_lane(rows: Any, one: Fit) -> Array:
+        return row_by_row(_label, (one.model.likelihood, one._classes), scores(rows, one.params))
+
+    return _apply(one_lane, new_rows(fit, X, offset), fit)
 
 
-def _classify(rows: NewRows, fit: Fit) -> Array:
-    def one_lane(one: Any) -> Array:
-        score = rows.scores(one.params)
-        labels = one._classes[(decision(one.model.likelihood, score) > 0).astype(int)]
-        inexact = jnp.issubdtype(labels.dtype, jnp.floating)
-        return jnp.where(jnp.isnan(score), jnp.nan, labels) if inexact else labels
-
-    return over_lanes(one_lane, fit)
+@stage
+def _label(shared: tuple[Likelihood, Array], score: Array) -> Array:
+    likelihood, classes = shared
+    if likelihood.scores == 1:
+        labels = jnp.where(decision(likelihood, score) > 0, classes[1], classes[0])
+    else:
+        each_class = jnp.eye(likelihood.scores, dtype=score.dtype)
+        odds = score if likelihood.shift_invariant else -likelihood.loss(score[:, None], each_class)
+        labels, score = classes[jnp.argmax(odds, axis=1)], score.sum(axis=1)
+    inexact = jnp.issubdtype(labels.dtype, jnp.floating)
+    return jnp.where(jnp.isnan(score), jnp.nan, labels) if inexact else labels
 
 
 def decision(likelihood: Any, score: Array) -> Array:
@@ -78,20 +104,20 @@ def decision(likelihood: Any, score: Array) -> Array:
     return jnp.where(odds == 0, score, odds)
 
 
-def loss(result: Fit | Posterior, X: Any, y: Any, *, offset: Any = None) -> Array:
+def loss(result: Fit | Posterior, X: Any, y: Any = None, *, offset: Any = None) -> Array:
     """Each row's negative log-likelihood. For a posterior, that of the predictive distribution."""
-    return call(_loss, new_rows(_fit_of(result), X, offset, y), result)
+    rows = new_rows(_fit_of(result), X, offset, y)
+    return _apply(lambda rows, one: _by_row(_loss, rows, one, rows.y), rows, result)
 
 
-def _loss(rows: NewRows, result: Fit | Posterior) -> Array:
-    def one_lane(one: Any) -> Array:
-        likelihood = _fit_of(one).model.likelihood
-        y = jnp.where(outside_support(likelihood.support, rows.y), jnp.nan, rows.y)
-        if isinstance(one, Posterior):
-            return predictive.loss(likelihood, *one._scores(rows), likelihood.coded(y))
-        return -likelihood.log_prob(rows.scores(one.params), y)
-
-    return over_lanes(one_lane, result)
+@stage
+def _loss(likelihood: Likelihood, score: Array, variance: Array | None, y: Array) -> Array:
+    coded, average = likelihood.coded(jnp, y), joint_predictive if score.ndim > 1 else predictive
+    if variance is None:
+        losses = likelihood.loss(score, coded)
+    else:
+        losses = average.loss(likelihood, score, variance, coded)
+    return jnp.where(outside(likelihood.support, y), jnp.nan, losses)
 
 
 def _fit_of(result: Any) -> Fit:

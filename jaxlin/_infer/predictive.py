@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.special import ndtri
 
 from jaxlin._linalg.roots import least_count, zero_of
 from jaxlin._model.families.special.normal import ROOT_TWO_PI
@@ -128,9 +127,6 @@ def _cdf(likelihood: Likelihood, score: Array, deviation: Array, y: Array) -> Ar
 def quantile(likelihood: Likelihood, score: Array, variance: Array, levels: Array) -> Array:
     """Quantiles of a new observation, (len(levels), n), for `levels` of shape (k, 1)."""
     levels, support = levels.astype(score.dtype), likelihood.support
-    if likelihood.cdf is None:
-        y = jnp.stack([score, jnp.ones_like(score)], -1) if support == "weighted" else score
-        return score + ndtri(levels) * jnp.sqrt(variance + 1 / likelihood.terms(score, y)[2])
 
     def excess(y: Array, args: Any) -> Array:
         return _cdf(*args[:-1], y) - args[-1]

@@ -1,31 +1,40 @@
 """The numbers of a coefficient table."""
 
+import functools
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-from jax import Array, lax
-from jax.scipy.special import ndtr, ndtri
+import numpy as np
+from jax import Array
 
+from jaxlin._fit.fit import request, verb
+from jaxlin._fit.solve import Request, solve
+from jaxlin._fit.solvers import Solver
+from jaxlin._infer.distributions import critical_value, upper_tail
 from jaxlin._infer.new_rows import check_level
-from jaxlin._infer.posterior import check_curvature, log_likelihood
-from jaxlin._infer.spread import Spread, spread_of
+from jaxlin._infer.posterior import check_curvature
 from jaxlin._infer.table import Style, Summary
-from jaxlin._input.data import Data, read
+from jaxlin._infer.uncertainty import Uncertainty, uncertainty_of
+from jaxlin._input.tables import Table
+from jaxlin._input.validity import readable
 from jaxlin._jax.pytree import hyperparameter, traced
+from jaxlin._jax.stages import glue
 from jaxlin._linalg.roots import zero_of
-from jaxlin._model.families import student_t_tail
-from jaxlin._model.model import Model, Params, noise_is_free
-from jaxlin._solve import smooth
-from jaxlin._solve.fit import Solved, Solver, solve, verb
-from jaxlin._solve.problem import Problem
+from jaxlin._model.model import Model, Params, estimates_noise
+from jaxlin._model.status import is_ok
+from jaxlin._problem import objective
+from jaxlin._problem.curvature import Curvature
+from jaxlin._problem.factoring import curvature
+from jaxlin._problem.problem import Problem, over_rows
 
 
 def summary(
     model: Model,
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     names: Sequence[str] | None = None,
     level: float = 0.95,
@@ -51,17 +60,17 @@ def summary(
         >>> round(float(table.stderr.coef[0]), 4)
         0.3464
     """
-    data = read(model, X, y, weights, offset)
-    check_curvature(model, "summary")
+    asked = request(model, X, y, weights, offset, solver, init)
+    check_curvature(asked, "summary")
     check_level(level)
-    d = data.X.shape[1]
+    d = asked.input.d
     if names is None:
-        names = data.names or [f"x{j}" for j in range(d)]
+        names = asked.input.names or [f"x{j}" for j in range(d)]
     if isinstance(names, str) or len(names) != d:
         raise ValueError(f"names must be a list of {d} names, one a column of X, not {names!r}.")
     if sandwich and model.prior is not None:
         raise ValueError("Sandwich errors are for maximum likelihood. Drop the prior, or sandwich.")
-    if sandwich and _looks_grouped(model, data):
+    if sandwich and _looks_grouped(model, asked.input.table):
         warnings.warn(
             "Each weight counts as that many copies of a fractional label. If the weights are "
             "numbers of trials, these sandwich errors are far too small: use sandwich=False, or "
@@ -69,8 +78,15 @@ def summary(
             stacklevel=2,
         )
     style = Style(tuple(map(str, names)), bool(sandwich))
-    result = verb(_summary, model, data, solver, init, hyperparameter("level", level), style)
-    if noise_is_free(model) and not traced(result) and result.ok and result.n <= result.dof + 1e-3:
+    result = verb(
+        functools.partial(_summary, hyperparameter("level", level), style), asked, counts_rows=True
+    )
+    if (
+        estimates_noise(model)
+        and not traced(result)
+        and result.ok
+        and result.n <= result.dof + 1e-3
+    ):
         raise ValueError(
             f"There are too few rows for a variance: {float(result.n):g} rows leave no residual "
             f"degrees of freedom after {float(result.dof):.0f} parameters. Add rows, or give a "
@@ -79,96 +95,132 @@ def summary(
     return result
 
 
-def _looks_grouped(model: Model, data: Data) -> bool:
-    if model.likelihood.support != "binary" or data.weights is None or traced(data):
+def _looks_grouped(model: Model, table: Table) -> bool:
+    if model.likelihood.support != "binary" or table.weights is None or not readable(table[:4]):
         return False
-    return bool(((data.weights > 1) & (data.y > 0) & (data.y < 1)).any())
+    y, weights = np.asarray(table.y), np.asarray(table.weights)
+    return bool(((weights > 1) & (y > 0) & (y < 1)).any())
 
 
-def _summary(
-    data: Data, model: Model, solver: Solver, init: Params | None, level: Array, style: Style
-) -> Summary:
-    solved = solve(data, model, solver, init)
-    fit, problem, spread = solved.fit, solved.problem, spread_of(solved)
-    n, (basis, gain, _) = problem.rows.weights.sum(), spread.curvature.factor
-    blank = jnp.where(fit.ok, 0, jnp.nan)
-    dof = spread.curvature.rank - problem.penalty @ basis**2 @ gain
-    score = smooth.scores(problem, solved.theta)
-    r_squared = _r_squared(problem, score) + blank
-    variances = _sandwich(solved, spread) if style.sandwich else spread.variances()
-    freedom, tail = None, (1 - level.astype(n.dtype)) / 2
-    if noise_is_free(model):
-        freedom, noise = n - dof, fit.model.likelihood.hyper["scale"]
-        problem = problem.replace(likelihood=fit.model.likelihood)
-        variances *= 1 + 0 * noise if style.sandwich else noise**2 * n / freedom
-
-    stderr = jnp.sqrt(jnp.where(spread.undetermined(), 1, variances))
-    stderr = jnp.where(spread.undetermined(), jnp.inf, stderr)
-    estimate = jnp.append(fit.coef, fit.intercept) if model.intercept else fit.coef
-    statistic = jnp.where(stderr < jnp.inf, estimate / stderr, jnp.nan)
-    p_value, critical = _test(statistic, tail, freedom)
-    fitted = log_likelihood(problem, score) + blank
-
-    def split(vector: Array) -> Params:
-        return Params(vector[:-1], vector[-1]) if model.intercept else Params(vector)
-
+def _summary(level: Array, style: Style, asked: Request) -> Summary:
+    solved, given = solve(asked), asked.input
+    fit, found = solved.fit(given), curvature(solved.point)
+    uncertainty = uncertainty_of(solved, found, given.d)
+    n, dof, fitted, r_squared = _statistics(
+        solved.problem, solved.fitted_problem.likelihood, solved.theta, found, fit.status
+    )
+    noise = (
+        fit.model.likelihood.hyper[fit.model.likelihood.estimate[0]]
+        if estimates_noise(fit.model)
+        else None
+    )
+    robust = None
+    if style.sandwich:
+        robust = given.params(_sandwich(solved.problem, solved.theta, found))
+    columns = jax.device_put(
+        _columns(fit.params, uncertainty, robust, noise, n, dof, fitted, level)
+    )
+    stderr, lower, upper, statistic, p_value, aic, bic = columns
+    if asked.model.prior is not None:
+        statistic = p_value = None
     return Summary(
-        fit=fit,
-        stderr=split(stderr),
-        lower=split(estimate - critical * stderr),
-        upper=split(estimate + critical * stderr),
-        statistic=split(statistic) if model.prior is None else None,
-        p_value=split(p_value) if model.prior is None else None,
-        log_likelihood=fitted,
-        aic=2 * (dof - fitted),
-        bic=jnp.log(n) * dof - 2 * fitted,
-        r_squared=r_squared,
-        dof=dof,
-        n=n,
-        level=level,
-        _style=style,
+        fit,
+        stderr,
+        lower,
+        upper,
+        statistic,
+        p_value,
+        fitted,
+        aic,
+        bic,
+        r_squared,
+        dof,
+        n,
+        level,
+        style,
     )
 
 
-def _test(statistic: Array, tail: Array, freedom: Array | None) -> tuple[Array, Array]:
-    """Two-sided p-values and the critical value: normal, or Student's with `freedom`."""
-    if freedom is None:
-        return 2 * ndtr(-jnp.abs(statistic)), -ndtri(tail)
+@glue
+def _columns(
+    xp: Any,
+    params: Params,
+    uncertainty: Uncertainty,
+    robust: Any,
+    noise: Any,
+    n: Any,
+    dof: Any,
+    fitted: Any,
+    level: Any,
+) -> tuple:
+    coordinates, freedom, undetermined = uncertainty.coordinates, None, uncertainty.undetermined()
+    variances = (
+        uncertainty.variances() if robust is None else coordinates.joined(robust) + 0 * fitted
+    )
+    if noise is not None:
+        freedom = n - dof
+        variances = variances * (noise**2 * n / freedom if robust is None else 1 + 0 * noise)
+    stderr = xp.where(undetermined, np.inf, xp.sqrt(xp.where(undetermined, 1, variances)))
+    estimate = coordinates.joined(params)
+    statistic = xp.where(stderr < np.inf, estimate / stderr, np.nan)
+    reach = critical_value(xp, (1 - level.astype(n.dtype)) / 2, freedom) * stderr
+    columns = (
+        stderr,
+        estimate - reach,
+        estimate + reach,
+        statistic,
+        2 * upper_tail(xp, statistic, freedom),
+    )
+    return (
+        *(coordinates.split(c.astype(n.dtype)) for c in columns),
+        2 * (dof - fitted),
+        xp.log(n) * dof - 2 * fitted,
+    )
 
-    def excess(t: Array, args: tuple[Array, Array]) -> Array:
-        return args[0] - jnp.where(t > 0, student_t_tail(t, args[1]), 0.5)
 
-    fixed = lax.stop_gradient(freedom)  # JAX has no derivative of the beta function in this
-    return 2 * student_t_tail(statistic, fixed), zero_of(excess, -ndtri(tail), (tail, fixed))
+@over_rows
+def _statistics(
+    problem: Problem, likelihood: Any, theta: Array, at: Curvature, status: Array
+) -> tuple:
+    blank, score = jnp.where(is_ok(status), 0, jnp.nan), problem.each(objective.row_scores, theta)
+    shares = jnp.sum(at.basis * problem.penalty.hessian_times(theta, at.basis), axis=0)
+    fitted = -objective.total_loss(problem.replace(likelihood=likelihood), score)
+    dof = at.rank.astype(theta.dtype) - shares @ at.variance
+    return (
+        problem.rows.weights.sum(),
+        dof + blank,
+        fitted + blank,
+        _r_squared(problem, score) + blank,
+    )
 
 
-def _sandwich(solved: Solved, spread: Spread) -> Array:
+@over_rows
+def _sandwich(problem: Problem, theta: Array, at: Curvature) -> Params:
     """The diagonal of `H⁻¹ (Σ weight · g² z zᵀ) H⁻¹`."""
-    basis, gain, _ = spread.curvature.factor
 
     def meat(block: Problem) -> Array:
-        rows = block.rows
-        g = smooth.row_terms(block, rows.scores(solved.theta) + rows.offset)[1]
-        return rows.gram(rows.weights * g**2, basis)
+        g = objective.row_slopes(block, objective.row_scores(block, theta))
+        return block.rows.gram(block.rows.weights * g**2, at.basis)
 
-    bread = spread.uncentred(basis.T) * gain[:, None]
-    return jnp.sum(bread * (smooth.opened(solved.problem).total(meat) @ bread), axis=0)
+    bread = problem.coordinates.uncentred(at.basis) * at.variance
+    return problem.coordinates.split(jnp.sum(bread * (bread @ problem.total(meat)), axis=1))
 
 
 def _r_squared(problem: Problem, score: Array) -> Array:
     """The gain over an intercept alone: R², McFadden's if discrete, else Cox and Snell's."""
-    problem, rows = smooth.opened(problem), problem.rows
+    rows = problem.rows
 
     def slope(constant: Array, problem: Problem) -> Array:
-        return problem.rows.weights @ smooth.row_terms(problem, problem.rows.offset + constant)[1]
+        return problem.rows.weights @ objective.row_slopes(problem, problem.rows.offset + constant)
 
     null = rows.offset
     if rows.intercept:
-        guess = rows.weighted(score - rows.offset).sum() / problem.weight
-        null += zero_of(slope, guess, problem)
+        null += zero_of(slope, rows.sum(score - rows.offset) / problem.weight, problem)
     if problem.likelihood.quadratic:
-        return 1 - smooth.misfit(problem, score) / smooth.misfit(problem, null)
-    fitted, baseline = log_likelihood(problem, score), log_likelihood(problem, null)
+        return 1 - objective.squared_residuals(problem, score) / objective.squared_residuals(
+            problem, null
+        )
+    fitted, baseline = objective.total_loss(problem, score), objective.total_loss(problem, null)
     if problem.likelihood.support != "real":
         return 1 - fitted / baseline
-    return -jnp.expm1(2 * (baseline - fitted) / rows.weights.sum())
+    return -jnp.expm1(2 * (fitted - baseline) / rows.weights.sum())

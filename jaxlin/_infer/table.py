@@ -8,10 +8,11 @@ import numpy as np
 from jax import Array
 
 from jaxlin._extras import needs
+from jaxlin._fit.report import ADVICE
+from jaxlin._fit.result import Fit
 from jaxlin._jax.pytree import pytree, static, traced
-from jaxlin._model.model import Params, noise_is_free
-from jaxlin._solve.fit import Fit
-from jaxlin._solve.status import ADVICE, HasStatus, Status
+from jaxlin._model.model import Params, estimates_noise
+from jaxlin._model.status import HasStatus, Status
 
 LEAST_P_VALUE = 1e-30  # not far below this, float32 gives 0
 
@@ -111,7 +112,7 @@ class Summary(HasStatus):
         spread = (
             "posterior sd" if bayesian else "sandwich se" if self._style.sandwich else "std error"
         )
-        tests = [] if bayesian else ["t" if noise_is_free(model) else "z", "p-value"]
+        tests = [] if bayesian else ["t" if estimates_noise(model) else "z", "p-value"]
         header = ["", "estimate", spread, *tests, f"{tail:.4g}%", f"{100 - tail:.4g}%"]
         columns = self._columns()
         body = [
@@ -125,7 +126,7 @@ class Summary(HasStatus):
         r_squared = "McFadden R²" if likelihood.support != "real" else "Cox-Snell R²"
         second = f"{'R²' if likelihood.quadratic else r_squared} {float(self.r_squared):.4f}"
         second += f"   effective parameters {dof:.4g}"
-        if noise_is_free(self.fit.model):
+        if estimates_noise(self.fit.model):
             noise = float(likelihood.hyper["scale"]) * (n / (n - dof)) ** 0.5
             second += f"   residual sd {noise:.5g} on {n - dof:.7g} df"
         values = {"log-likelihood": self.log_likelihood, "AIC": self.aic, "BIC": self.bic}

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxlin._fit.fit import fit
 from jaxlin._infer.predict import score
 from jaxlin._model.model import Model
-from jaxlin._solve.fit import fit
 
 
 def target_weights(model: Model, X: Any, X_new: Any, *, weights: Any = None) -> Array:

@@ -1,17 +1,10 @@
 """Choosing the prior, and an unknown noise scale, from the data.
 
-A grid that the data set, not the caller's start, finds the right valley, and a gradient search
-finds its floor. The search variable is `u`, with `scale = unit · |sinh u|`. That is logarithmic
-for large scales, and makes a scale of 0 an ordinary smooth minimum.
-
-With unknown noise the coefficients depend only on the ratio of the two scales. So the search
-fixes the noise at 1, and both criteria then give the best noise in closed form.
-
-Once a fit separates the labels, `loo`'s single step grows ever more hopeful as the prior widens,
-and shows valleys that refits do not. So only the first counts, and only until the fit is `CERTAIN`.
+A grid that the data set, not the caller's start, finds the right valley, and a search finds its
+floor. The variable is `u`, and the prior is widened by `unit · |sinh u|`. That is logarithmic for
+large scales, and makes a scale of 0 an ordinary smooth minimum.
 """
 
-import dataclasses
 import functools
 from typing import Any, NamedTuple
 
@@ -20,39 +13,31 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlin._infer.climb import settle
-from jaxlin._infer.loo import left_out
-from jaxlin._infer.posterior import check_curvature, log_evidence
-from jaxlin._input.data import Data, read
-from jaxlin._jax.pytree import pytree, static, traced
-from jaxlin._linalg.lanes import precise, select, sparse_jvp
+from jaxlin._fit.fit import request, verb
+from jaxlin._fit.result import Fit
+from jaxlin._fit.solve import Request, solve, solve_problem
+from jaxlin._fit.solvers import DEFAULT, Solver, is_fast
+from jaxlin._infer import line_search, quasi_newton
+from jaxlin._infer.criteria import CERTAIN, Assessment, Goal, assess
+from jaxlin._infer.posterior import check_curvature
+from jaxlin._jax.derivatives import constant, moving, sparse_jvp, with_jvp
+from jaxlin._jax.pytree import Static, traced
+from jaxlin._jax.stages import glue
 from jaxlin._model.model import Model, Params
-from jaxlin._model.prior import gaussian_prior
-from jaxlin._solve import smooth
-from jaxlin._solve.curvature import Curvature, curvature
-from jaxlin._solve.fit import Fit, Solved, Solver, solve, verb
-from jaxlin._solve.local import local
-from jaxlin._solve.minimise import DEFAULT
-from jaxlin._solve.problem import Problem, by_table, pose
-from jaxlin._solve.status import Status
+from jaxlin._model.prior import Prior
+from jaxlin._model.status import Status, is_ok
+from jaxlin._problem.assemble import make_problem, with_prior
+from jaxlin._problem.local import local
+from jaxlin._problem.problem import Problem, over_rows
 
-GRID = 30
 NEGLIGIBLE = 1e-3  # a scale this many `unit`s small is 0
-CERTAIN = 1e-4  # a loss so small that, if every row has it, the prior counts as flat
 PATIENCE = 400
-
-
-@pytree
-class Goal:
-    criterion: str = static()
-    per_feature: bool = static()
-    tunes_noise: bool = static()
 
 
 def tune(
     model: Model,
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     criterion: str = "evidence",
     per_feature: bool = False,
@@ -76,189 +61,166 @@ def tune(
         >>> round(float(jl.tune(model, [[1.0]], [5.0]).model.prior.scale ** 2), 1)
         24.0
     """
-    data = read(model, X, y, weights, offset, estimates_noise=True)
-    check_curvature(model, "tune")
+    asked = request(model, X, y, weights, offset, solver, init, tunes_noise=True)
+    check_curvature(asked, "tune")
     if criterion not in ("evidence", "loo"):
         raise ValueError(f'criterion must be "evidence" or "loo", not {criterion!r}.')
-    precision = np.zeros(1) if model.prior is None else model.prior.precision
-    if not data.X.shape[1] or not (traced(precision) or _tunable(precision).any()):
+    if not isinstance(per_feature, bool | np.bool_ | int):
+        raise TypeError(f"per_feature must be True or False, not {per_feature!r}.")
+    scale = np.zeros(()) if model.prior is None else model.prior.scale
+    if not asked.input.d or not (traced(scale) or _tunable(np.asarray(scale)).any()):
         raise ValueError(
             "There is nothing to tune: the model has no prior, or every scale is 0 or inf. Start "
             "from any finite scale, as in gaussian_prior(1.0)."
         )
-    goal = Goal(
-        criterion, bool(per_feature), model.likelihood.unknown or model.likelihood.estimated
-    )
-    return verb(_tune, model, data, solver, init, goal)
+    goal = Goal(criterion, bool(per_feature), model.likelihood.estimates_noise)
+    return verb(functools.partial(_tune, goal), asked, counts_rows=True)
 
 
-def _tunable(precision: Any) -> Any:
-    return (precision > 0) & (precision < np.inf)
+def _tunable(scale: Any) -> Any:
+    return (scale > 0) & (scale < np.inf)
 
 
 class Task(NamedTuple):
-    data: Data
-    model: Model
+    problem: Problem
+    prior: Prior
+    unit: Array  # the widening at which the prior begins to matter
     goal: Goal
-    unit: Array  # for each prior scale, the size at which it begins to matter
+    solver: Any
+    shape: Static
 
-    def at(self, factor: Array) -> Model:
-        """The model whose tunable scales are `unit · factor`."""
-        assert self.model.prior is not None
-        given, edge = self.model.prior, (factor == 0) | (factor == jnp.inf)
-        scale = jnp.where(edge, lax.stop_gradient(factor), self.unit * jnp.where(edge, 1, factor))
-        precision = jnp.where(
-            _tunable(given.precision), gaussian_prior(scale).precision, given.precision
-        )
-        return dataclasses.replace(
-            self.model, prior=dataclasses.replace(given, precision=precision)
-        )
+    def at(self, factor: Array) -> Prior:
+        return self.prior.widened(_times(self.unit, factor))
 
-    def cost(self, factor: Array) -> Array:
-        return self.cost_and_doubt(factor)[0]
-
-    def cost_and_doubt(self, factor: Array) -> tuple[Array, Array]:
-        solved = solve(self.data, self.at(factor), DEFAULT, None)
-        cost, doubt = _assess(solved, self.goal)[0], _doubt(solved, self.goal)
-        usable = solved.fit.ok & ~jnp.isnan(cost) & (doubt > CERTAIN / 2)
-        return jnp.where(usable, cost, jnp.inf), doubt
+    def assessed(self, factor: Array) -> Assessment:
+        problem = with_prior(self.problem, self.at(factor))
+        return assess(solve_problem(problem, self.solver, self.shape.value), self.goal)
 
 
-def _doubt(solved: Solved, goal: Goal) -> Array:
-    """The worst training loss, where separated labels can mislead the criterion; else `inf`."""
-    problem, theta = lax.stop_gradient((solved.problem, solved.theta))
-    if goal.criterion != "loo" or problem.likelihood.support != "binary":
-        return jnp.full((), jnp.inf, theta.dtype)
-    rows, losses = problem.rows, smooth.row_terms(problem, smooth.scores(problem, theta))[0]
-    return jnp.where(rows.keep & (rows.y % 1 != 0), jnp.inf, losses).max()
+@glue
+def _times(xp: Any, unit: Any, factor: Any) -> Any:
+    edge = (factor == 0) | (factor == np.inf)
+    return xp.where(edge, xp.where(factor == 0, 0, np.inf), unit * xp.where(edge, 1, factor))
 
 
-def _assess(solved: Solved, goal: Goal, noiseless: Array | bool = False) -> tuple[Array, Array]:
-    """The cost to minimise, and the noise variance that goes with it."""
-    problem, theta = smooth.opened(solved.problem), solved.theta
-    weights = problem.rows.weights
-    if goal.criterion == "loo":
-        score, _, total_loss = left_out(solved)
-        variance = smooth.misfit(problem, score) / weights.sum()
-        if goal.tunes_noise:
-            return weights.sum() * jnp.log(variance) / 2, variance
-        return total_loss, variance
-    misfit = smooth.misfit(problem, smooth.scores(problem, theta))
-    log_det, rank, shrinkage = curvature(solved.problem, theta, solved.fit.ok, _determinant)
-    flat = jnp.minimum(jnp.sum(problem.precision == 0), rank)
-    # With no noise, the only draws from the prior are the combinations that the data determine.
-    freedom = jnp.where(noiseless, jnp.round(rank - shrinkage), weights.sum()) - flat
-    variance = (jnp.where(noiseless, 0, misfit) + 2 * problem.prior_loss(theta)) / freedom
-    if goal.tunes_noise:
-        return (freedom * jnp.log(variance) + log_det) / 2, variance
-    return -log_evidence(solved, log_det), variance
-
-
-def _determinant(problem: Problem, theta: Array, at: Curvature) -> tuple[Array, Array, Array]:
-    basis, gain, log_det = at.factor
-    return log_det, at.rank, problem.penalty @ basis**2 @ gain
-
-
-def _tune(data: Data, model: Model, solver: Solver, init: Params | None, goal: Goal) -> Fit:
-    if goal.tunes_noise:
-        model = dataclasses.replace(model, likelihood=model.likelihood.with_scale(np.float32(1)))
-    unit, top = _range(data, model, goal)
-    task = Task(data, model, goal, unit)
-    factor, converged = _search(*lax.stop_gradient((task, top)))
-    # Unknown noise that tends to 0 leaves the prior's own scale finite.
-    noiseless = (factor == jnp.inf) & (goal.tunes_noise and goal.criterion == "evidence")
-    factor = _optimal(task, jnp.where(noiseless, top, factor), noiseless.any())
-    solved = solve(data, task.at(factor), solver, init)
-    fit, given = solved.fit, model.prior
-    assert fit.model.prior is not None and given is not None
-    if goal.tunes_noise:
-        variance, precision = _assess(solved, goal, noiseless.all())[1], fit.model.prior.precision
-        free = _tunable(precision)
-        precision = jnp.where(free, jnp.where(free, precision, 1) / variance, precision)
-        noise = jnp.where(noiseless.all(), 0, jnp.sqrt(variance))
-        prior = dataclasses.replace(given, precision=precision)
-        tuned = Model(model.likelihood.with_scale(noise, estimated=True), prior, model.intercept)
-        fit = dataclasses.replace(fit, model=tuned)
-    status = jnp.where(fit.ok & ~converged, int(Status.MAX_STEPS), fit.status)
-    runaway = _doubt(solved, goal) < CERTAIN
-    status = jnp.where(runaway, int(Status.SEPARABLE), status)
-    flat = task.at(jnp.full_like(factor, jnp.inf)).prior
-    status = jnp.where(_tunable(given.precision).any(), status, int(Status.INVALID_INPUT))
-    blank = jnp.where(status == Status.INVALID_INPUT, jnp.nan, 0)
-    params = jax.tree.map(lambda a: a + blank, fit.params)
-    model = dataclasses.replace(fit.model, prior=select(runaway, flat, fit.model.prior))
-    return dataclasses.replace(fit, model=model, status=status, params=params)
-
-
-def _range(data: Data, model: Model, goal: Goal) -> tuple[Array, Array]:
-    """Each scale's `unit`, and the factor beyond which the prior is as good as flat."""
-    problem = lax.stop_gradient(pose(model, data))
+def _tune(goal: Goal, asked: Request) -> Fit:
+    given, model = asked.input, asked.model
     assert model.prior is not None
-    sums = by_table(lambda problem: problem.total(local, problem.origin))(problem)
-    extent = problem.extent[: len(problem.rows.centre)]
-    extent *= extent**2 > jnp.finfo(extent.dtype).eps * 1e3 * problem.grain[: len(extent)]
-    stiffness = jnp.where(sums.stiffness > 0, sums.stiffness, problem.weight)
-    natural = lax.rsqrt(stiffness) / extent
-    free = _tunable(model.prior.precision)
-    shape = jnp.where(free, model.prior.precision, 1).astype(natural.dtype) ** -0.5
+    prior = model.prior.widened(np.ones(given.d)) if goal.per_feature else model.prior
+    likelihood = model.likelihood.with_scale(np.ones(())) if goal.tunes_noise else model.likelihood
+    model = model.replace(likelihood=likelihood, prior=prior)
+    problem, solver = (
+        make_problem(model, given.data),
+        asked.solver if is_fast(asked.solver) else DEFAULT,
+    )
+    unit, top = _range(problem, prior, goal)
+    task = Task(problem, prior, unit, goal, solver, Static((given.n, given.d)))
+    factor, noiseless, converged = _search(task, top)
+    factor = _optimal(task, factor, noiseless)
+
+    tuned = task.at(factor)
+    solved = solve(asked._replace(model=model.replace(prior=tuned)), with_prior(problem, tuned))
+    found = assess(solved, goal, noiseless)
+    fit = solved.fit(given)
+    status, params, widening, noise = _conclude(
+        fit.status, fit.params, prior.scale, found, noiseless, converged, goal
+    )
+    likelihood = (
+        likelihood.with_scale(noise, estimated=True) if goal.tunes_noise else fit.model.likelihood
+    )
+    model = model.replace(likelihood=likelihood, prior=tuned.widened(widening))
+    return fit.replace(model=model, status=jax.device_put(status), params=jax.device_put(params))
+
+
+@glue
+def _conclude(
+    xp: Any,
+    status: Any,
+    params: Any,
+    scale: Any,
+    found: Any,
+    noiseless: Any,
+    converged: Any,
+    goal: Goal,
+) -> tuple:
+    """The status, the parameters, how much wider the prior is in the user's units, and the noise."""
+    runaway, noise = found.doubt < CERTAIN, xp.sqrt(found.variance if goal.tunes_noise else 1.0)
+    status = xp.where(is_ok(status) & ~converged, int(Status.MAX_STEPS), status)
+    status = xp.where(runaway, int(Status.SEPARABLE), status)
+    status = xp.where(_tunable(scale).any(), status, int(Status.INVALID_INPUT)).astype(np.int32)
+    params = jax.tree.map(
+        lambda a: xp.where(status == int(Status.INVALID_INPUT), np.nan, a), params
+    )
+    return status, params, xp.where(runaway, np.inf, noise), xp.where(noiseless, 0, noise)
+
+
+@constant
+@over_rows
+def _range(problem: Problem, prior: Prior, goal: Goal) -> tuple[Array, Array]:
+    """The `unit`, and the factor beyond which the prior is as good as flat."""
+    scale, eps = jnp.asarray(prior.scale, problem.dtype), jnp.finfo(problem.dtype).eps
+    d = len(scale) if scale.ndim else len(problem.present)
+    column_max = (problem.column_max * (problem.column_max**2 > 1e3 * eps * problem.column_floor))[
+        :d
+    ]
+    total = problem.total(local, problem.levelled(problem.penalty.origin)).curvature
+    natural = lax.rsqrt(jnp.where(total > 0, total, problem.weight)) / column_max
+    ratio = jnp.where(_tunable(scale) & (column_max > 0), natural / scale, jnp.nan)
+    headroom = jnp.sqrt(problem.weight) * eps**-0.6
     if goal.per_feature:
-        shape = jnp.where(extent > 0, natural, 1)
-    ratio = lax.stop_gradient(jnp.where(free & (extent > 0), natural / shape, jnp.nan))
+        return jnp.where(
+            jnp.isnan(ratio), 1 / jnp.where(_tunable(scale), scale, 1), ratio
+        ), headroom
     least, most = jnp.nan_to_num(jnp.nanmin(ratio), nan=1), jnp.nan_to_num(jnp.nanmax(ratio), nan=1)
-    headroom = jnp.sqrt(problem.weight) * jnp.finfo(natural.dtype).eps ** -0.6
-    return shape * least, most / least * headroom
+    return least, most / least * headroom
 
 
-@jax.jit
-@precise
-def _search(task: Task, top: Array) -> tuple[Array, Array]:
-    """The best factor, or one for each feature, and whether the search converged."""
-    goal = task.goal
-    grid = jnp.geomspace(0.03, top, GRID, dtype=top.dtype)
-    costs, doubts = jax.vmap(task.cost_and_doubt)(jnp.append(grid, 0))  # the top stands for inf
-    risen = (costs[1:GRID] > costs[: GRID - 1]) & (doubts[1:GRID] < jnp.log(2))
-    costs = costs.at[1:GRID].add(jnp.where(jnp.cumsum(risen) > 0, jnp.inf, 0))
-    best = grid[jnp.argmin(costs[:GRID])]
-    start = jnp.full(len(task.unit) if goal.per_feature else 1, jnp.arcsinh(best))
-    if goal.per_feature:  # every feature starts with room to matter, and can still be pruned
-        start = jnp.clip(start, 2, 8)
+@constant
+def _search(task: Task, top: Array) -> tuple[Array, Array, Array]:
+    """The best factor or factors, whether the noise vanishes there, and whether that converged."""
+    factor, ends, converged = line_search.search(lambda f: task.assessed(f)[::2], top)
+    if task.goal.per_feature:
+        return _search_each(task, factor, top)
+    return _at_ends(factor, ends, top, task.goal) + (converged,)
 
-    def cost(u: Array) -> Array:
-        return task.cost(jnp.abs(jnp.sinh(u if goal.per_feature else u[0])))
 
-    u, least, converged = settle(cost, start, jnp.arcsinh(top), PATIENCE)
+@glue
+def _at_ends(xp: Any, factor: Any, ends: Any, top: Any, goal: Goal) -> tuple:
+    """Unknown noise that tends to 0 leaves the prior's own scale finite."""
+    noiseless = ends[1] & ~ends[0] & (goal.tunes_noise and goal.criterion == "evidence")
+    return xp.where(
+        ends[0], 0, xp.where(ends[1], xp.where(noiseless, top, np.inf), factor)
+    ), noiseless
+
+
+def _search_each(task: Task, shared: Array, top: Array) -> tuple[Array, Array, Array]:
+    """Every feature starts with room to matter, and can still be pruned."""
+    start = jnp.full(len(task.unit), jnp.clip(jnp.arcsinh(shared), 2, 8))
+    cost = jax.value_and_grad(lambda u: task.assessed(jnp.abs(jnp.sinh(u))).cost)
+    u, converged = quasi_newton.settle(cost, start, jnp.arcsinh(top), PATIENCE)
     factor = jnp.abs(jnp.sinh(u))
-    if goal.per_feature:
-        flat = (factor > jnp.finfo(top.dtype).eps ** -0.3) & (goal.criterion == "loo")
-        return jnp.where(factor < NEGLIGIBLE, 0, jnp.where(flat, jnp.inf, factor)), converged
-    slack = 64 * jnp.finfo(top.dtype).eps * (1 + jnp.abs(least))
-    at_top, at_zero = (costs[-2:] <= least + slack) & (costs[-2:] < jnp.inf)
-    factor = jnp.where(at_zero, 0, jnp.where(at_top, jnp.inf, factor[0]))
-    return factor, converged | at_zero | at_top
+    flat = (factor > jnp.finfo(top.dtype).eps ** -0.3) & (task.goal.criterion == "loo")
+    return jnp.where(factor < NEGLIGIBLE, 0, jnp.where(flat, jnp.inf, factor)), np.False_, converged
 
 
-@jax.custom_jvp
-def _optimal(task: Task, factor: Array, at_limit: Array) -> Array:
-    """The factor as a function of the task, by the implicit function theorem."""
-    return factor
-
-
-@functools.partial(_optimal.defjvp, symbolic_zeros=True)
-@precise
 def _optimal_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    """The implicit function theorem, on the slope of the cost."""
     task, found, at_limit = primals
     factor, inside = _optimal(*primals), _tunable(found) & ~at_limit
-    inside &= _tunable(task.model.prior.precision) if found.ndim else True
+    inside &= _tunable(task.prior.scale) if found.ndim else True
 
     def slope(task: Task, change: Array) -> Array:
         def cost(change: Array) -> Array:
             moved = jnp.where(inside, factor, 1) * jnp.exp(change.reshape(found.shape))
-            return task.cost(jnp.where(inside, moved, found))
+            return task.assessed(jnp.where(inside, moved, found)).cost
 
         return jax.grad(cost)(change)
 
     zero = jnp.zeros(found.size, found.dtype)
     bend = jax.jacfwd(slope, argnums=1)(task, zero) + jnp.diag(1.0 * ~inside.ravel())
-    _, push = sparse_jvp(lambda task: slope(task, zero), (task,), tangents[:1])
+    _, push = sparse_jvp(lambda task: slope(task, zero), (task,), moving(tangents[0]))
     response = jnp.linalg.solve(bend.astype(found.dtype), push).reshape(found.shape)
     return factor, -jnp.where(inside, factor, 0) * response
+
+
+_optimal = with_jvp(lambda task, factor, at_limit: factor, _optimal_jvp)

@@ -1,4 +1,4 @@
-"""The data that every verb takes: its shapes, and the values that are valid."""
+"""The data that every verb takes: checked, of one dtype, and padded if it is small."""
 
 import dataclasses
 from typing import Any
@@ -6,97 +6,153 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlin._input.arrays import column_label, narrowed, working_dtype
-from jaxlin._input.designs import check_formula
-from jaxlin._input.tables import shaped
-from jaxlin._jax.pytree import pytree, static, traced
-from jaxlin._model.model import Model, check_model
+from jaxlin._input.arrays import narrowed, working_dtype
+from jaxlin._input.designs import Terms, check_formula
+from jaxlin._input.padding import padded, padded_shape, trimmed
+from jaxlin._input.tables import Table, per_feature, shaped
+from jaxlin._input.validity import NO_WEIGHT, check_values, is_label, readable
+from jaxlin._jax.pytree import Replaceable, pytree
+from jaxlin._jax.stages import glue
+from jaxlin._jax.tracing import building, on_host
+from jaxlin._labels import Names
+from jaxlin._model.likelihood import Likelihood
+from jaxlin._model.model import Model, Params, check_model, check_params
 
 
 @pytree
-class Data:
-    """Arrays of one float dtype: `X` (n, d), `y` (n,), and optional `weights` and `offset`."""
+class Data(Replaceable):
+    """What stages see: `X` (n, d), `y` (n, ...), and perhaps `weights` and `offset`.
+
+    `present` says which columns are not padding, and is `None` if all are.
+    """
 
     X: Any
     y: Any
-    weights: Any
-    offset: Any
-    labels: np.dtype = static()  # the dtype that `y` came in, which `classify` gives back
-    names: tuple[str, ...] | None = static()
+    weights: Any = None
+    offset: Any = None
+    present: Any = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Input(Replaceable):
+    """A verb's data, with what only Python needs to know of it.
+
+    Attributes:
+        table: The arguments before padding and coding.
+        n: The true number of rows.
+        d: The true number of columns.
+    """
+
+    data: Data
+    table: Table
+    n: int
+    d: int
+
+    @property
+    def names(self) -> Names | None:
+        return self.table.names
+
+    @property
+    def terms(self) -> Terms | None:
+        return self.table.terms
+
+    def rows(self, array: Any) -> jax.Array:
+        """An array with an entry for each row, without the padding."""
+        return trimmed(array, self.n)
+
+    def params(self, params: Params) -> Params:
+        """Parameters without the padding."""
+        return Params(trimmed(params.coef, self.d), params.intercept)
+
+    def checked(self, name: str, params: Any, model: Model) -> Params:
+        """A caller's parameters, in the order and with the padding of the columns."""
+        if isinstance(params, Params):
+            params = Params(per_feature(f"{name}.coef", params.coef, self.names), params.intercept)
+        params, width = check_params(name, params, model, self.d), self.data.X.shape[1]
+        if width == self.d:
+            return params
+        return Params(_widened(params.coef, np.empty((width, 0))), params.intercept)
+
+
+@glue
+def _widened(xp: Any, coef: Any, like: Any) -> Any:
+    return xp.concatenate([coef, xp.zeros((len(like) - len(coef), *coef.shape[1:]), coef.dtype)])
+
+
+def table_for(likelihood: Likelihood, *arguments: Any, names: Names | None = None) -> Table:
+    """`X`, `y`, `weights` and `offset`, with the shapes that a likelihood needs."""
+    labels = ((),) if likelihood.support == "classes" else ()
+    shapes = (*labels, likelihood.target_shape)
+    return shaped(*arguments, y_shapes=shapes, score_shape=likelihood.score_shape, names=names)
 
 
 def read(
-    model: Model, X: Any, y: Any, weights: Any = None, offset: Any = None, **allowed: bool
-) -> Data:
-    """Check the shapes and types of a verb's arguments, and convert them."""
-    given = X, y
-    X, y, weights, offset, labels, names, _ = shaped(*given, weights, offset)
-    check_model(model, X.shape[1], **allowed)
-    check_formula(*given, intercept=model.intercept)
-    if len(X) == 0:
+    model: Model,
+    X: Any,
+    y: Any,
+    weights: Any = None,
+    offset: Any = None,
+    *,
+    pad: bool = True,
+    tunes_noise: bool = False,
+) -> Input:
+    """Check a verb's arguments, and convert them. Invalid concrete values raise."""
+    check_model(model, None, tunes_noise=tunes_noise)
+    likelihood = model.likelihood
+    table = table_for(likelihood, X, y, weights, offset)
+    n, d = table.X.shape
+    check_model(model, d, tunes_noise=tunes_noise)
+    check_formula(X, y, intercept=model.intercept, trials=likelihood.support == "trials")
+    if n == 0:
         raise ValueError("X has no rows: there is nothing to fit.")
+    table = _converted(table)
+    X, y, weights, offset = table[:4]
+    if readable(X, y, weights, offset, model) and all(map(on_host, jax.tree.leaves(table[:4]))):
+        check_table(likelihood, table)
+    y = one_hot(likelihood, y)
+    shape = padded_shape(n, d, X, y, weights, offset) if pad else None
+    if shape is None:
+        data = Data(X, y, weights, offset)
+    else:
+        weights = np.ones(n, X.dtype) if weights is None else weights
+        offset = np.zeros((n, *likelihood.score_shape), X.dtype) + (
+            0 if offset is None else np.asarray(offset)
+        )
+        columns = (padded(column, shape[0]) for column in (y, weights, offset))
+        data = Data(padded(X, *shape), *columns, present=np.arange(shape[1]) < d)
+    if not building():  # once, and not again for each stage
+        data = jax.tree.map(lambda a: a if isinstance(a, jax.Array) else _placed(a), data)
+    return Input(data, table, n, d)
+
+
+def _placed(array: np.ndarray) -> Any:
+    """A small array is quicker to hand to each stage than to place."""
+    return jax.device_put(array) if array.size > 2**12 else np.array(array)
+
+
+def check_table(likelihood: Likelihood, table: Table) -> None:
+    check_values(likelihood, *table[:4], table.names)
+    if table.weights is not None and not np.any(table.weights):
+        raise ValueError(NO_WEIGHT)
+
+
+def _converted(table: Table) -> Table:
+    X, y, weights, offset = table[:4]
     dtype = working_dtype(X, y, weights, offset)
-    live = None if weights is None else weights > 0
-    return Data(
-        narrowed("X", X, dtype, live, names),
-        narrowed("y", y, dtype, live),
-        None if weights is None else weights.astype(dtype),
-        None if offset is None else narrowed("offset", offset, dtype, live),
-        labels,
-        names,
+    changes = any(a is not None and a.dtype != dtype for a in (X, y, offset))
+    live = _positive(weights) if changes and weights is not None else None
+    return table._replace(
+        X=narrowed("X", X, dtype, live, table.names),
+        y=narrowed("y", y, dtype, live),
+        weights=weights if weights is None or weights.dtype == dtype else weights.astype(dtype),
+        offset=None if offset is None else narrowed("offset", offset, dtype, live),
     )
 
 
-def outside_support(support: str, y: Any) -> Any:
-    """Which targets no row may have. Whether −1 may stand beside the others is judged apart."""
-    finite = abs(y) < np.inf
-    if support == "binary":
-        return ~((y == -1) | ((y >= 0) & (y <= 1)))
-    return ~(finite & (y >= 0) & (y % 1 == 0)) if support == "count" else ~finite
+_positive = glue(lambda _, weights: weights > 0)
+_one_hot = glue(lambda xp, y, classes: (y[:, None] == xp.arange(len(classes))).astype(y.dtype))
 
 
-def explain_invalid(support: str, data: Data, *, place: str = "") -> None:
-    """Raise an error that names the first invalid value, if concrete `data` has one."""
-    on_this_host = (getattr(a, "is_fully_addressable", True) for a in jax.tree.leaves(data))
-    if traced(data) or not all(on_this_host):
-        return
-    data = jax.tree.map(np.asarray, data)
-    weights = np.ones_like(data.y) if data.weights is None else data.weights
-    live, hide = weights > 0, "Fill it in or drop the row. When fitting, weight 0 also hides it."
-
-    def refuse(name: str, values: Any, bad: Any, remedy: str) -> None:
-        if bad.any():
-            at = np.unravel_index(np.argmax(bad), bad.shape)
-            column = f", {column_label(int(at[1]), data.names)}" if bad.ndim == 2 else ""
-            value = np.broadcast_to(values, bad.shape)[at]
-            raise ValueError(f"{name} is {value:g} in {place}row {at[0]}{column}. {remedy}")
-
-    with np.errstate(invalid="ignore"):
-        bad_weight = ~((weights >= 0) & (weights < np.inf))
-        refuse("weights", weights, bad_weight, "Weights must be finite and at least 0.")
-        refuse("X", data.X, live[:, None] & ~np.isfinite(data.X), f"X must be finite. {hide}")
-        for name, values in (("y", data.y), ("offset", data.offset)):
-            if values is not None:
-                refuse(name, values, live & ~np.isfinite(values), f"It must be finite. {hide}")
-        bad = live & outside_support(support, data.y)
-        if support == "binary" and np.any(live & (data.y == -1)):
-            bad |= live & (np.abs(data.y) != 1)
-        refuse("y", data.y, bad, LABEL_RULES[support])
-
-
-LABEL_RULES = {
-    "real": "",
-    "binary": "Labels must be 0/1, booleans, ±1, or fractions in [0, 1], in one coding. "
-    "Recode them, as in y == positive_class.",
-    "count": "Counts must be whole numbers of at least 0. For rates, pass the counts with "
-    "offset=log(exposure).",
-}
-
-
-def filled(data: Data) -> Data:
-    """`data` with a weight and an offset for every row."""
-    ones = jax.numpy.ones_like(data.y)
-    weights = ones if data.weights is None else data.weights
-    return dataclasses.replace(
-        data, weights=weights, offset=ones * (0 if data.offset is None else data.offset)
-    )
+def one_hot(likelihood: Likelihood, y: Any) -> Any:
+    """Class labels as rows of probabilities. One that is out of range gets an invalid row."""
+    return _one_hot(y, np.empty((likelihood.scores, 0))) if is_label(likelihood, y) else y

@@ -1,7 +1,7 @@
 """Frozen dataclasses that are pytrees, and their leaves."""
 
 import dataclasses
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, Self, TypeVar, dataclass_transform
 
 import jax
 import numpy as np
@@ -20,6 +20,18 @@ def pytree(cls: type[T]) -> type[T]:
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
 
 
+class Replaceable:
+    """A dataclass that can be copied with changes."""
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+
+
+def select(condition: Any, chosen: T, otherwise: T) -> T:
+    """`jnp.where` over pytrees."""
+    return jax.tree.map(lambda a, b: jax.numpy.where(condition, a, b), chosen, otherwise)
+
+
 def traced(tree: Any) -> bool:
     """Whether any leaf is hidden behind a JAX transformation."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
@@ -28,7 +40,15 @@ def traced(tree: Any) -> bool:
 def hyperparameter(name: str, value: Any) -> Any:
     """Give `1`, `1.0` and `np.float32(1)` one type, so that they share one compiled program."""
     if traced(value):
-        return 1.0 * jax.numpy.asarray(value)
+        array = value if isinstance(value, jax.Array) else jax.numpy.asarray(value)
+        return array if array.dtype.kind == "f" else array.astype(float)
     if np.asarray(value).dtype.kind not in "biuf":
         raise TypeError(f"{name} must be a real number or an array of them, not {value!r}.")
     return np.array(value, np.float64)
+
+
+@pytree
+class Static:
+    """Any hashable value, as an argument of a stage."""
+
+    value: Any = static()

@@ -31,6 +31,11 @@ def building() -> bool:
     return type(_traces()[-1]).__name__ != "EvalTrace"
 
 
+def transformed() -> bool:
+    """Whether any transformation encloses the caller."""
+    return type(_traces()[0]).__name__ != "EvalTrace"
+
+
 def lane_count() -> int:
     """The product of the sizes of the enclosing `vmap`s."""
     return math.prod(t.axis_data.size for t in _traces() if type(t).__name__ == "BatchTrace")

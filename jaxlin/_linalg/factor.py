@@ -1,4 +1,4 @@
-"""Fast factorisations of `H = h·G + diag(precision)`, and how far they can be trusted."""
+"""Factors of an inverse Hessian, and how far they can be trusted."""
 
 from typing import NamedTuple
 
@@ -7,25 +7,25 @@ from jax import Array, lax
 
 
 class Factor(NamedTuple):
-    """`H⁻¹ = basis · diag(gain) · basisᵀ`. Lanes often share the basis and differ in the gain.
+    """`H⁻¹ = basis · diag(variance) · basisᵀ`. Lanes often share the basis.
 
     `log_det` is `log det H − Σ log precision`, summed where the precision is above 0, so it stays
     finite for a pinned coefficient. Everything is NaN if `H` is not positive definite.
     """
 
     basis: Array
-    gain: Array
+    variance: Array
     log_det: Array
 
     def solve(self, v: Array) -> Array:
-        return self.basis @ (self.gain * (v @ self.basis))
+        return self.basis @ (self.variance * (v @ self.basis))
 
     def inflation(self, norms: Array) -> Array:
         """`diag(H⁻¹)` for columns scaled by `norms`: each one's variance inflation factor.
 
         Rounding of size ε in the scaled `H` gives a relative error of about ε times their sum.
         """
-        return (self.basis * norms[:, None]) ** 2 @ self.gain
+        return (self.basis * norms[:, None]) ** 2 @ self.variance
 
     def amplification(self, norms: Array) -> Array:
         """The Frobenius norm of that scaled `H⁻¹`: the same estimate, if roundings are unrelated.
@@ -34,7 +34,7 @@ class Factor(NamedTuple):
         """
         scaled = self.basis * norms[:, None]
         lengths = jnp.linalg.norm(scaled, axis=0)
-        directions, sizes = scaled / lengths, self.gain * lengths**2
+        directions, sizes = scaled / jnp.where(lengths > 0, lengths, 1), self.variance * lengths**2
         return jnp.sqrt(sizes @ (directions.T @ directions) ** 2 @ sizes)
 
 
@@ -50,53 +50,6 @@ def cholesky(matrix: Array, precision: Array) -> Factor:
     return Factor(basis, free.astype(matrix.dtype), 2 * jnp.log(jnp.diag(lower)).sum() - prior)
 
 
-class Spectrum(NamedTuple):
-    """A basis in which both `G` and one precision shared by all features are diagonal.
-
-    `error` is the relative size of the perturbation of `G` that the basis is exact for.
-    """
-
-    basis: Array
-    values: Array
-    penalised: Array
-    error: Array
-
-    def factor(self, h: Array, precision: Array) -> Factor:
-        """Factor `h·G + precision·I` in O(p)."""
-        precision = jnp.where(self.penalised, precision, 0)
-        data = h * self.values
-        log_det = jnp.log(jnp.where(precision > 0, 1 + data / precision, data)).sum()
-        return Factor(self.basis, 1 / (data + precision), log_det)
-
-
-def spectrum(gram: Array, intercept: bool) -> Spectrum:
-    """Diagonalise a Gram matrix, after eliminating the intercept, which has no prior.
-
-    This is the SVD of a Cholesky factor, which loses half as many digits to the columns' units
-    as `eigh` would. Collinear columns are fine under a prior, so they get a small shift.
-    """
-    eps, d = jnp.finfo(gram.dtype).eps, len(gram) - intercept
-    means = gram[d, :d] / gram[d, d] if intercept else jnp.zeros(d, gram.dtype)
-    centred = gram[:d, :d] - jnp.outer(means, gram[-1, :d])
-    diagonal = jnp.diag(gram)[:d]
-    shift = 8 * d * eps
-    plain = lax.linalg.cholesky(centred)
-    singular = jnp.isnan(plain).any()
-
-    def shifted() -> Array:
-        padding = jnp.diag(jnp.where(diagonal > 0, shift * diagonal, 1))
-        return lax.linalg.cholesky(centred + padding) * (diagonal > 0)[:, None]
-
-    lower = lax.cond(singular, shifted, lambda: plain)
-    sound = jnp.isfinite(lower).all()  # LAPACK's SVD need not end on other input
-    vectors, values, _ = jnp.linalg.svd(jnp.where(sound, lower, 0))
-    values = jnp.where(sound, values**2, jnp.nan)
-    if intercept:
-        vectors = jnp.pad(jnp.vstack([vectors, -means @ vectors]), ((0, 0), (0, 1))).at[d, d].set(1)
-        values = jnp.append(values, gram[d, d])
-    return Spectrum(vectors, values, jnp.arange(len(gram)) < d, jnp.where(singular, shift, eps))
-
-
 class Whitening(NamedTuple):
     """`transform = |M|^(−1/2)` for a symmetric `M`, with what its eigenvalues showed."""
 
@@ -110,7 +63,7 @@ def whiten(matrix: Array, live: Array) -> Whitening:
     """Whiten the `live` block of a symmetric matrix, as far as its rounding allows.
 
     Eigenvalues too small to know are raised, so the transform always exists. Measuring the
-    matrix again in the new basis then resolves a further factor of 1/ε.
+    matrix avariance in the new basis then resolves a further factor of 1/ε.
     """
     eps, both = jnp.finfo(matrix.dtype).eps, live[:, None] & live
     size = jnp.max(jnp.abs(jnp.where(both, matrix, 0)))

@@ -19,12 +19,12 @@ class Subspace(NamedTuple):
     Attributes:
         basis: (p, k), with zeros in the columns that are not `live`.
         live: (k,), the columns in use.
-        loose: (p,), the flat coordinates that the data leave undetermined.
+        undetermined: (p,), the flat coordinates that the data leave undetermined.
     """
 
     basis: Array
     live: Array
-    loose: Array
+    undetermined: Array
 
 
 def norms(matrix: Array) -> Array:
@@ -63,21 +63,22 @@ def subspace(root: Array, noise: Array, scale: Array, *, intercept: bool, mixed:
 
     # What flat coordinates can explain costs nothing, so they go first.
     groups = [flat, ~flat & (scale > 0)] if mixed else [scale > 0]
-    basis, live, loose = jnp.zeros((d, 0), root.dtype), jnp.zeros(0, bool), jnp.zeros(d, bool)
+    basis, live = jnp.zeros((d, 0), root.dtype), jnp.zeros(0, bool)
+    undetermined = jnp.zeros(d, bool)
     for group in groups if d else []:
         explained, relations, real, dependent = _relations(jnp.where(group, columns, 0))
         columns -= explained @ (explained.T @ columns)
         metric = jnp.where(group, jnp.where(flat, 1, scale), 0)
         directions = metric[:, None] * _orthonormal((relations * (noise * metric)).T) * real
         basis, live = jnp.hstack([basis, directions]), jnp.append(live, real)
-        loose |= dependent & group & flat
+        undetermined |= dependent & group & flat
     if mixed:
         first = jnp.argsort(~live)[: min(columns.shape)]
         basis, live = basis[:, first], live[first]
     if intercept:
         basis = jnp.pad(basis, (0, 1)).at[-1, -1].set(1)
-        live, loose = jnp.append(live, True), jnp.append(loose, False)
-    return Subspace(basis, live, loose)
+        live, undetermined = jnp.append(live, True), jnp.append(undetermined, False)
+    return Subspace(basis, live, undetermined)
 
 
 def _relations(columns: Array) -> tuple[Array, Array, Array, Array]:

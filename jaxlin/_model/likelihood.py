@@ -1,8 +1,7 @@
 """A likelihood: the log-density of one row, and what is declared about it."""
 
 import copy
-import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,193 +10,157 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxlin._jax.pytree import hyperparameter, pytree, static, traced
+from jaxlin._jax.pytree import Replaceable, pytree, static
+from jaxlin._jax.stages import stage
 
 RowFunction = Callable[..., Any]
-SUPPORTS = ("real", "binary", "count", "positive", "trials", "weighted", "classes")
 
 
 @pytree
-class Likelihood:
+class Likelihood(Replaceable):
     """Made by `likelihood`, whose arguments these fields hold.
 
-    `estimated` marks a noise scale that came from the data.
+    `hyper` holds `None` for a number that is yet to be estimated.
     """
 
     hyper: dict[str, Any]
     density: RowFunction = static()
+    support: str = static()
+    quadratic: bool = static()
+    estimate: tuple[str, ...] = static()
+    targets: int = static(repr=False)
+    scores: int = static(repr=False)
+    log_concave: bool = static(repr=False)
+    positive: tuple[str, ...] = static(repr=False)
+    limits: tuple[str, ...] = static(repr=False)
+    noise: str | None = static(repr=False)
+    dispersion: str | None = static(repr=False)
+    shift_invariant: bool = static(repr=False)
+    reference: int | None = static(repr=False)
     mean: RowFunction | None = static(repr=False)
     cdf: RowFunction | None = static(repr=False)
     smoothed: RowFunction | None = static(repr=False)
-    support: str = static()
-    quadratic: bool = static()
-    positive: tuple[str, ...] = static(repr=False)
-    estimated: bool = static(default=False)
-    estimate: Sequence[str] = static(default=(), repr=False)
-    targets: int = static(default=1, repr=False)
-    scores: int = static(default=1, repr=False)
-    log_concave: bool = static(default=False, repr=False)
-    noise: str | None = static(default=None, repr=False)
-    variance: RowFunction | None = static(default=None, repr=False)
-    response: RowFunction | None = static(default=None, repr=False)
-    saturated: RowFunction | None = static(default=None, repr=False)
-    dispersion: str | None = static(default=None, repr=False)
-    limits: Sequence[str] = static(default=(), repr=False)
-    shift_invariant: bool = static(default=False, repr=False)
-    reference: int | None = static(default=None, repr=False)
+    variance: RowFunction | None = static(repr=False)
+    response: RowFunction | None = static(repr=False)
+    saturated: RowFunction | None = static(repr=False)
 
     def log_prob(self, score: ArrayLike, y: ArrayLike) -> Array:
         """The log-density of each row. `score` and `y` broadcast."""
         if self.unknown:
+            name = next(name for name, value in self.hyper.items() if value is None)
             raise ValueError(
-                "The noise scale is unknown. Give one, as in gaussian(1.0), or use the "
-                "model of a fit, which holds the estimate."
+                f"The {'noise scale' if name == self.noise else name} is unknown. Give one, as in "
+                "gaussian(1.0), or use the model of a fit, which holds the estimate."
             )
-        return _log_prob(self, jnp.asarray(score), jnp.asarray(y))
+        return _log_prob(self, *(a if hasattr(a, "ndim") else jnp.asarray(a) for a in (score, y)))
 
     @property
     def unknown(self) -> bool:
-        """Whether the noise scale is still to be estimated."""
-        return "scale" in self.hyper and self.hyper["scale"] is None
+        """Whether some hyperparameter has no value until it is estimated."""
+        return any(value is None for value in self.hyper.values())
+
+    @property
+    def estimates_noise(self) -> bool:
+        """Whether this is least squares with a noise scale to estimate, which has a closed form."""
+        return self.quadratic and self.estimate == (self.noise,)
+
+    @property
+    def estimated(self) -> bool:
+        """Whether that noise scale came from data."""
+        return self.estimates_noise and not self.unknown
+
+    @property
+    def score_shape(self) -> tuple[int, ...]:
+        return () if self.scores == 1 else (self.scores,)
+
+    @property
+    def target_shape(self) -> tuple[int, ...]:
+        """The shape of one row's target, as `density` receives it."""
+        if self.support == "classes":
+            return (self.scores,)
+        return () if self.targets == 1 else (self.targets,)
 
     def __deepcopy__(self, memo: dict) -> "Likelihood":
         """Share the functions: a copy of a jitted one is a new function, and compiles anew."""
-        return dataclasses.replace(self, hyper=copy.deepcopy(self.hyper, memo))
+        return self.replace(hyper=copy.deepcopy(self.hyper, memo))
+
+    def with_hyper(self, values: dict[str, Any]) -> "Likelihood":
+        return self.replace(hyper=self.hyper | values)
 
     def with_scale(self, scale: Any, *, estimated: bool = False) -> "Likelihood":
-        return dataclasses.replace(self, hyper={**self.hyper, "scale": scale}, estimated=estimated)
+        """The same with this noise scale, which counts as known unless it was `estimated`."""
+        assert self.noise is not None
+        others = tuple(name for name in self.estimate if name != self.noise)
+        estimate = (*others, self.noise) if estimated else others
+        return self.replace(hyper=self.hyper | {self.noise: scale}, estimate=estimate)
 
-    def rowwise(self, function: RowFunction, *columns: Array) -> Array:
-        """Apply one of the declared functions of one row to arrays of rows."""
+    def rowwise(self, function: RowFunction, score: Array, *y: Array, shape: tuple = ()) -> Array:
+        """Apply a declared function of one row's score, and perhaps its target, to many rows."""
 
         def one_row(*values: Array) -> Array:
             result = jnp.asarray(function(*values, **self.hyper))
-            if result.shape:
+            if result.ndim > len(shape):
                 raise ValueError(
                     f"A likelihood's functions must give one number for one row, not shape "
                     f"{result.shape}. To vary a hyperparameter use jax.vmap; to vary rows, weights."
                 )
-            return result.astype(jnp.result_type(*columns))
+            return result.astype(score.dtype)
 
-        return jnp.vectorize(one_row)(*columns)
+        cores = ["(k)" if self.score_shape else "()", "(m)" if self.target_shape else "()"]
+        signature = f"{','.join(cores[: 1 + len(y)])}->{'(j)' if shape else '()'}"
+        return jnp.vectorize(one_row, signature=signature)(score, *y)
 
-    @jax.jit  # traced once, however many solvers ask
+    def means(self, score: Array) -> Array:
+        """Each row's mean response. With K scores that may be a number or a vector."""
+        assert self.mean is not None
+        one_row = jax.ShapeDtypeStruct(self.score_shape, score.dtype)
+        shape = jax.eval_shape(self.mean, one_row, **self.hyper).shape if self.score_shape else ()
+        return self.rowwise(self.mean, score, shape=shape)
+
+    def loss(self, score: Array, y: Array) -> Array:
+        """Each row's `−log p`, for coded targets."""
+        return -self.rowwise(self.density, score, y)
+
+    def slopes(self, score: Array, y: Array) -> tuple[Array, Array]:
+        """Each row's loss, and its slope in the score."""
+        if self.scores == 1:
+            return jax.jvp(lambda s: self.loss(s, y), (score,), (jnp.ones_like(score),))
+        loss, pull_back = jax.vjp(lambda s: self.loss(s, y), score)
+        return loss, pull_back(jnp.ones_like(loss))[0]
+
+    @jax.jit  # traced once, however many stages ask
     def terms(self, score: Array, y: Array) -> tuple[Array, Array, Array]:
-        """Each row's loss `−log p`, and its slope and curvature in the score."""
-        ones = jnp.ones_like(score)
+        """Each row's loss, slope and curvature. With K scores those are (K,) and (K, K)."""
 
-        def loss_and_slope(score: Array) -> tuple[Array, Array]:
-            return jax.jvp(lambda s: -self.rowwise(self.density, s, y), (score,), (ones,))
+        def along(direction: Array) -> tuple[Array, Array, Array]:
+            tangent = jnp.broadcast_to(direction, score.shape)
+            (loss, g), (_, h) = jax.jvp(lambda s: self.slopes(s, y), (score,), (tangent,))
+            return loss, g, h
 
-        (loss, slope), (_, curvature) = jax.jvp(loss_and_slope, (score,), (ones,))
-        return loss, slope, curvature
+        if self.scores == 1:
+            return along(jnp.ones((), score.dtype))
+        return jax.vmap(along, out_axes=(None, None, -1))(jnp.eye(self.scores, dtype=score.dtype))
 
-    def coded(self, y: Array) -> Array:
-        """Targets as `density` receives them: a label of −1 becomes 0."""
-        return jnp.where(y == -1, 0, y) if self.support == "binary" else y
+    def coded(self, xp: Any, y: Any, *, one_hot: bool = False) -> Any:
+        """Targets as `density` receives them: −1 becomes 0, and a class a row of probabilities."""
+        if one_hot:
+            return (y[..., None] == xp.arange(self.scores)).astype(y.dtype)
+        return xp.where(y == -1, 0, y) if self.support == "binary" else y
+
+    def validity(self) -> dict[str, Any]:
+        """Whether each known hyperparameter is valid."""
+
+        def valid(name: str, value: Any) -> Any:
+            if name not in self.positive:
+                return value == value
+            return (value > 0) & ((value < np.inf) | (name in self.limits))
+
+        return {name: valid(name, v).all() for name, v in self.hyper.items() if v is not None}
 
 
-@jax.jit
+@stage
 def _log_prob(likelihood: Likelihood, score: Array, y: Array) -> Array:
     dtype = jnp.result_type(1.0 * score, y, jnp.float32)
-    score, y = jnp.broadcast_arrays((1.0 * score).astype(dtype), y.astype(dtype))
-    return likelihood.rowwise(likelihood.density, score, likelihood.coded(y))
-
-
-def likelihood(
-    log_prob: RowFunction,
-    *,
-    hyper: Mapping[str, Any] | None = None,
-    mean: RowFunction | None = None,
-    support: str = "real",
-    quadratic: bool = False,
-    positive: Sequence[str] = (),
-    cdf: RowFunction | None = None,
-    smoothed: RowFunction | None = None,
-    estimate: Sequence[str] = (),
-    targets: int = 1,
-    scores: int = 1,
-    log_concave: bool = False,
-    noise: str | None = None,
-    variance: RowFunction | None = None,
-    response: RowFunction | None = None,
-    saturated: RowFunction | None = None,
-    dispersion: str | None = None,
-    limits: Sequence[str] = (),
-    shift_invariant: bool = False,
-    reference: int | None = None,
-) -> Likelihood:
-    """Make a likelihood from the log-density of one row.
-
-    Define the functions once, outside any loop: a new function object compiles anew.
-
-    Args:
-        log_prob: `log_prob(score, y, **hyper)`, written with `jax.numpy`.
-        hyper: Hyperparameters by name. They can be mapped over and differentiated.
-        mean: `mean(score, **hyper)`, the expected response. `predict` needs it.
-        support: "real", "binary" or "count". A binary `log_prob` receives labels as 0/1.
-        quadratic: Whether `log_prob` is quadratic in the score, so that `exact()` applies.
-        positive: The hyperparameters that are invalid unless above zero.
-        cdf: `cdf(score, y, **hyper)`. It gives intervals for a new observation.
-        smoothed: For a density with a kink, `smoothed(score, y, width, **hyper)`: a smooth one
-            that tends to it as `width` falls to 0. `fit` follows it to the limit.
-
-    Examples:
-        >>> import jax
-        >>> def probit(score, y):
-        ...     return jax.scipy.special.log_ndtr((2 * y - 1) * score)
-        >>> own = likelihood(probit, mean=jax.scipy.special.ndtr, support="binary")
-        >>> round(float(own.log_prob(0.0, 1)), 4)
-        -0.6931
-    """
-    if not callable(log_prob):
-        raise TypeError(f"log_prob must be a function of (score, y), not {log_prob!r}.")
-    if support not in SUPPORTS:
-        raise ValueError(f"support must be one of {SUPPORTS}, not {support!r}.")
-    leaves = {
-        name: None if value is None else hyperparameter(name, value)
-        for name, value in (hyper or {}).items()
-    }
-    if missing := set(positive) - set(leaves):
-        raise ValueError(f"positive names {sorted(missing)}, which hyper does not hold.")
-    made = Likelihood(
-        leaves,
-        log_prob,
-        mean,
-        cdf,
-        smoothed,
-        support,
-        quadratic,
-        tuple(positive),
-        False,
-        tuple(estimate),
-        targets,
-        scores,
-        log_concave,
-        noise,
-        variance,
-        response,
-        saturated,
-        dispersion,
-        tuple(limits),
-        shift_invariant,
-        reference,
-    )
-    for name, valid in validity(made).items():
-        if not traced(valid) and not valid:
-            rule = "finite and above 0" if name in positive else "a number"
-            raise ValueError(f"{name} must be {rule}, not {leaves[name]}.")
-    return made
-
-
-def validity(likelihood: Likelihood) -> dict[str, Any]:
-    """Whether each known hyperparameter is valid."""
-    return {
-        name: (
-            (value > 0) & ((value < np.inf) | (name in likelihood.limits))
-            if name in likelihood.positive
-            else value == value
-        ).all()
-        for name, value in likelihood.hyper.items()
-        if value is not None
-    }
+    score, y = (1.0 * score).astype(dtype), y.astype(dtype)
+    one_hot = likelihood.support == "classes" and y.ndim < score.ndim
+    return -likelihood.loss(score, likelihood.coded(jnp, y, one_hot=one_hot))

@@ -2,16 +2,17 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
 
-from jaxlin._jax.pytree import pytree, static
-from jaxlin._model.likelihood import Likelihood, validity
+from jaxlin._jax.pytree import Replaceable, pytree, static, traced
+from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.prior import Prior
 
 
 @pytree
-class Model:
+class Model(Replaceable):
     """A likelihood and a prior. Its hyperparameters are pytree leaves.
 
     Attributes:
@@ -38,7 +39,7 @@ class Params:
     intercept: Any = None
 
 
-def check_model(model: Any, d: int | None, *, estimates_noise: bool = False) -> None:
+def check_model(model: Any, d: int | None, *, tunes_noise: bool = False) -> None:
     """Raise unless `model` can be fitted to `d` features.
 
     The checks are here, not in the constructor, because JAX rebuilds a pytree from any leaves.
@@ -64,41 +65,42 @@ def check_model(model: Any, d: int | None, *, estimates_noise: bool = False) -> 
         raise TypeError(f"prior must be None or come from gaussian_prior(), not {model.prior!r}.")
     if d is not None:
         model.prior.check_length(d)
-    if model.likelihood.unknown and not estimates_noise:
+    if model.likelihood.estimates_noise and model.likelihood.unknown and not tunes_noise:
         raise ValueError(
             "Under a prior, the fit depends on the noise scale, which is unknown. Give a scale, "
             "as in gaussian(1.0), or call tune to estimate it."
         )
 
 
-def noise_is_free(model: Model) -> bool:
-    """Whether a fit estimates the noise scale. Under a prior, an estimate counts as known."""
-    return model.prior is None and (model.likelihood.unknown or model.likelihood.estimated)
+def estimates_noise(model: Model) -> bool:
+    """Whether a fit estimates least squares' noise. Under a prior, an estimate counts as known."""
+    return model.prior is None and model.likelihood.estimates_noise
 
 
-def is_valid(model: Model) -> Array:
-    """Whether the hyperparameters are valid, for when a transformation hid them from factories."""
-    checks = list(validity(model.likelihood).values())
-    if model.prior is not None:
-        checks += [jnp.all(model.prior.precision >= 0), jnp.all(jnp.isfinite(model.prior.mean))]
-    return jnp.all(jnp.array(checks, bool))
-
-
-def check_params(name: str, params: Any, d: int, intercept: bool) -> Params:
+def check_params(name: str, params: Any, model: Model, d: int) -> Params:
     """`params` as arrays, if they suit a model of `d` features."""
     if not isinstance(params, Params):
         raise TypeError(
             f"{name} must be Params(coef, intercept), such as a fit's params, "
             f"not {type(params).__name__}."
         )
-    if (params.intercept is not None) != intercept:
-        wanted = "a number, as the model has one" if intercept else "None, as the model has none"
+    if (params.intercept is not None) != model.intercept:
+        wanted = "a number, as the model has one" if model.intercept else "None, as it has none"
         raise ValueError(f"{name}.intercept must be {wanted}.")
-    coef = jnp.asarray(params.coef)
-    constant = jnp.asarray(params.intercept) if intercept else None
-    if coef.shape != (d,) or jnp.shape(0 if constant is None else constant):
+    params, scores = as_arrays(params), model.likelihood.score_shape
+    shapes = params.coef.shape, scores if params.intercept is None else params.intercept.shape
+    if shapes != ((d, *scores), scores):
         raise ValueError(
-            f"{name} must hold {d} coefficients and at most one intercept, not shapes "
-            f"{coef.shape} and {jnp.shape(0 if constant is None else constant)}."
+            f"{name} must hold {d} coefficients and at most one intercept for each score, not "
+            f"shapes {shapes[0]} and {shapes[1]}."
         )
-    return Params(coef, constant)
+    return params
+
+
+def as_arrays(params: Params) -> Params:
+    def array(value: Any) -> Any:
+        if value is None or isinstance(value, jax.Array):
+            return value
+        return jnp.asarray(value) if traced(value) else np.asarray(value, float)
+
+    return Params(array(params.coef), array(params.intercept))

@@ -1,83 +1,148 @@
-"""The Gaussian prior on the coefficients."""
+"""What every prior offers: a density to users, and a penalty to solvers."""
 
-import math
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxlin._jax.pytree import hyperparameter, pytree, traced
+from jaxlin._jax.pytree import Replaceable, pytree
+from jaxlin._linalg.factor import Factor, cholesky
+
+
+class Layout(NamedTuple):
+    """The places in θ, the vector that solvers work on: `coef.ravel()`, then any intercepts.
+
+    Attributes:
+        xp: NumPy or `jax.numpy`.
+        present: For each column of `X`, whether it is the user's and not padding.
+        held: For each score, whether it is held at 0.
+    """
+
+    xp: Any
+    present: Any
+    intercept: bool
+    held: Any
+    dtype: Any
+
+    def spread(self, values: Any, absent: float = 0, intercept: float = 0) -> Any:
+        """One number, or one a feature, for every place. A held score's count as `absent`."""
+        xp, values = self.xp, self.xp.asarray(values, self.dtype)
+        if values.ndim:
+            values = xp.concatenate([values, xp.zeros(len(self.present) - len(values), self.dtype)])
+        rows = xp.where(self.present, values, absent)
+        if self.intercept:
+            rows = xp.concatenate([rows, xp.full(1, intercept, self.dtype)])
+        return rows if len(self.held) == 1 else xp.where(self.held, absent, rows[:, None]).ravel()
 
 
 @pytree
-class Prior:
-    """Made by `gaussian_prior`. Precision 0 is flat, and `inf` pins a coefficient to its mean."""
+class Penalty(Replaceable):
+    """A prior as a function of θ. This one is `Σ precision · (θ − mean)² / 2`; others add to it.
 
-    precision: Any
-    mean: Any
+    Attributes:
+        precision: (p,): 0 where there is no such term, and `inf` where θ is pinned to its mean.
+        mean: (p,).
+        independent: Whether that sum is the whole penalty.
+    """
+
+    precision: Array
+    mean: Array
+
+    independent: ClassVar[bool] = True
+
+    @property
+    def pinned(self) -> Array:
+        return self.precision == jnp.inf
+
+    @property
+    def flat(self) -> Array:
+        """The places that nothing holds."""
+        return self.precision == 0
+
+    @property
+    def origin(self) -> Array:
+        """Where the coefficients go that the data say nothing about."""
+        return jnp.where(self.flat, 0, self.mean)
+
+    @property
+    def finite_precision(self) -> Array:
+        """The precision, with 0 for a pinned coefficient, which never moves."""
+        return jnp.where(self.pinned, 0, self.precision)
+
+    def free(self, change: Array) -> Array:
+        """The part of a change to θ that the pins allow."""
+        return jnp.where(self.pinned, 0, change)
+
+    def unresisted(self, rays: Array) -> Array:
+        """The part of each column of `rays` along which the penalty never rises."""
+        return jnp.where(self.flat[:, None], rays, 0)
+
+    def held(self, theta: Array) -> Array:
+        """θ, moved onto its pins."""
+        return jnp.where(self.pinned, self.mean, theta)
+
+    def value(self, theta: Array) -> Array:
+        """`−log p(θ)`, without the normaliser."""
+        return self.finite_precision @ (theta - self.mean) ** 2 / 2
+
+    def gradient(self, theta: Array) -> Array:
+        return self.finite_precision * (theta - self.mean)
+
+    def factor(self, theta: Array, hessian: Array) -> Factor:
+        """The factor of the data's `hessian` plus this penalty's at θ."""
+        return cholesky(hessian, self.precision)
+
+    def hessian_times(self, theta: Array, basis: Array) -> Array:
+        """The Hessian at θ, times a matrix."""
+        return self.finite_precision[:, None] * basis
+
+
+class Prior(Replaceable):
+    """A prior on the coefficients, such as `gaussian_prior` makes. Its numbers are pytree leaves."""
+
+    kinked: ClassVar[bool] = False  # whether the density has a corner, and so no curvature
 
     @property
     def scale(self) -> Any:
-        """The prior standard deviation."""
-        with np.errstate(divide="ignore"):
-            return self.precision**-0.5
+        """The width, in the units of a coefficient: one number, or one a feature."""
+        raise NotImplementedError
+
+    def widened(self, factor: Any) -> "Prior":
+        """The prior with its `scale` times `factor`. What is flat or pinned stays so."""
+        raise NotImplementedError
 
     def log_prob(self, coef: ArrayLike) -> Array:
-        """The log-density of all coefficients. A flat one adds 0, as does one on its pin."""
-        coef = jnp.asarray(coef)
-        self.check_length(coef.shape[-1] if coef.ndim else 1)
-        return _log_prob(self, jnp.atleast_1d(coef))
+        """The log-density of all coefficients."""
+        raise NotImplementedError
+
+    def log_density(self, params: Any, reference: int | None) -> Array:
+        """`log_prob` of a model's parameters, summed over its scores but for a `reference`."""
+        coef = params.coef if reference is None else jnp.delete(params.coef, reference, axis=1)
+        return self.log_prob(coef.T).sum()
+
+    def penalty(self, layout: Layout) -> Penalty:
+        """The prior as solvers see it."""
+        raise NotImplementedError
+
+    def is_valid(self) -> Any:
+        """Whether the numbers are valid, for when a transformation hid them from the factory."""
+        raise NotImplementedError
+
+    def per_feature(self) -> dict[str, Any]:
+        """The fields that may hold one number for each feature, by the name that users know."""
+        return {}
+
+    @property
+    def isotropic(self) -> bool:
+        """Whether the penalty is one precision times `|coef − mean|² / 2`."""
+        return False
 
     def check_length(self, d: int) -> None:
-        for name, value in (("scale or precision", self.precision), ("mean", self.mean)):
+        for name, value in self.per_feature().items():
             if np.shape(value) not in ((), (d,)):
                 raise ValueError(
                     f"The prior's {name} has shape {np.shape(value)}, but there are {d} "
                     "features. Give one number or one a feature; to try many, use jax.vmap."
                 )
-
-
-@jax.jit
-def _log_prob(prior: Prior, coef: Array) -> Array:
-    dtype = jnp.result_type(1.0 * coef, jnp.float32)
-    gap, precision = (coef - prior.mean).astype(dtype), jnp.asarray(prior.precision, dtype)
-    pinned = precision == jnp.inf
-    # Only the normaliser is masked where flat: the quadratic has a derivative in precision at 0.
-    normaliser = jnp.log(jnp.where(pinned | (precision == 0), 1, precision / math.tau)) / 2
-    density = normaliser - jnp.where(pinned, 0, precision) * gap**2 / 2
-    return jnp.where(pinned & (gap != 0), -jnp.inf, density).sum(axis=-1)
-
-
-def gaussian_prior(scale: Any = None, *, precision: Any = None, mean: Any = 0.0) -> Prior:
-    """An independent Gaussian prior on each coefficient. The intercept's prior is always flat.
-
-    Args:
-        scale: The standard deviation, in the units of `X`: one number, or one a feature.
-            `inf` is flat, and 0 pins a coefficient to its mean.
-        precision: `1 / scale²`. Give this or `scale`.
-        mean: One number, or one a feature.
-
-    Examples:
-        >>> float(gaussian_prior(0.5).precision)
-        4.0
-    """
-    if (scale is None) == (precision is None):
-        raise TypeError("Give exactly one of scale and precision, as in gaussian_prior(1.0).")
-    name, value = ("precision", precision) if scale is None else ("scale", scale)
-    value, mean = hyperparameter(name, value), hyperparameter("mean", mean)
-    if not traced(value) and not np.all(value >= 0):
-        raise ValueError(f"The prior's {name} must be 0 or more (inf is allowed), not {value}.")
-    if not traced(mean) and not np.isfinite(mean).all():
-        raise ValueError(f"The prior's mean must be finite, not {mean}.")
-    return Prior(value if scale is None else _precision(value), mean)
-
-
-def _precision(scale: Any) -> Any:
-    """`scale⁻²`, with a finite gradient at 0 and at infinity, and NaN for a negative scale."""
-    xp: Any = jnp if traced(scale) else np
-    with np.errstate(over="ignore"):
-        precision = xp.where(scale > 0, scale, 1) ** -2
-    return xp.where(scale > 0, precision, xp.where(scale == 0, np.inf, np.nan))

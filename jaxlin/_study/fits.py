@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxlin._fit.fit import fit
 from jaxlin._infer.loo import loo
 from jaxlin._infer.posterior import posterior
 from jaxlin._infer.tune import tune
 from jaxlin._jax.stages import stage
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model
-from jaxlin._model.prior import gaussian_prior
-from jaxlin._solve.fit import fit
+from jaxlin._model.priors.gaussian import gaussian_prior
 from jaxlin._study.splits import Protocol, Rows, training, typical_coefficient
 from jaxlin.features import Standardizer
 

@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from jaxlin import losses
 from jaxlin._jax.stages import stage
-from jaxlin._solve.status import Status
+from jaxlin._model.status import Status
 from jaxlin._study.fits import Fits
 from jaxlin._study.margin import Limit
 from jaxlin._study.splits import Protocol, Rows, response, score_shape

@@ -16,7 +16,7 @@ from jaxlin._jax.stages import glue
 from jaxlin._jax.tracing import building
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model
-from jaxlin._model.prior import gaussian_prior
+from jaxlin._model.priors.gaussian import gaussian_prior
 from jaxlin._progress import progress_bar
 from jaxlin._study import chunks, splits
 from jaxlin._study.fits import CANDIDATES, PriorOf, criterion, fit_priors

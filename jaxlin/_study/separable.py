@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from jaxlin._jax.pytree import traced
-from jaxlin._solve.status import Status
+from jaxlin._model.status import Status
 from jaxlin._study.fits import Fits
 from jaxlin._study.margin import Limit, limit
 from jaxlin._study.splits import Rows

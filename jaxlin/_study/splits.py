@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxlin._fit.objective import objective
 from jaxlin._input.arrays import working_dtype
 from jaxlin._input.tables import shaped
 from jaxlin._jax.pytree import pytree, static, traced
 from jaxlin._jax.stages import stage
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model
-from jaxlin._solve.objective import objective
 from jaxlin.features import Standardizer, standardizer
 
 

@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxlin._extras import needs
 from jaxlin._jax.pytree import pytree, static, traced
-from jaxlin._solve.status import HasStatus, Status
+from jaxlin._model.status import HasStatus, Status
 
 SEPARABLE_NOTE = (
     "separable repeats have no MLE: they are scored at the limit of MAP as the prior widens,",

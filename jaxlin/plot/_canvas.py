@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxlin._extras import needs
-from jaxlin._solve.status import Status
+from jaxlin._model.status import Status
 
 with needs("plot"):
     from matplotlib.axes import Axes

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxlin._fit.result import Fit
 from jaxlin._infer.table import Summary
-from jaxlin._solve.fit import Fit
 from jaxlin.plot import _canvas as canvas
 from jaxlin.plot import _inputs as inputs
 from jaxlin.plot._canvas import Axes

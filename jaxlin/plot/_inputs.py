@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxlin._fit.result import Fit
 from jaxlin._infer.posterior import Posterior
 from jaxlin._infer.predict import predict, score
 from jaxlin._input.arrays import numbers
 from jaxlin._labels import by_name, by_position, check_alignment, column_names, offers
 from jaxlin._model.model import Params
-from jaxlin._solve.fit import Fit
 from jaxlin.features import Standardizer
 
 Result = Fit | Posterior | Params

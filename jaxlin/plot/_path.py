@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxlin._solve.fit import Fit
+from jaxlin._fit.result import Fit
 from jaxlin.plot import _canvas as canvas
 from jaxlin.plot import _inputs as inputs
 from jaxlin.plot._canvas import Axes

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlin._solve.status import Status
+from jaxlin._model.status import Status
 from jaxlin._study.study import Cells, Study
 from jaxlin.plot import _canvas as canvas
 from jaxlin.plot._canvas import Axes

@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxlin import Fit, fit
+from jaxlin._fit.objective import objective
 from jaxlin._labels import column_names
 from jaxlin._model.model import Model, Params, check_model
-from jaxlin._solve.fit import Fit, fit
-from jaxlin._solve.objective import objective
-from jaxlin._solve.status import Status
+from jaxlin._model.status import Status
 from jaxlin.plot import _canvas as canvas
 from jaxlin.plot import _inputs as inputs
 from jaxlin.plot._canvas import Axes

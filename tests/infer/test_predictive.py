@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import jaxlin as jl
-from jaxlin._infer import predictive
+from jaxlin._infer import intervals, predictive
 from jaxlin._linalg.roots import least_count, zero_of
 from jaxlin._model import families
 
@@ -72,7 +72,7 @@ def test_gaussian_noise_needs_no_loop():
         return (
             predictive.mean(likelihood, score, variance),
             predictive.loss(likelihood, score, variance, score),
-            predictive.quantile(likelihood, score, variance, LEVELS),
+            intervals.central(likelihood, score, variance, np.array(0.95), True, None),
         )
 
     arguments = jl.gaussian(2.0), np.ones(2), np.array([5, np.inf])

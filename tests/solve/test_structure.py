@@ -11,8 +11,8 @@ from support import compilations, largest_array, program, sample
 import jaxlin as jl
 from jaxlin._input.data import read
 from jaxlin._linalg.tolerances import tolerances
-from jaxlin._solve import curvature
-from jaxlin._solve.problem import pose
+from jaxlin._problem.assemble import make_problem
+from jaxlin._problem.factoring import Point, curvature
 
 N, D, LANES = 1500, 24, 37
 SCALES = np.logspace(-2, 1, LANES)
@@ -107,9 +107,10 @@ def test_many_sound_float32_columns_keep_the_shared_factorisation():
     correlation = 0.7 ** np.abs(np.subtract.outer(np.arange(d), np.arange(d)))
     X = (rng.normal(size=(n, d)) @ np.linalg.cholesky(correlation).T).astype(np.float32)
     model = jl.Model(jl.gaussian(1.0), jl.gaussian_prior(1.0))
-    fast = jax.jit(curvature._fast)(pose(model, read(model, X, X[:, 0])), np.zeros(d + 1, X.dtype))
+    problem = jax.jit(make_problem)(model, read(model, X, X[:, 0]).data)
+    fast = curvature(Point(problem, np.zeros(d + 1, X.dtype), np.True_, thorough=None))
     Z = np.c_[X - X.mean(axis=0, dtype=float), np.ones(n)]
     hessian = Z.T @ Z + np.diag(np.r_[np.ones(d), 0])
-    root = np.asarray(fast.factor.basis, float) * np.sqrt(fast.factor.gain)
+    root = np.asarray(fast.basis, float) * np.sqrt(fast.variance)
     error = np.linalg.norm(root.T @ hessian @ root - np.eye(d + 1), 2)
     assert error < fast.error < tolerances(X).factor

@@ -146,7 +146,6 @@ def test_the_lasso_is_tuned_by_loo():
         assert_allclose(row.test_error, np.mean((peer.predict(X[test]) - y[test]) ** 2), rtol=1e-6)
 
 
-@pytest.mark.skipif(not hasattr(jl, "categorical"), reason="needs K scores a row")
 def test_many_classes():
     X, y = load_iris(return_X_y=True)
     options = {"sizes": [2, 20], "scales": [1.0, np.inf], "repeats": 2}
@@ -159,7 +158,6 @@ def test_many_classes():
         assert_allclose(row.test_error, 1 - peer.fit(X[train], y[train]).score(X[test], y[test]))
 
 
-@pytest.mark.skipif(not hasattr(jl, "weighted_gaussian"), reason="needs two-column targets")
 def test_targets_of_two_columns():
     (X, y), precision = sample(), np.linspace(0.5, 2, 60)
     options = {"sizes": [30], "scales": [np.inf], "repeats": 1}

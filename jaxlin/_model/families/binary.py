@@ -6,10 +6,11 @@ from jax.nn import log_sigmoid
 from jax.scipy.special import digamma, ndtr, xlogy
 
 from jaxlin import losses
+from jaxlin._model.declare import likelihood
 from jaxlin._model.families.special.normal import log_ndtr
 from jaxlin._model.families.special.partials import with_partials
 from jaxlin._model.families.special.series import poisson_drop, poisson_peak
-from jaxlin._model.likelihood import Likelihood, likelihood
+from jaxlin._model.likelihood import Likelihood
 
 
 def bernoulli() -> Likelihood:

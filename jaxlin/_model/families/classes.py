@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import xlogy
 
-from jaxlin._model.likelihood import Likelihood, likelihood
+from jaxlin._model.declare import likelihood
+from jaxlin._model.likelihood import Likelihood
 
 
 def categorical(classes: int, *, reference: int | None = None) -> Likelihood:

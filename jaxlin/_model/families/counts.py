@@ -7,12 +7,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import digamma
 
+from jaxlin._model.declare import likelihood
 from jaxlin._model.families.declare import exp, family
 from jaxlin._model.families.special import gamma_poisson
 from jaxlin._model.families.special.incomplete import incomplete
 from jaxlin._model.families.special.partials import with_partials
 from jaxlin._model.families.special.series import poisson_drop, poisson_peak
-from jaxlin._model.likelihood import Likelihood, likelihood
+from jaxlin._model.likelihood import Likelihood
 
 
 def poisson() -> Likelihood:

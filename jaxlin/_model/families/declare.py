@@ -4,9 +4,18 @@ from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxlin._model.likelihood import Likelihood, likelihood
+from jaxlin._model.declare import likelihood
+from jaxlin._model.likelihood import Likelihood
+
+
+class DefaultScale(np.ndarray):
+    """A scale that the user did not choose. It is an array like any other, but a fit checks it."""
+
+
+UNIT: Any = np.float64(1)  # recognised by its identity
 
 
 def family(log_prob: Callable[..., Array], hyper: dict[str, Any], **declared: Any) -> Likelihood:
@@ -18,7 +27,8 @@ def family(log_prob: Callable[..., Array], hyper: dict[str, Any], **declared: An
                 f"{name} must be one number, not shape {value.shape}. To try many, use "
                 "jax.vmap; to trust some rows more than others, use weights."
             )
-    return made
+    defaults = (name for name, value in hyper.items() if value is UNIT)
+    return made.with_hyper({name: np.ones(()).view(DefaultScale) for name in defaults})
 
 
 def additive(log_prob: Callable[..., Array], hyper: dict[str, Any], **declared: Any) -> Likelihood:

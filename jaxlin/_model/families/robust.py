@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import ndtr
 
-from jaxlin._model.families.declare import additive
+from jaxlin._model.families.declare import UNIT, additive
 from jaxlin._model.families.special.incomplete import incomplete
 from jaxlin._model.families.special.normal import ROOT_TWO_PI
 from jaxlin._model.families.special.partials import with_partials
@@ -14,7 +14,7 @@ from jaxlin._model.families.special.series import log1p_remainder, stirling_erro
 from jaxlin._model.likelihood import Likelihood
 
 
-def student_t(df: Any = 4.0, scale: Any = 1.0) -> Likelihood:
+def student_t(df: Any = 4.0, scale: Any = UNIT) -> Likelihood:
     """Heavy-tailed noise. It is not log-concave, so a fit is a local optimum.
 
     `None` estimates `df` or `scale`. At `df=inf` the noise is Gaussian.
@@ -92,7 +92,7 @@ def student_t_tail(t: Array, df: Array) -> Array:
     return incomplete(2 * jnp.log(size / 2**0.5), 0.5, 2 / df)[1] / 2
 
 
-def huber(delta: Any = 1.345, scale: Any = 1.0) -> Likelihood:
+def huber(delta: Any = 1.345, scale: Any = UNIT) -> Likelihood:
     """Squared loss for residuals within `delta · scale`, and absolute loss beyond.
 
     `scale=None` estimates the scale by maximum likelihood. That estimate grows with an outlier's

@@ -1,0 +1,59 @@
+"""Warnings for concrete input that is valid, but very likely not what was meant."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxlin._fit.report import warn
+from jaxlin._fit.result import Fit
+from jaxlin._input.tables import Table
+from jaxlin._input.validity import readable
+from jaxlin._model.families.declare import DefaultScale
+from jaxlin._model.model import Model
+
+TOO_WIDE, TOO_NARROW = 4, 30  # times the residuals' own scale
+OUTLIER = 5  # the same
+NORMAL_MAD = 0.6745
+
+
+def check_weights(weights: Any) -> None:
+    if weights is None or not readable(weights):
+        return
+    weights = np.asarray(weights)
+    if abs(weights.sum(dtype=float) - 1) < 1e-3 and np.count_nonzero(weights) > 2:
+        warn(
+            "weights sum to 1, as if normalised, but a weight counts repeats: all these rows "
+            "together count as one, against a prior and in every uncertainty. Multiply them by "
+            "the number of rows, or for precisions use weighted_gaussian().",
+            UserWarning,
+        )
+
+
+def check_scale(model: Model, table: Table, result: Any) -> None:
+    """A robust likelihood's scale says what an outlier is, and its default knows no units."""
+    likelihood = model.likelihood
+    scale = likelihood.hyper.get(likelihood.noise or "")
+    if not isinstance(scale, DefaultScale) or likelihood.smoothed or not isinstance(result, Fit):
+        return
+    if not readable(table[:4], result) or np.ndim(result.status) or not result.ok:
+        return
+    with np.errstate(all="ignore"):
+        score = np.asarray(table.X) @ np.asarray(result.coef)
+        residual = (
+            np.asarray(table.y) - score - np.asarray(0 if table.offset is None else table.offset)
+        )
+    if table.weights is not None:
+        residual = residual[np.asarray(table.weights) > 0]
+    gaps = np.abs(residual - np.median(residual))
+    own = np.median(gaps) / NORMAL_MAD
+    if len(gaps) < 3 * (len(result.coef) + 1) or own <= 1e3 * np.spacing(np.abs(residual).max()):
+        return
+    # Too wide, and outliers keep their pull. Too narrow, and there are many false minima.
+    wide = scale > TOO_WIDE * own and np.any((gaps > OUTLIER * own) & (gaps < OUTLIER * scale))
+    if wide or (own > TOO_NARROW * scale and not likelihood.log_concave):
+        warn(
+            f"The likelihood's scale has its default of {float(scale):g}, but the residuals' own "
+            f"is about {own:.2g}, so the fit is not robust and depends on the units of y. Give "
+            "a scale, or scale=None to estimate it.",
+            UserWarning,
+        )

@@ -1,0 +1,219 @@
+"""Running `descent`, and giving it an honest status.
+
+A small gradient proves nothing: it is also what plateaus, saddles and separable data give. So
+the default solver says whether an optimum exists, and its curvature turns a gradient into a
+distance that does not depend on the features' units.
+"""
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxlin._fit.driver import minimise
+from jaxlin._fit.objective import objective_at
+from jaxlin._fit.plan import plan, starts
+from jaxlin._fit.result import History
+from jaxlin._fit.solvers import DEFAULT, MAX_STEPS
+from jaxlin._input.data import Data
+from jaxlin._jax.control import escalate
+from jaxlin._jax.derivatives import constant
+from jaxlin._jax.pytree import pytree, select
+from jaxlin._jax.stages import conventional, stage
+from jaxlin._jax.tracing import transformed
+from jaxlin._linalg.tolerances import tolerances
+from jaxlin._methods import descent
+from jaxlin._methods.careful import Careful
+from jaxlin._methods.descent import Course, Descent
+from jaxlin._methods.method import Solution, unsolved
+from jaxlin._model.families import gaussian
+from jaxlin._model.model import Model, Params
+from jaxlin._model.prior import Prior
+from jaxlin._model.status import Status, is_ok, ok
+from jaxlin._problem import objective
+from jaxlin._problem.assemble import make_problem
+from jaxlin._problem.blocks import Largest
+from jaxlin._problem.coordinates import Coordinates
+from jaxlin._problem.curvature import Curvature
+from jaxlin._problem.factoring import Point, frozen
+from jaxlin._problem.local import Local, local
+from jaxlin._problem.problem import Problem, over_rows
+
+LENIENCE = 8  # how far `Nearness`, which is exact only at the optimum, may be out
+
+
+@pytree
+class Nearness:
+    """Whether a Newton step from a gradient in `Params` would change no score by `allowed`."""
+
+    curvature: Curvature
+    coordinates: Coordinates
+    column_max: Array
+    allowed: Array
+    usable: Array
+
+    def __call__(self, gradient: Array) -> Array:
+        (centred,) = jax.vjp(self.coordinates.uncentred, gradient)[1](gradient)
+        reach = jnp.abs(self.curvature.solve(centred)) @ self.column_max
+        return self.usable & (reach <= self.allowed)
+
+
+def descend(
+    model: Model, data: Data, problem: Problem, init: Params | None, solver: Descent
+) -> tuple[Solution, History | None]:
+    """Run an optimiser and judge where it ended. A new optimiser compiles only its own steps."""
+
+    def pipeline(plain: Problem, problem: Problem, init: Any, prior: Any) -> Any:
+        start = _start(plain, init)
+        basis = _whitening(problem, plain, start) if solver.precondition else None
+        reference, nearness = _reference(problem, solver.tol) if solver.stops else (None, None)
+        theta, run, path = _steps(solver)(plain, Course(start, basis, nearness), solver)
+        solution = _ended(problem, plain, start, theta, run.steps)
+        if reference is not None:
+            solution = _verdict(problem, solution, run.stopped, reference, nearness)
+        return solution, None if path is None else _history(plain, prior, path)
+
+    if model.likelihood.estimate and not model.likelihood.estimates_noise:
+        raise ValueError(
+            f"descent fits only the coefficients, so give {model.likelihood.estimate[0]} a value, "
+            "or leave the solver to jaxlin. To learn it with optax, differentiate objective."
+        )
+    args = make_problem(model, data, plain=True), problem, init, model.prior
+    return pipeline(*(lax.stop_gradient(args) if solver.stops else args))
+
+
+_PROGRAMS: weakref.WeakKeyDictionary = weakref.WeakKeyDictionary()
+
+
+def _steps(solver: Descent) -> Callable[..., Any]:
+    """`descent.run`, compiled for as long as the optimiser lives, and no longer."""
+    if transformed():  # the optimiser may close over a tracer, which must not enter a cache
+        return conventional(descent.run)
+    init, update = solver.optimizer.init, solver.optimizer.update
+    if (known := _PROGRAMS.get(update)) is None or known[0]() is not init:
+        current: list[Any] = []  # holds the optimiser only while it is traced
+
+        def run(problem: Problem, course: Course, options: Descent) -> Any:
+            return descent.run(problem, course, options.replace(optimizer=current[-1]))
+
+        known = _PROGRAMS[update] = weakref.ref(init), jax.jit(conventional(run)), current
+
+    def call(problem: Problem, course: Course, solver: Descent) -> Any:
+        known[2].append(solver.optimizer)
+        try:
+            with jax.debug_nans(False), jax.debug_infs(False):
+                return known[1](problem, course, solver.replace(optimizer=None))
+        finally:
+            known[2].pop()
+
+    return call
+
+
+@stage
+def _start(plain: Problem, init: Params | None) -> Array:
+    zero = jnp.zeros_like(plain.penalty.mean)
+    return plain.penalty.held(zero if init is None else plain.coordinates.joined(init))
+
+
+_local = over_rows(lambda problem, theta: problem.total(local, theta))
+
+
+@constant
+def _whitening(problem: Problem, plain: Problem, start: Array) -> Array:
+    """A basis in which the mean objective would have unit curvature, were all rows alike."""
+    likelihood, theta = _as_least_squares(problem, _local(plain, start))
+    rows = problem.rows.replace(y=problem.rows.offset)
+    squares = problem.replace(likelihood=likelihood, rows=rows)
+    return _mean_whitening(problem, frozen(Point(squares, theta, problem.valid)))
+
+
+def _squares(score: Array, y: Array, h: Array) -> Array:
+    return -h * jnp.sum(score**2) / 2
+
+
+@stage
+def _as_least_squares(problem: Problem, sums: Local) -> tuple[Any, Array]:
+    scores = problem.likelihood.scores
+    h = sums.curvature / problem.weight / scores
+    shape = {"scores": scores, "targets": scores, "estimate": (), "noise": None}
+    squares = gaussian().replace(density=_squares, hyper={"h": jnp.where(h > 0, h, 1)}, **shape)
+    return squares, problem.penalty.mean
+
+
+@stage
+def _mean_whitening(problem: Problem, found: Curvature) -> Array:
+    return problem.coordinates.uncentred(found.basis * jnp.sqrt(found.variance * problem.weight))
+
+
+def _reference(problem: Problem, tol: Array | None) -> tuple[Solution, Nearness]:
+    methods = starts(problem, False) + plan(problem, DEFAULT, problem.rows.X.shape)
+    reference = minimise(problem, methods, None, MAX_STEPS)
+    usable = ok(reference.status) if problem.likelihood.smoothed is None else np.bool_(False)
+    curvature = frozen(Point(problem, reference.theta, usable))
+    sizes = _allowance(problem, reference.theta, _local(problem, reference.theta), tol)
+    return reference, Nearness(curvature, problem.coordinates, *sizes, usable)
+
+
+@stage
+def _allowance(problem: Problem, theta: Array, sums: Local, tol: Array | None) -> tuple:
+    size = jnp.nan_to_num(sums.unit, posinf=0) + jnp.abs(theta) @ problem.per_place(
+        problem.column_max, 0
+    )
+    allowed = size * (tolerances(theta).descent if tol is None else tol.astype(size.dtype))
+    return problem.per_place(problem.column_max, 1), allowed + problem.rounding(theta)
+
+
+@stage
+def _ended(problem: Problem, plain: Problem, start: Array, last: Array, steps: Array) -> Solution:
+    params, finite = plain.coordinates.split(last), jnp.isfinite(objective.value(plain, last))
+    status = jnp.where(finite, int(Status.MAX_STEPS), int(Status.DIVERGED))
+    theta = problem.coordinates.to_theta(params)
+    return unsolved(problem, start).ended(problem, theta, status, params=params, steps=steps)
+
+
+def _verdict(
+    problem: Problem, ended: Solution, stopped: Array, reference: Solution, nearness: Any
+) -> Solution:
+    verdict, elsewhere = _compared(problem, ended, stopped, reference, nearness.allowed)
+    if problem.likelihood.smoothed is not None:
+        return verdict
+    return escalate(elsewhere, verdict, _polished, problem, ended, stopped, nearness.allowed)
+
+
+def _polished(problem: Problem, ended: Solution, stopped: Array, allowed: Array) -> Solution:
+    """The optimiser may have found another local minimum."""
+    nearest = minimise(problem, (Careful,), ended.theta, MAX_STEPS)
+    return _compared(problem, ended, stopped, nearest, allowed)[0]
+
+
+@over_rows
+def _compared(
+    problem: Problem, ended: Solution, stopped: Array, reference: Solution, allowed: Array
+) -> tuple[Solution, Array]:
+    """The solution with the status that it has earned, and whether it stopped somewhere else."""
+    change = reference.theta - ended.theta
+    in_scores = problem.rows.total(lambda b: Largest(b.masked(jnp.abs(b.times(change))).max()))
+    held = jnp.abs(change) * problem.per_place(problem.column_max, 1) * ~problem.penalty.flat
+    near = is_ok(reference.status) & (
+        jnp.maximum(in_scores.value, held.max()) <= LENIENCE * allowed
+    )
+    running = ended.status == int(Status.MAX_STEPS)
+    adopted = running & (near | (reference.status == int(Status.SEPARABLE)))
+    status = jnp.where(adopted, reference.status, ended.status)
+    if problem.shiftable is not None:
+        ended = ended._replace(params=problem.coordinates.to_params(ended.theta))
+    least_norm = reference._replace(steps=ended.steps)
+    verdict = select(
+        status == int(Status.RANK_DEFICIENT), least_norm, ended._replace(status=status)
+    )
+    return verdict, running & stopped & ~near
+
+
+@stage
+def _history(plain: Problem, prior: Prior | None, path: Array) -> History:
+    params = jax.vmap(plain.coordinates.split)(path)
+    return History(params, lax.map(lambda point: objective_at(plain, prior, point), params))

@@ -1,0 +1,122 @@
+"""Estimating hyperparameters with the coefficients: fits in turn with Newton steps on φ."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlin._fit.driver import minimise
+from jaxlin._fit.implicit import final_width, optimum, smooth
+from jaxlin._fit.plan import Plan
+from jaxlin._jax.control import while_loop
+from jaxlin._jax.derivatives import constant, moving, sparse_jvp, with_jvp
+from jaxlin._jax.pytree import Static
+from jaxlin._jax.stages import stage
+from jaxlin._methods import hyper_newton
+from jaxlin._methods.hyper_newton import Search
+from jaxlin._methods.method import Solution, unsolved
+from jaxlin._model.status import Status, has_no_numbers, is_ok, ok
+from jaxlin._problem import objective
+from jaxlin._problem.factoring import Point, frozen
+from jaxlin._problem.problem import Problem
+from jaxlin._problem.profile import at_phi, from_phi, joint
+
+
+def estimate(
+    problem: Problem, methods: Plan, start: Array | None, max_steps: Any, thorough: tuple | None
+) -> tuple[dict[str, Array], Solution]:
+    """The estimates by name, which are differentiable, and the solution that goes with them."""
+    phi, solution = _search(problem, Static(methods), start, max_steps, thorough)
+    return _values(problem.likelihood, _optimal(problem, phi, solution, thorough)), solution
+
+
+_values, _unsolved = stage(from_phi), stage(unsolved)
+
+
+def _at(problem: Problem, phi: Array) -> Problem:
+    return problem.replace(
+        likelihood=problem.likelihood.with_hyper(_values(problem.likelihood, phi))
+    )
+
+
+@constant
+def _search(
+    problem: Problem, methods: Static, start: Array | None, max_steps: Any, thorough: tuple | None
+) -> tuple[Array, Solution]:
+    def alone(search: Search) -> Search:
+        sums = joint(_at(problem, _trial(search)[0]), search.theta)
+        return hyper_newton.advance(problem, search, None, sums, None)
+
+    def in_turn(state: tuple[Search, Solution]) -> tuple[Search, Solution]:
+        search, before = state
+        phi, theta = _trial(search)
+        at = _at(problem, phi)
+        fit = minimise(at, methods.value, theta, max_steps)
+        point, kinked = Point(at, fit.theta, ok(fit.status), thorough), at.likelihood.smoothed
+        sums, curvature = joint(at, fit.theta), None if kinked else frozen(point)
+        return hyper_newton.advance(problem, search, fit, sums, curvature), _counted(fit, before)
+
+    first = _unsolved(problem, start)
+    search = hyper_newton.begin(problem, first.theta)
+    if problem.likelihood.support == "real":  # first find the units of y
+        search = _again(search, while_loop(lambda search: search.running, alone, search))
+    return _concluded(problem, first, *while_loop(lambda s: s[0].running, in_turn, (search, first)))
+
+
+@stage
+def _trial(search: Search) -> tuple[Array, Array]:
+    return search.trial, search.theta + jnp.nan_to_num(search.step, posinf=0) @ search.response
+
+
+@stage
+def _again(fresh: Search, ended: Search) -> Search:
+    return fresh._replace(phi=ended.phi)
+
+
+@stage
+def _counted(fit: Solution, before: Solution) -> Solution:
+    return fit._replace(steps=fit.steps + before.steps)
+
+
+@stage
+def _concluded(problem: Problem, first: Solution, search: Search, fit: Solution) -> tuple:
+    """A boundary overrules whatever the last fit made of it. Otherwise the worse status stands."""
+    boundary = search.status == int(Status.SEPARABLE)
+    status = jnp.where(is_ok(fit.status), jnp.maximum(fit.status, search.status), fit.status)
+    theta = jnp.where(jnp.isfinite(fit.theta).all(), fit.theta, search.theta)
+    params = jax.tree.map(
+        lambda a, b: jnp.where(jnp.isnan(a), b, a), fit.params, problem.coordinates.to_params(theta)
+    )
+    status = jnp.where(boundary, search.status, status)
+    fit = fit._replace(start=first.start).ended(problem, theta, status, params=params)
+    return search.trial + jnp.where(has_no_numbers(fit.status), jnp.nan, 0), fit
+
+
+def _optimal_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    """The profile's gradient stays zero. It holds the fit, which has its own derivative."""
+    problem, found, solution, thorough = primals
+    phi, kinked = _optimal(*primals), problem.likelihood.smoothed is not None
+    width = final_width(_at(problem, found), solution.theta) if kinked else None
+
+    def slope(problem: Problem, phi: Array) -> Array:
+        return _slope(problem, phi, optimum(_at(problem, phi), solution, thorough)[0], width)
+
+    _, push = sparse_jvp(lambda problem: slope(problem, phi), (problem,), moving(tangents[0]))
+    return phi, _response(jax.jacfwd(slope, 1)(problem, phi), push, found, solution.status)
+
+
+_optimal = with_jvp(lambda problem, phi, solution, thorough: phi, _optimal_jvp)
+
+
+@stage
+def _slope(problem: Problem, phi: Array, theta: Array, width: Array | None) -> Array:
+    gradient = jax.jacfwd(lambda phi: objective.value(smooth(at_phi(problem, phi), width), theta))
+    return jnp.where(jnp.isfinite(phi), gradient(phi), 0)
+
+
+@stage
+def _response(hessian: Array, push: Array, phi: Array, status: Array) -> Array:
+    inside = jnp.isfinite(phi)
+    hessian = jnp.where(inside[:, None] & inside, hessian, jnp.diag(~inside))
+    return -jnp.linalg.solve(hessian, push) * jnp.where(is_ok(status), 1, jnp.nan)

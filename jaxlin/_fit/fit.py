@@ -1,0 +1,94 @@
+"""`fit`, and the steps that every verb shares with it."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from jaxlin._fit import solvers
+from jaxlin._fit.cautions import check_scale, check_weights
+from jaxlin._fit.plan import check_curvature_fits
+from jaxlin._fit.report import report
+from jaxlin._fit.result import Fit
+from jaxlin._fit.solve import Request, solve
+from jaxlin._fit.solvers import Direct, Solver
+from jaxlin._input.data import read
+from jaxlin._jax.meshes import on_any_mesh
+from jaxlin._methods.descent import Descent
+from jaxlin._model.model import Model, Params
+from jaxlin._model.status import HasStatus
+
+Result = TypeVar("Result", bound=HasStatus)
+
+
+def fit(
+    model: Model,
+    X: Any,
+    y: Any = None,
+    *,
+    weights: Any = None,
+    offset: Any = None,
+    solver: Solver | None = None,
+    init: Params | None = None,
+) -> Fit:
+    """Find the MLE, or under a prior the MAP estimate.
+
+    It composes with `jit`, `vmap` and `grad` in the data and in every hyperparameter.
+
+    Args:
+        model: What to fit.
+        X: Features, (n, d): an array, nested lists or a numeric frame. A `frames.Design` stands
+            for `X`, `y` and `offset`.
+        y: Targets, (n,), or (n, m) for a likelihood with m targets.
+        weights: How many times each row counts. Weight 0 removes a row, whatever it holds.
+        offset: A known term added to each row's score.
+        solver: `exact()`, `newton()`, `fast()` or `descent(...)`. `None` takes the fastest sound
+            method.
+        init: Where an iterative solver starts.
+
+    Raises:
+        ValueError: For a wrong shape, or invalid concrete values. Under a transformation,
+            invalid values give `Status.INVALID_INPUT` in their lane.
+
+    Warns:
+        FitWarning: On concrete values, for any status but `CONVERGED`.
+
+    Examples:
+        >>> import jaxlin as jl
+        >>> result = jl.fit(jl.Model(jl.gaussian()), [[1], [2], [4]], [1, 3, 3])
+        >>> round(float(result.coef[0]), 4), round(float(result.intercept), 4)
+        (0.5714, 1.0)
+    """
+    return verb(_fit, request(model, X, y, weights, offset, solver, init))
+
+
+def request(
+    model: Model, X: Any, y: Any, weights: Any, offset: Any, solver: Any, init: Any, **options: bool
+) -> Request:
+    solver = solvers.checked(solver)
+    # An optimiser's steps and draws are defined on the user's own shapes.
+    given = read(model, X, y, weights, offset, pad=isinstance(solver, Direct), **options)
+    if isinstance(solver, Direct) or solver.stops:
+        check_curvature_fits(given.n, given.d, 1, given.data.X.dtype)
+    return Request(
+        model, given, solver, None if init is None else given.checked("init", init, model)
+    )
+
+
+def verb(core: Callable[[Request], Result], asked: Request, *, counts_rows: bool = False) -> Result:
+    """Run a verb's pipeline on whatever mesh holds the data, and report a concrete failure.
+
+    `counts_rows` says whether its answer depends on the total weight even without a prior.
+    """
+    given, solver = asked.input, asked.solver
+    result = on_any_mesh(
+        lambda data: core(asked._replace(input=given.replace(data=data))), given.data
+    )
+    quiet = isinstance(solver, Descent) and not solver.stops
+    report(result, asked.model, given.table, quiet=quiet)
+    if counts_rows or asked.model.prior is not None:
+        check_weights(given.table.weights)
+    check_scale(asked.model, given.table, getattr(result, "fit", result))
+    return result
+
+
+def _fit(asked: Request) -> Fit:
+    return solve(asked).fit(asked.input)

@@ -1,0 +1,116 @@
+"""Derivatives through the fit, by the implicit function theorem.
+
+At the optimum `∇F(θ, inputs) = 0`, so `dθ = −H⁻¹ ∂∇F/∂inputs · d inputs`. No step of the solver is
+stored or differentiated. The rule is written with differentiable parts, so it nests to any order.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin._jax.derivatives import constant, moving, sparse_jvp, undefined, with_jvp
+from jaxlin._jax.pytree import Static
+from jaxlin._jax.stages import stage
+from jaxlin._jax.tracing import known
+from jaxlin._methods import kinks
+from jaxlin._methods.method import Solution
+from jaxlin._model.model import Params
+from jaxlin._model.status import ok
+from jaxlin._problem import objective
+from jaxlin._problem.curvature import Curvature
+from jaxlin._problem.factoring import Point, frozen
+from jaxlin._problem.problem import Problem, over_rows
+
+
+def _optimum(problem: Problem, solution: Solution, thorough: tuple | None) -> tuple[Array, Params]:
+    """θ and the parameters, as the functions of `problem` that they are.
+
+    Their derivatives are NaN in a failed lane. `thorough` is as in `Point`.
+    """
+    return solution.theta, solution.params
+
+
+def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple:
+    problem, solution, thorough = primals
+    theta, params = optimum(*primals)
+    width = None if problem.likelihood.smoothed is None else final_width(problem, solution.theta)
+    point = Point(smooth(problem, width), solution.theta, ok(solution.status), thorough)
+    curvature = frozen(point)
+    undetermined = known(curvature.undetermined)
+    many = thorough is not None and (undetermined is None or bool(undetermined.any()))
+    change = _response(
+        problem, moving(tangents[0]), theta, point.ok, width, curvature, Static(many)
+    )
+    return (theta, params), change
+
+
+optimum = with_jvp(_optimum, _optimum_jvp)
+
+
+@constant
+@over_rows
+def final_width(problem: Problem, theta: Array) -> Array:
+    return problem.total(kinks.sizes, theta).final_width(problem)
+
+
+def smooth(problem: Problem, width: Array | None) -> Problem:
+    return problem if width is None else kinks.smoothed(problem, width)
+
+
+@stage
+def _response(
+    problem: Problem,
+    changes: dict[int, Array],
+    theta: Array,
+    ok: Array,
+    width: Array | None,
+    curvature: Curvature,
+    many: Static,
+) -> tuple[Array, Params]:
+    """How θ and the parameters move. `many` says whether there may be many minimisers."""
+
+    def conditions(moved: Problem) -> tuple[Array, Array]:
+        moved, fixed = smooth(moved, width), lax.stop_gradient(theta)
+        choice = _least_norm(moved, fixed, curvature) if many.value else jnp.zeros_like(fixed)
+        return _stationarity(moved, theta), choice
+
+    free = lax.stop_gradient(problem.penalty).free
+    _, (push, drift) = sparse_jvp(conditions, (problem,), changes)
+    response = lax.custom_linear_solve(
+        lambda v: jax.jvp(lambda t: _stationarity(smooth(problem, width), t), (theta,), (v,))[1],
+        push,
+        lambda _, v: curvature.solve(v) + (v - free(v)),
+        symmetric=True,
+    )
+    change = (drift - response) * jnp.where(ok, 1, jnp.nan)
+    return change, problem.coordinates.to_params(change)
+
+
+def _stationarity(problem: Problem, theta: Array) -> Array:
+    """Zero at the optimum: the gradient, or for a pinned coefficient its distance from the pin."""
+    held = problem.penalty.held(theta)
+    return problem.penalty.free(objective.gradient(problem, held)) + (theta - held)
+
+
+def _least_norm(problem: Problem, theta: Array, curvature: Curvature) -> Array:
+    """A vector whose derivative is how the choice among many minimisers moves.
+
+    The least-norm coefficients are `Zᵀα` for some α, and turn with `Z`. That holds while the rank
+    cannot grow, that is, when it equals the number of rows. Otherwise the answer jumps.
+    """
+    fixed, many = lax.stop_gradient(problem), curvature.undetermined.any()
+    direction = curvature.solve(theta.at[problem.coef_count :].set(0))
+
+    def turning(block: Problem) -> Array:
+        still = lax.stop_gradient(block)
+        h, move = objective.curvatures(still, theta), still.rows.times(direction)
+        alpha = h * move if h.ndim == 1 else jnp.sum(h * move[:, None], axis=2)
+        return block.rows.transpose(jnp.where(many, still.rows.masked(alpha), 0))
+
+    drift = jnp.where(many, curvature.null_part(problem.total(turning)), 0)
+    stable = (curvature.rank >= fixed.count * problem.likelihood.scores) & problem.isotropic
+    drift += objective.unless_rank_is_stable(1, many & ~stable, problem)
+    drift += objective.unless_rank_is_stable(2, many, problem)
+    off_centre = many & jnp.any(fixed.penalty.mean != 0)
+    drift += undefined(1, off_centre, problem.penalty.finite_precision)
+    return drift + objective.unless_rows_are_stable(many, problem)

@@ -1,0 +1,50 @@
+"""The objective that every solver minimises, as a function for the user."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlin._input.data import read
+from jaxlin._jax.stages import stage
+from jaxlin._model.model import Model, Params
+from jaxlin._model.prior import Prior
+from jaxlin._problem.assemble import make_problem
+from jaxlin._problem.objective import block_loss
+from jaxlin._problem.problem import Problem
+
+
+def objective(
+    model: Model, X: Any, y: Any = None, *, weights: Any = None, offset: Any = None
+) -> Callable[[Params], Array]:
+    """The function `params ↦ −Σᵢ weightᵢ · log p(yᵢ | scoreᵢ) − log p(coef)`.
+
+    Minimise it with optax, or negate it for a sampler. It includes every normalising constant,
+    so it needs known hyperparameters. Under a transformation, invalid input makes it NaN.
+
+    Examples:
+        >>> import jaxlin as jl
+        >>> f = jl.objective(jl.Model(jl.bernoulli()), [[1.0], [2.0]], [0, 1])
+        >>> round(float(f(jl.Params([0.0], 0.0))), 4)
+        1.3863
+    """
+    given = read(model, X, y, weights, offset, pad=False)
+    if model.likelihood.unknown:
+        raise ValueError(
+            "objective needs a known noise scale, and a value for any other hyperparameter. Give "
+            "one, as in gaussian(1.0)."
+        )
+    known = model.replace(likelihood=model.likelihood.replace(estimate=()))
+    problem = make_problem(known, given.data, plain=True)
+    return lambda params: objective_at(problem, model.prior, given.checked("params", params, model))
+
+
+@stage
+def objective_at(problem: Problem, prior: Prior | None, params: Params) -> Array:
+    """For a `plain` problem."""
+    total = problem.total(block_loss, problem.coordinates.joined(params))
+    if prior is not None:
+        total -= prior.log_density(params, problem.likelihood.reference).astype(total.dtype)
+    return jnp.where(problem.valid, total, np.nan)

@@ -1,0 +1,92 @@
+"""How the caller hears that a concrete fit failed."""
+
+import os
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxlin._input.data import check_table
+from jaxlin._input.tables import Table
+from jaxlin._input.validity import readable
+from jaxlin._jax.pytree import traced
+from jaxlin._model.model import Model
+from jaxlin._model.status import Status
+
+
+class FitWarning(UserWarning):
+    """A fit on concrete values ended with a status other than `CONVERGED`."""
+
+
+ADVICE = {
+    Status.RANK_DEFICIENT: "the columns of X are linearly dependent (duplicated, constant, a full "
+    "set of dummies, or more columns than rows), so many coefficients fit equally well. These have "
+    "the least norm. Drop the redundant columns, or add a prior. A Model has its own intercept, so "
+    "X needs no column of ones.",
+    Status.SEPARABLE: "the data are separable, wholly or in part, so the objective falls for ever "
+    "as coefficients grow, and those returned are no estimate. Add a prior, such as "
+    "gaussian_prior(1.0). No prior helps if y holds one class only, or only zero counts.",
+    Status.MAX_STEPS: "the solver stopped short of a minimum. With descent, raise max_steps, "
+    "change the learning rate, or set precondition=True. Otherwise try 64-bit mode, an init, or "
+    "solver=newton(max_steps=1000). If the likelihood is your own, check that it gives "
+    "log p(y | score), not a loss, and takes (score, y) in that order.",
+    Status.DIVERGED: "the objective or the coefficients left the finite numbers. Lower the "
+    "learning rate, rescale the data, or give an init at which the log-density is finite.",
+    Status.INVALID_INPUT: "The input is invalid: a hyperparameter is NaN or out of range, init "
+    "is not finite, or values are so large that their sum overflows. Correct or rescale them.",
+    Status.UNCERTIFIED: "fast() could not vouch for its answer: the problem may be ill "
+    "conditioned, rank deficient or separable. Leave the solver to jaxlin, or add a prior.",
+}
+
+
+def report(result: Any, model: Model, table: Table | None, *, quiet: bool = False) -> None:
+    """Raise for invalid input and warn once of the worst other failure, if statuses are concrete."""
+    if traced(result.status):
+        return
+    statuses = np.asarray(result.status)
+    table = table if table is not None and readable(table[:4]) else None
+    if np.any(statuses == Status.INVALID_INPUT):
+        if table is not None:
+            check_table(model.likelihood, table)
+        raise ValueError(ADVICE[Status.INVALID_INPUT])
+    worst = Status(statuses.max())
+    if worst != Status.CONVERGED and not (quiet and worst == Status.MAX_STEPS):
+        share = f" in {np.sum(statuses == worst)} of {statuses.size} fits" if statuses.ndim else ""
+        warn(f"{worst.name}{share}: {advice(worst, result, table)}", FitWarning)
+
+
+def advice(status: Status, result: Any, table: Table | None = None) -> str:
+    """What to do about a status, with its cause where the result shows one."""
+    model = getattr(getattr(result, "fit", result), "model", None)
+    if status != Status.SEPARABLE or model is None:
+        return ADVICE[status]
+    likelihood = model.likelihood
+    for name in set(likelihood.estimate) & set(likelihood.positive):
+        value = np.asarray(likelihood.hyper[name])
+        for limit in (0,) if name in likelihood.limits else (0, np.inf):
+            if np.any(value == limit) and not likelihood.estimates_noise:
+                return (
+                    f"the estimate of {name} runs to {limit}, as when many rows are fitted "
+                    f"exactly, so the objective has no minimum. Give {name} a value."
+                )
+    if likelihood.support == "classes" and table is not None:
+        y = np.asarray(table.y)[
+            slice(None) if table.weights is None else np.asarray(table.weights) > 0
+        ]
+        seen = np.isin(np.arange(likelihood.scores), y) if y.ndim == 1 else y.any(axis=0)
+        if not seen.all():
+            return (
+                f"class {', '.join(map(str, np.flatnonzero(~seen)))} has no rows, so its intercept "
+                "falls for ever. Drop the class, or smooth the labels."
+            )
+    return ADVICE[status]
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn at the nearest frame outside this package."""
+    package, frame, depth = f"{Path(__file__).parent.parent}{os.sep}", sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
+        frame, depth = frame.f_back, depth + 1
+    warnings.warn(message, category, depth)

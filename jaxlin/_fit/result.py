@@ -1,0 +1,88 @@
+"""The result of `fit`."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxlin._input.tables import Table
+from jaxlin._jax.pytree import Replaceable, pytree, static, traced
+from jaxlin._jax.stages import glue
+from jaxlin._model.model import Model, Params
+from jaxlin._model.status import HasStatus, Status
+
+
+class History(NamedTuple):
+    """The start and each iterate of a descent, the last repeated after it stops."""
+
+    params: Params
+    objective: Array
+
+
+@pytree
+class Fit(HasStatus, Replaceable):
+    """The result of `fit`. Under `vmap` every array gains the leading dimensions of `status`.
+
+    Attributes:
+        model: The model, with any estimated hyperparameters filled in.
+        params: The minimiser.
+        status: A `Status`, as an integer array. `ok` says whether it is a success.
+        steps: How many steps the solver took.
+        history: `params` and `objective` along the path, for `descent(..., record=True)`.
+        names: The columns of the frame that `X` was, or `None`.
+    """
+
+    model: Model
+    params: Params
+    status: Array
+    steps: Array
+    history: History | None
+    _classes: Array | None = dataclasses.field(repr=False)  # each class, as its label was coded
+    names: tuple[str, ...] | None = static()
+    _has_offset: bool = static(repr=False)
+
+    @property
+    def coef(self) -> Array:
+        """Shape (d,), or (d, K) with K scores."""
+        return self.params.coef
+
+    @property
+    def intercept(self) -> Array:
+        """Zero in a model without one."""
+        if self.params.intercept is not None:
+            return self.params.intercept
+        shape = (*np.shape(self.status), *self.model.likelihood.score_shape)
+        return jax.device_put(np.zeros(shape, self.coef.dtype))
+
+    def __repr__(self) -> str:
+        status: Any = self.status
+        if isinstance(status, Array) and not traced(status) and not status.ndim:
+            status = Status(int(status)).name
+        fields = {"status": status, "steps": self.steps, "names": self.names, **vars(self.params)}
+        return f"Fit({', '.join(f'{k}={v}' for k, v in fields.items() if v is not None)})"
+
+
+def package(
+    model: Model,
+    table: Table,
+    params: Params,
+    outcome: Any,
+    signed: Array,
+    history: History | None = None,
+) -> Fit:
+    """A `Fit` with the `status` and `steps` of `outcome`."""
+    classes, likelihood = None, model.likelihood
+    if likelihood.support == "binary":
+        classes = _coded(signed, np.array([[0, 1], [-1, 1]]).astype(table.labels))
+    elif likelihood.support == "classes":
+        fits = table.y.ndim == 1 and (table.labels.kind != "b" or likelihood.scores == 2)
+        classes = np.arange(likelihood.scores).astype(table.labels if fits else np.int32)
+    has_offset = table.offset is not None
+    return Fit(
+        model, params, outcome.status, outcome.steps, history, classes, table.names, has_offset
+    )
+
+
+_coded = glue(lambda xp, signed, codings: xp.where(signed, codings[1], codings[0]))

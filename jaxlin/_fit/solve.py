@@ -1,0 +1,115 @@
+"""The pipeline that every verb starts with: make the problem, follow its plan, attach derivatives."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlin._fit.descent import descend
+from jaxlin._fit.driver import minimise
+from jaxlin._fit.estimation import estimate
+from jaxlin._fit.implicit import optimum
+from jaxlin._fit.noise import with_noise
+from jaxlin._fit.plan import plan, starts
+from jaxlin._fit.result import Fit, History, package
+from jaxlin._fit.solvers import Direct, Solver, is_fast
+from jaxlin._input.data import Input
+from jaxlin._jax.stages import stage
+from jaxlin._methods.method import Solution
+from jaxlin._model.model import Model, Params, estimates_noise
+from jaxlin._model.status import ok
+from jaxlin._problem.assemble import make_problem
+from jaxlin._problem.factoring import Point
+from jaxlin._problem.problem import Problem
+
+
+class Request(NamedTuple):
+    """The arguments that all verbs take, checked."""
+
+    model: Model
+    input: Input
+    solver: Solver
+    init: Params | None
+
+
+class Solved(NamedTuple):
+    """A fit's insides, with their padding. All of it is differentiable.
+
+    Attributes:
+        problem: With the estimated hyperparameters, but for least squares' noise scale, which is 1.
+        thorough: As in `Point`.
+        model: With all of the estimates.
+    """
+
+    problem: Problem
+    solution: Solution
+    thorough: tuple | None = ()
+    history: History | None = None
+    model: Any = None
+
+    @property
+    def theta(self) -> Array:
+        return self.solution.theta
+
+    @property
+    def point(self) -> Point:
+        return Point(self.problem, self.theta, ok(self.solution.status), self.thorough)
+
+    @property
+    def fitted_problem(self) -> Problem:
+        """`problem`, with the estimated noise scale too."""
+        if not estimates_noise(self.model):
+            return self.problem
+        (name,) = self.model.likelihood.estimate
+        likelihood = self.problem.likelihood.with_scale(self.model.likelihood.hyper[name])
+        return self.problem.replace(likelihood=likelihood)
+
+    def fit(self, given: Input) -> Fit:
+        params, signed = given.params(self.solution.params), self.problem.signed
+        return package(self.model, given.table, params, self.solution, signed, self.history)
+
+    def differentiable(self) -> "Solved":
+        theta, params = optimum(self.problem, self.solution, self.thorough)
+        return self._replace(solution=self.solution._replace(theta=theta, params=params))
+
+
+def solve(asked: Request, problem: Problem | None = None) -> Solved:
+    model, given, solver, init = asked
+    if problem is None:
+        problem = make_problem(model, given.data, gram=isinstance(solver, Direct) or solver.stops)
+    if isinstance(solver, Direct):
+        solved = solve_problem(problem, solver, (given.n, given.d), init)
+    else:
+        solution, history = descend(model, given.data, problem, init, solver)
+        solved = Solved(problem, solution, history=history)
+        solved = solved.differentiable() if solver.stops else solved
+    likelihood = solved.problem.likelihood
+    estimates = {name: likelihood.hyper[name] for name in likelihood.estimate}
+    model = model.replace(likelihood=model.likelihood.with_hyper(estimates))
+    if estimates_noise(model):
+        model = with_noise(model, solved.problem, solved.solution)
+    return solved._replace(model=model)
+
+
+def solve_problem(
+    problem: Problem, solver: Direct, shape: tuple[int, int], init: Params | None = None
+) -> Solved:
+    """`shape` is (n, d) without padding."""
+    start, thorough = (
+        None if init is None else _start(problem, init),
+        None if is_fast(solver) else (),
+    )
+    first, methods = starts(problem, init is not None), plan(problem, solver, shape)
+    if not problem.likelihood.estimate:
+        solution = minimise(problem, first + methods, start, solver.max_steps)
+    else:
+        start = minimise(problem, first, start, solver.max_steps).start if first else start
+        estimates, solution = estimate(problem, methods, start, solver.max_steps, thorough)
+        problem = problem.replace(likelihood=problem.likelihood.with_hyper(estimates))
+    return Solved(problem, solution, thorough).differentiable()
+
+
+@stage
+def _start(problem: Problem, init: Params) -> Array:
+    theta = problem.coordinates.to_theta(init)
+    return problem.penalty.held(theta) + jnp.where(jnp.isfinite(theta), 0, jnp.nan)

@@ -1,0 +1,93 @@
+"""What `tune` minimises: the negative log evidence, or leave-one-out's loss.
+
+With unknown noise the coefficients depend only on the ratio of the two scales. So the search
+fixes the noise at 1, and both criteria then give the best noise in closed form.
+
+Once a fit separates the labels, `loo`'s single step grows ever more hopeful as the prior widens,
+and shows valleys that refits do not. So only the first counts, and only until the fit is `CERTAIN`.
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxlin._fit.solve import Solved
+from jaxlin._infer.left_out import LeftOut, left_out
+from jaxlin._infer.posterior import log_evidence
+from jaxlin._jax.pytree import pytree, static
+from jaxlin._jax.stages import stage
+from jaxlin._model.support import by_row
+from jaxlin._problem import objective
+from jaxlin._problem.curvature import Curvature
+from jaxlin._problem.factoring import curvature
+from jaxlin._problem.problem import Problem, over_rows
+
+CERTAIN = 1e-4  # a loss so small that, if every row has it, the prior counts as flat
+
+
+@pytree
+class Goal:
+    criterion: str = static()
+    per_feature: bool = static()
+    tunes_noise: bool = static()
+
+
+class Assessment(NamedTuple):
+    cost: Array  # inf where it means nothing
+    variance: Array  # of the noise that goes with it
+    doubt: Array  # the worst training loss, where separated labels can mislead; else inf
+
+
+def assess(solved: Solved, goal: Goal, noiseless: Any = np.False_) -> Assessment:
+    point = solved.point
+    if goal.criterion == "loo":
+        return _by_loo(point.problem, point.theta, point.ok, left_out(point), goal)
+    determinant = curvature(point, _determinant)
+    return _by_evidence(point.problem, point.theta, point.ok, determinant, noiseless, goal)
+
+
+@stage
+def _determinant(problem: Problem, theta: Array, at: Curvature) -> tuple[Array, Array, Array]:
+    """`log det H`, the rank, and how much of that rank the prior takes up."""
+    shares = jnp.sum(at.basis * problem.penalty.hessian_times(theta, at.basis), axis=0)
+    return at.log_det, at.rank, shares @ at.variance
+
+
+@over_rows
+def _by_evidence(
+    problem: Problem, theta: Array, ok: Array, determinant: tuple, noiseless: Array, goal: Goal
+) -> Assessment:
+    log_det, rank, shrinkage = determinant
+    certain = jnp.full((), jnp.inf, theta.dtype)
+    if not goal.tunes_noise:
+        return _usable(ok, Assessment(-log_evidence(problem, theta, log_det), 1 / certain, certain))
+    squares = problem.total(objective.block_squares, theta)
+    flat = jnp.minimum(jnp.sum(problem.penalty.flat), rank).astype(theta.dtype)
+    # With no noise, the only draws from the prior are the combinations that the data determine.
+    freedom = jnp.where(noiseless, jnp.round(rank - shrinkage), problem.rows.weights.sum()) - flat
+    variance = (jnp.where(noiseless, 0, squares) + 2 * problem.penalty.value(theta)) / freedom
+    return _usable(ok, Assessment((freedom * jnp.log(variance) + log_det) / 2, variance, certain))
+
+
+@over_rows
+def _by_loo(problem: Problem, theta: Array, ok: Array, found: LeftOut, goal: Goal) -> Assessment:
+    weight, cost, variance = problem.rows.weights.sum(), found.total_loss, 0 * problem.weight
+    if goal.tunes_noise:
+        variance = objective.squared_residuals(problem, found.score) / weight
+        cost = weight * jnp.log(variance) / 2
+    return _usable(ok, Assessment(cost, variance, _doubt(*lax.stop_gradient((problem, theta)))))
+
+
+def _doubt(problem: Problem, theta: Array) -> Array:
+    if problem.likelihood.support not in ("binary", "classes"):
+        return jnp.full((), jnp.inf, theta.dtype)
+    rows = problem.rows
+    losses = objective.row_losses(problem, problem.each(objective.row_scores, theta))
+    return rows.masked(jnp.where(by_row(rows.y % 1 == 0, 1), losses, jnp.inf)).max()
+
+
+def _usable(ok: Array, found: Assessment) -> Assessment:
+    usable = ok & ~jnp.isnan(found.cost) & (found.doubt > CERTAIN / 2)
+    return found._replace(cost=jnp.where(usable, found.cost, jnp.inf))

@@ -1,0 +1,85 @@
+"""Leave-one-out for rows whose leverage is nearly 1, as all are when d > n.
+
+Such a row's slope `g` and its complement `1 − leverage` are both tiny, and both come from a
+cancellation. Here each is found another way. With `v = H⁻¹z` and `q = zᵀv`, the complement is
+`vᵀH₋v / q`: a sum of squares over the other rows and the prior. The slope comes from one more
+Newton step in twice the working precision.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlin._linalg.compensated import pair
+from jaxlin._methods.accurate import accurate_terms
+from jaxlin._problem.blocks import positions
+from jaxlin._problem.curvature import Curvature
+from jaxlin._problem.problem import Problem
+from jaxlin._problem.rows import Rows
+
+COMPLEMENT = 0.1  # leverages sum to at most p, so about p rows at most can be below this
+
+
+class Step(NamedTuple):
+    """One entry a row. Where a row is `alone`, its score changes by `limit` without it."""
+
+    slope: Array
+    complement: Array
+    alone: Array
+    limit: Array
+
+
+def sharpened(plain: Step, problem: Problem, theta: Array, at: Curvature, h: Array) -> Step:
+    rows, basis, variance, penalty = problem.rows, at.basis, at.variance, problem.penalty
+    n, d = rows.X.shape
+    high = jnp.abs(plain.complement) < COMPLEMENT
+    slots = jnp.arange(min(n, int(len(variance) / (1 - COMPLEMENT)) + 1))
+    slot = positions(high)
+    high &= slot < len(slots)
+
+    def picked(block: Rows, slot: Array) -> Array:
+        return block.design.T @ ((slot[:, None] == slots) & block.live[:, None])
+
+    def others(block: Rows, slot: Array, h: Array) -> Array:
+        left = (
+            block.weights[:, None]
+            - (slot[:, None] == slots) * jnp.minimum(block.weights, 1)[:, None]
+        )
+        return block.masked(h) @ block.masked(left * block.times(v) ** 2)
+
+    u = basis.T @ rows.total(picked, slot)
+    v, q = basis @ (variance[:, None] * u), variance @ u**2
+    complement = (
+        rows.total(others, slot, h) + jnp.sum(v * penalty.hessian_times(theta, v), axis=0)
+    ) / q
+
+    # With nothing else to hold `v`, the refit is the one of least norm.
+    alone = (
+        complement <= (8 * jnp.finfo(q.dtype).eps * jnp.sqrt(_amplification(problem, at, h))) ** 2
+    )
+    limit = -q * ((theta - penalty.origin)[:d] @ v[:d]) / jnp.sum(v[:d] ** 2, axis=0)
+    return Step(
+        slope=jnp.where(high, _accurate_slopes(problem, theta, at, h), plain.slope),
+        complement=jnp.where(high, complement[slot], plain.complement),
+        alone=high & alone[slot],
+        limit=jnp.where(high & alone[slot], limit[slot], 0),
+    )
+
+
+def _amplification(problem: Problem, at: Curvature, h: Array) -> Array:
+    """How much the whitened rows magnify the rounding in `Z`, squared."""
+    column_max = problem.per_place(problem.column_max, 1)
+    return problem.rows.sum(jnp.abs(h)) * (column_max**2 @ at.basis**2) @ at.variance
+
+
+def _accurate_slopes(problem: Problem, theta: Array, at: Curvature, h: Array) -> Array:
+    def slopes(block: Problem) -> tuple[Array, Array]:
+        return accurate_terms(block, pair(theta))[2]
+
+    total = problem.total(lambda block: block.rows.accurate_transpose(slopes(block)))
+    step = -at.basis @ (
+        at.variance * (((total.high + problem.penalty.gradient(theta)) + total.low) @ at.basis)
+    )
+    (g, rest), moves = problem.each(lambda block: (slopes(block), block.rows.times(step)))
+    return (g + h * moves) + rest

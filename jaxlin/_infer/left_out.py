@@ -1,0 +1,135 @@
+"""Each row's score without it, by one Newton step back from the fit.
+
+Removing a share `a` of row i moves its score by `a·g·q / (1 − a·h·q)`, where `q = zᵀH⁻¹z` and
+`a·h·q` is the row's leverage. For a quadratic likelihood that lands exactly on the refit.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin._infer import high_leverage
+from jaxlin._jax.control import escalate
+from jaxlin._jax.derivatives import undefined
+from jaxlin._jax.stages import stage
+from jaxlin._linalg.tolerances import tolerances
+from jaxlin._problem import objective
+from jaxlin._problem.curvature import Curvature
+from jaxlin._problem.factoring import Point, curvature
+from jaxlin._problem.local import diagonal
+from jaxlin._problem.problem import Problem, over_rows
+
+
+class LeftOut(NamedTuple):
+    score: Array
+    reliable: Array
+    total_loss: Array
+
+
+def left_out(point: Point) -> LeftOut:
+    """Its scores are NaN unless the fit is `ok`."""
+    several = point.problem.likelihood.scores > 1
+    found = curvature(point, _of_several) if several else curvature(point, _step_back, _shortcut)
+    return _blanked(found, point.ok)
+
+
+@stage
+def _blanked(found: LeftOut, ok: Array) -> LeftOut:
+    finite = jnp.isfinite(found.score).reshape(len(found.score), -1).all(axis=1)
+    score = found.score * jnp.where(ok, 1, jnp.nan)
+    return LeftOut(score, found.reliable & ok & finite, found.total_loss)
+
+
+def _ingredients(block: Problem, theta: Array, at: Curvature) -> tuple[Array, ...]:
+    """Each row's score, slope, curvature, and `a·q`."""
+    rows, score = block.rows, objective.row_scores(block, theta)
+    _, g, h = objective.row_terms(block, score)
+    q = at.variance @ (rows.whitened(at.basis) ** 2).T
+    return score, g, h, jnp.minimum(rows.weights, 1) * jnp.where(q < jnp.inf, q, 0)
+
+
+def _cancels(complement: Array, at: Curvature) -> Array:
+    tol = tolerances(complement)
+    limit = jnp.minimum((at.error + tol.eps) / tol.factor, high_leverage.COMPLEMENT)
+    return jnp.abs(complement) < limit
+
+
+def _shortcut(problem: Problem, theta: Array, at: Curvature) -> LeftOut:
+    found, cancels = _in_one_pass(problem, theta, at)
+    return escalate(cancels, found, _step_back, problem, theta, at)
+
+
+@over_rows
+def _in_one_pass(problem: Problem, theta: Array, at: Curvature) -> tuple[LeftOut, Array]:
+    """The plain formula block by block, so that a sweep of the loss stores nothing for each row."""
+
+    def moved(block: Problem) -> tuple[Array, ...]:
+        score, g, h, reach = _ingredients(block, theta, at)
+        complement = 1 - h * reach
+        change = g * reach / complement
+        cancels = jnp.any(block.rows.live & _cancels(complement, at))
+        return score, change, complement, objective.total_loss(block, score + change), cancels
+
+    score, change, complement, total_loss, cancels = problem.each(moved)
+    return LeftOut(
+        score + change, _trusted(problem, score, change, complement), total_loss
+    ), cancels
+
+
+@over_rows
+def _step_back(problem: Problem, theta: Array, at: Curvature) -> LeftOut:
+    rows, tol = problem.rows, tolerances(theta)
+    score, g, h, reach = problem.each(_ingredients, theta, at)
+    complement = 1 - h * reach
+
+    plain = high_leverage.Step(g, complement, jnp.zeros(g.shape, bool), jnp.zeros_like(g))
+    least = jnp.abs(complement).min()
+    fixed = lax.stop_gradient((plain, problem, theta, at, h))
+    step = escalate(_cancels(least, at), fixed[0], high_leverage.sharpened, *fixed)
+    g = step.slope + (g - fixed[0].slope)
+    complement = step.complement + (complement - fixed[0].complement)
+    change = jnp.where(step.alone, step.limit, g * reach / jnp.where(step.alone, 1, complement))
+
+    # The derivatives are those of the plain formula, whose cancellation only the prior's survive.
+    cancelled = least < tol.eps**0.75
+    for value in (rows.y, rows.weights, rows.offset, *problem.likelihood.hyper.values()):
+        change += undefined(1, cancelled, jnp.nan_to_num(value))
+    change += objective.unless_rank_is_stable(1, step.alone.any(), problem)
+    change += undefined(1, cancelled, rows.masked(rows.X.sum(axis=1)))
+    change += undefined(1, step.alone.any(), problem.penalty.finite_precision)
+    reliable = ~step.alone & _trusted(problem, score, change, step.complement)
+    return LeftOut(score + change, reliable, objective.total_loss(problem, score + change))
+
+
+@over_rows
+def _of_several(problem: Problem, theta: Array, at: Curvature) -> LeftOut:
+    """With K scores `q` and `h` are matrices, and the change is `(I − a·q·h)⁻¹ a·q·g`."""
+    theta, basis = map(problem.coordinates.balanced, (theta, at.basis))
+
+    def moved(block: Problem) -> tuple[Array, ...]:
+        score, U = objective.row_scores(block, theta), block.rows.whitened(basis)
+        _, g, h = objective.row_terms(block, score)
+        reach = jnp.minimum(block.rows.weights, 1)[:, None, None] * (U * at.variance) @ U.mT
+        complement = jnp.eye(h.shape[1], dtype=h.dtype) - reach @ h
+        change = jnp.linalg.solve(complement, reach @ g[..., None])[..., 0]
+        inflation = jnp.trace(jnp.linalg.inv(lax.stop_gradient(complement)), axis1=1, axis2=2)
+        return score, change, 1 / (inflation - (h.shape[1] - 1))  # at most the least eigenvalue
+
+    score, change, complement = problem.each(moved)
+    reliable = _trusted(problem, score, change, complement)
+    return LeftOut(score + change, reliable, objective.total_loss(problem, score + change))
+
+
+def _trusted(problem: Problem, score: Array, change: Array, complement: Array) -> Array:
+    """Whether the step is too short to change much the curvature of this row, or of the others."""
+    if problem.likelihood.quadratic and problem.penalty.independent:
+        return jnp.ones(len(score), bool)
+    (_, g, before), (_, _, after) = (
+        objective.row_terms(problem, s) for s in (score, score + change)
+    )
+    rows, before, after = problem.rows, diagonal(before), diagonal(after)
+    unit, size = rows.sum(jnp.abs(g)).sum() / rows.sum(jnp.abs(before)).sum(), jnp.abs(change)
+    bent = jnp.abs(after - before) > jnp.maximum(jnp.abs(before), jnp.abs(after)) / 2
+    long = (bent & (size > unit / 10)) | (size > unit)
+    return ~long.reshape(len(score), -1).any(axis=1) & (complement > high_leverage.COMPLEMENT)

@@ -1,0 +1,87 @@
+"""Minimising a costly function of one number: a grid, golden sections, then a parabola.
+
+The variable is `u`, and the function is even in it, so that 0 is an ordinary smooth minimum. It is
+called in one place, so that under `jit` it compiles once. Otherwise NumPy does the rest.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+
+from jaxlin._jax.control import while_loop
+from jaxlin._jax.stages import glue
+
+GRID = 31
+GOLDEN = (3 - 5**0.5) / 2
+
+
+class Search(NamedTuple):
+    grid: Array
+    costs: Array
+    doubts: Array
+    bracket: Array  # three points in order, the middle one the best
+    heights: Array  # their costs
+    trial: Array
+    turns: Array
+    running: Array
+
+
+def search(cost: Callable[[Array], tuple[Array, Array]], top: Array) -> tuple[Array, Array, Array]:
+    """The best `sinh u` from 0 to `top`, and whether 0 and `top` are as good.
+
+    `cost(sinh u)` also gives a doubt. Once that is below log 2, only the first valley counts.
+    """
+
+    def advance(state: Search) -> Search:
+        return _advance(state, *cost(state.trial))
+
+    return _finish(while_loop(lambda state: state.running, advance, _begin(top)))
+
+
+@glue
+def _begin(xp: Any, top: Any) -> Search:
+    shares = xp.linspace(0, 1, GRID - 1, dtype=top.dtype)
+    grid = xp.arcsinh(xp.append(0 * top, 0.03 * (top / 0.03) ** shares))
+    return Search(grid, 0 * grid, 0 * grid, grid[:3], grid[:3], grid[0], np.int32(0), np.True_)
+
+
+@glue
+def _advance(xp: Any, state: Search, cost: Any, doubt: Any) -> Search:
+    here, turns = xp.arange(GRID) == state.turns, state.turns + 1
+    costs, doubts = xp.where(here, cost, state.costs), xp.where(here, doubt, state.doubts)
+    risen = (costs[2:] > costs[1:-1]) & (doubts[2:] < math.log(2))
+    costs = xp.concatenate([costs[:2], xp.where(xp.cumsum(risen) > 0, np.inf, costs[2:])])
+    costs = xp.where(turns == GRID, costs, xp.where(here, cost, state.costs))
+    around = xp.minimum(xp.argmin(costs) + xp.arange(-1, 2), GRID - 1)
+    opening = xp.sign(around).astype(cost.dtype) * state.grid[abs(around)], costs[abs(around)]
+
+    u = _golden(xp, state.bracket)
+    order = xp.where(u > state.bracket[1], np.array([0, 1, 3, 2]), np.array([0, 3, 1, 2]))
+    points, heights = xp.append(state.bracket, u)[order], xp.append(state.heights, cost)[order]
+    kept = xp.arange(3) + (heights[2] < heights[1])
+    bracket = xp.where(turns > GRID, points[kept], opening[0])
+    heights = xp.where(turns > GRID, heights[kept], opening[1])
+
+    trial = xp.where(turns < GRID, state.grid[xp.minimum(turns, GRID - 1)], _golden(xp, bracket))
+    wide = bracket[2] - bracket[0] > np.finfo(cost.dtype).eps ** 0.25
+    running = (turns < GRID) | (wide & (heights[1] < np.inf))
+    return Search(state.grid, costs, doubts, bracket, heights, abs(xp.sinh(trial)), turns, running)
+
+
+def _golden(xp: Any, bracket: Any) -> Any:
+    """The next point, in the longer side."""
+    left, right = bracket[0] - bracket[1], bracket[2] - bracket[1]
+    return bracket[1] + GOLDEN * xp.where(right > -left, right, left)
+
+
+@glue
+def _finish(xp: Any, state: Search) -> tuple[Any, Any, Any]:
+    (a, _, c), (fa, _, fc) = state.bracket - state.bracket[1], state.heights - state.heights[1]
+    vertex = (a**2 * fc - c**2 * fa) / (a * fc - c * fa) / 2
+    u, least = state.bracket[1] + xp.where((a < vertex) & (vertex < c), vertex, 0), state.heights[1]
+    ends = state.costs[np.array([0, -1])]
+    level = (ends <= least + 64 * np.finfo(u.dtype).eps * (1 + abs(least))) & (ends < np.inf)
+    return abs(xp.sinh(u)), level, least < np.inf

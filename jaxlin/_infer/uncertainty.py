@@ -1,0 +1,148 @@
+"""A fit's `Curvature` as the covariance of the user's own parameters, and of new scores."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlin._fit.solve import Solved
+from jaxlin._jax.pytree import Replaceable, Static, pytree
+from jaxlin._jax.stages import glue, namespace
+from jaxlin._model.model import Params
+from jaxlin._model.status import Status, is_ok
+from jaxlin._problem.coordinates import Coordinates
+from jaxlin._problem.curvature import Curvature, square_root
+
+SMALL = 2**10  # parameters, up to which draws come from the covariance's Cholesky factor
+
+
+@pytree
+class Uncertainty(Replaceable):
+    """A covariance, kept as factors for centred data: that is accurate, and never d × d if d > n.
+
+    Its methods, but for `sample`, serve NumPy and JAX alike.
+
+    Attributes:
+        rounding: For each column of `Z`, the size of a value that could be rounding.
+        unbounded: Whether the data are separable, so that nothing is determined.
+    """
+
+    curvature: Curvature
+    coordinates: Coordinates
+    rounding: Array
+    unbounded: Array
+
+    def design(self, X: Any) -> Any:
+        """The derivative in θ of each score of each row: (n, p), or (n·K, p) with K scores."""
+        Z, shape, xp = (
+            self.coordinates.design(X),
+            self.coordinates.score_shape,
+            namespace(X, self.rounding),
+        )
+        if not shape:
+            return Z
+        balanced = self.coordinates.balanced(xp.eye(len(self.curvature.basis), dtype=Z.dtype))
+        return xp.tensordot(Z, self.coordinates.table(balanced), 1).reshape(-1, len(balanced))
+
+    def variance(self, X: Any) -> Any:
+        """The variance of each row's score, or with K scores their covariance."""
+        Z, shape, xp = self.design(X), self.coordinates.score_shape, namespace(X, self.rounding)
+        if not shape:
+            return xp.where(self._escapes(Z), np.inf, self.curvature.variances(Z))
+        left, right = (m.reshape(len(X), *shape, -1) for m in (Z, self.curvature.solve(Z)))
+        escapes = self._escapes(Z).reshape(len(X), -1).any(axis=1)
+        return xp.where(escapes[:, None, None], np.inf, left @ right.swapaxes(1, 2))
+
+    def _escapes(self, Z: Any) -> Any:
+        """Which rows reach, by more than rounding, where neither data nor prior have a say."""
+        c, eps = self.curvature, np.finfo(Z.dtype).eps
+        rounding = abs(Z) + (abs(Z) @ abs(c.basis)) @ abs(c.dual).T
+        escapes = abs(c.unseen(Z)) > eps**0.5 * rounding + self.rounding
+        return (escapes & c.undetermined).any(axis=1) | self.unbounded
+
+    def _at_origin(self) -> Any:
+        return self.design(0 * self.coordinates.centre[None])
+
+    def undetermined(self) -> Any:
+        """(p,): which parameters have no finite variance."""
+        flags, xp = self.curvature.undetermined | self.unbounded, namespace(self.rounding)
+        if self.coordinates.shiftable is not None:
+            table = self.coordinates.table(flags)
+            flags = (table | table.any(axis=1, keepdims=True)).ravel()
+        if not self.coordinates.intercept:
+            return flags
+        intercept = self._escapes(self._at_origin())
+        return xp.concatenate([flags[: -len(intercept)], intercept])
+
+    def variances(self) -> Any:
+        """The diagonal of `covariance`, without the rest."""
+        c, xp = self.curvature, namespace(self.rounding)
+        share, inner = (c.basis * c.dual).sum(axis=1), c.dual.T * c.prior_variance @ c.dual
+        null = c.prior_variance * (1 - 2 * share) + (c.basis @ inner * c.basis).sum(axis=1)
+        variances = self.coordinates.uncentred(c.basis) ** 2 @ c.variance + null
+        if self.coordinates.intercept:
+            intercept = c.variances(self._at_origin())
+            variances = xp.concatenate([variances[: -len(intercept)], intercept])
+        return xp.where(self.undetermined(), np.inf, variances)
+
+    def covariance(self) -> Any:
+        c, xp = self.curvature, namespace(self.rounding)
+        identity = xp.eye(len(c.basis), dtype=c.basis.dtype)
+        seen, null = map(self.coordinates.uncentred, (c.basis, c.null_part(identity).T))
+        matrix = seen * c.variance @ seen.T + null * c.prior_variance @ null.T
+        flags = self.undetermined()
+        blank = xp.where(identity == 1, np.inf, np.nan).astype(matrix.dtype)
+        return xp.where(flags[:, None] | flags, blank, matrix)
+
+    def sample(self, mean: Params, key: Array, n: int) -> Params:
+        c, (p, k) = self.curvature, self.curvature.basis.shape
+        if p <= SMALL:
+            changes = jax.random.normal(key, (n, p), c.basis.dtype) @ _triangular(c.root())
+        else:
+            normal = jax.random.normal(key, (n, k + p), c.basis.dtype)
+            changes = normal[:, :k] * square_root(c.variance) @ c.basis.T
+            changes += c.null_part(normal[:, k:] * square_root(c.prior_variance))
+        changes = jnp.where(self.undetermined(), jnp.nan, self.coordinates.uncentred(changes.T).T)
+        return jax.vmap(self.coordinates.split)(self.coordinates.joined(mean) + changes)
+
+
+def _triangular(root: Array) -> Array:
+    """The one upper triangle with the same `RᵀR`, so that draws depend on no choice of basis."""
+    fixed = ~jnp.any(root != 0, axis=0)
+    triangle = jnp.linalg.qr(jnp.vstack([root, jnp.diag(fixed)]), mode="r")
+    return jnp.where(fixed, 0, triangle * jnp.sign(jnp.diag(triangle))[:, None])
+
+
+def uncertainty_of(solved: Solved, found: Curvature, d: int) -> Uncertainty:
+    """That of the first `d` features and the intercept. It is NaN unless the fit is `ok`."""
+    problem = solved.problem
+    parts = found, problem.coordinates, problem.column_max, solved.solution.status
+    return _unpadded(*parts, Static(d))
+
+
+@glue
+def _unpadded(
+    xp: Any, c: Curvature, coordinates: Coordinates, column_max: Any, status: Any, d: Static
+) -> Uncertainty:
+    width, scores = len(column_max), int(np.prod(coordinates.score_shape))
+    rows = np.r_[: d.value, width : width + coordinates.intercept]
+    magnitude = xp.append(column_max + abs(coordinates.centre), xp.ones(1, column_max.dtype))
+    rounding = xp.repeat(16 * np.finfo(magnitude.dtype).eps * magnitude[rows], scores)
+    if d.value < width:
+        places = (rows[:, None] * scores + np.arange(scores)).ravel()
+        used = xp.argsort(c.variance == 0, stable=True)[: len(places)]
+        c = c._replace(
+            basis=c.basis[places][:, used],
+            variance=c.variance[used],
+            dual=c.dual[places][:, used],
+            prior_variance=c.prior_variance[places],
+            undetermined=c.undetermined[places],
+        )
+        shiftable = None if coordinates.shiftable is None else coordinates.shiftable[rows]
+        coordinates = coordinates.replace(centre=coordinates.centre[: d.value], shiftable=shiftable)
+    c = c._replace(
+        variance=c.variance * xp.where(is_ok(status), 1, np.nan).astype(c.variance.dtype)
+    )
+    return Uncertainty(c, coordinates, rounding, status == int(Status.SEPARABLE))

@@ -1,0 +1,53 @@
+"""Padding small host arrays to a few sizes, so that a new shape seldom compiles.
+
+Rows are padded with weight 0, and columns with coefficients pinned at 0. Both already mean "absent".
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+
+from jaxlin._jax.tracing import building, lane_count, on_host
+
+ROWS, COLUMNS = (64, 256, 1024, 4096), (16, 32, 64)
+MOST_ENTRIES = 2**16
+MOST_LANES = 128  # beyond which the work on padding would outweigh a compilation
+
+
+def padded_shape(n: int, d: int, *arrays: Any) -> tuple[int, int] | None:
+    """The shape to pad an (n, d) table to, if it is small and its `arrays` are on the host."""
+    rows = next((size for size in ROWS if size >= n), MOST_ENTRIES + 1)
+    columns = next((size for size in COLUMNS if size >= d), MOST_ENTRIES + 1)
+    if rows * columns > MOST_ENTRIES or not all(map(on_host, jax.tree.leaves(arrays))):
+        return None
+    return None if building() or lane_count() > MOST_LANES else (rows, columns)
+
+
+def padded(array: Any, *lengths: int) -> np.ndarray:
+    """`array` with zeros added to its first dimensions."""
+    array = np.asarray(array)
+    result = np.zeros((*lengths, *array.shape[len(lengths) :]), array.dtype)
+    result[tuple(map(slice, array.shape))] = array
+    return result
+
+
+def trimmed(array: Any, length: int, axis: int = 0) -> jax.Array:
+    """The first `length` entries along an axis, as a JAX array."""
+    if array.shape[axis] == length:
+        return array if isinstance(array, jax.Array) else jax.device_put(array)
+    if on_host(array):
+        return jax.device_put(np.asarray(array).take(np.arange(length), axis))
+    return lax.slice_in_dim(array, 0, length, axis=axis)
+
+
+def row_by_row(fn: Callable[..., Any], shared: Any, *columns: Any) -> Any:
+    """`fn(shared, *columns)`, for a stage that treats each row alone. Padding repeats a row."""
+    n = len(columns[0])
+    if not n or (shape := padded_shape(n, 1, columns)) is None:
+        return fn(shared, *columns)
+    rows = np.minimum(np.arange(shape[0]), n - 1)
+    results = fn(shared, *jax.tree.map(lambda column: np.asarray(column)[rows], columns))
+    return jax.tree.map(lambda result: trimmed(result, n), results)

@@ -1,0 +1,61 @@
+"""Loops and branches between stages: Python's where the values are known, and else JAX's.
+
+Python's compile nothing, and never reach a stage that no lane needs. Neither kind is differentiated.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from jax import Array, lax
+from jax.tree_util import Partial
+
+from jaxlin._jax.lanes import any_lane, lane_stage
+from jaxlin._jax.meshes import varying_like
+from jaxlin._jax.pytree import select, traced
+from jaxlin._jax.stages import stage
+from jaxlin._jax.tracing import building, known
+
+T = TypeVar("T")
+
+_select = stage(select)
+
+
+def while_loop(running: Callable[[T], Any], body: Callable[[T], T], state: T) -> T:
+    """`lax.while_loop`, for a `body` that is a pipeline. `running` should only read the state."""
+    while not building() and (flags := known(running(state))) is not None:
+        if not flags.any():
+            return state
+        state = body(state) if flags.all() else _select(running(state), body(state), state)
+    typed = varying_like(lambda: body(state))
+    return lax.while_loop(running, lambda state: typed(body(state)), typed(state))
+
+
+def escalate(needed: Any, so_far: T, fn: Callable[..., T], *args: Any, together: bool = False) -> T:
+    """`fn(*args)` in the lanes where it is `needed`, and `so_far` in the rest.
+
+    The lanes go one at a time, so that the others cost nothing, or else all go `together`.
+    """
+    flags = known(needed)
+    if flags is not None and not flags.any():
+        return so_far
+    if flags is not None and flags.all() and (together or not traced(args)):
+        return fn(*args)
+
+    def where_needed() -> T:
+        if together:
+            return _select(needed, fn(*args), so_far)
+        return _lane_by_lane(needed, so_far, Partial(fn), args)
+
+    return where_needed() if flags is not None else _cond(any_lane(needed), where_needed, so_far)
+
+
+def _cond(needed: Array, fn: Callable[[], T], otherwise: T) -> T:
+    typed = varying_like(lambda: (needed, fn(), otherwise))
+    return lax.cond(needed, lambda: typed(fn()), lambda: typed(otherwise))
+
+
+def _one_lane(needed: Array, so_far: T, fn: Callable[..., T], args: tuple) -> T:
+    return _cond(needed, lambda: fn(*args), so_far)
+
+
+_lane_by_lane = lane_stage(_one_lane, lambda *args: args, strictly=True)

@@ -1,0 +1,78 @@
+"""Saying how a function is to be differentiated, and where it cannot be."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, cast
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.custom_derivatives import SymbolicZero
+
+from jaxlin._jax.pytree import traced
+from jaxlin._jax.stages import Function, conventional
+
+
+def differentiated_as(fn: Function, formula: Callable[..., Any]) -> Function:
+    """`fn`, with the derivatives of a `formula` that has the same values."""
+
+    def rule(primals: tuple, tangents: tuple) -> tuple[Any, Any]:
+        return sparse_jvp(formula, primals, moving(tangents))
+
+    return with_jvp(fn, rule)
+
+
+def with_jvp(fn: Function, rule: Callable[[tuple, tuple], tuple]) -> Function:
+    """`jax.custom_jvp` with symbolic zeros, at no cost in a plain call."""
+    custom: Any = jax.custom_jvp(fn)
+    custom.defjvp(conventional(rule), symbolic_zeros=True)
+    return cast(Function, lambda *args: custom(*args) if traced(args) else fn(*args))
+
+
+def constant(fn: Function) -> Function:
+    """`fn`, which is never differentiated, and whose results have derivative zero."""
+
+    def rule(primals: tuple, _: tuple) -> tuple[Any, Any]:
+        results = wrapped(*primals)
+        return results, jax.tree.map(_zero, results)
+
+    wrapped = with_jvp(fn, rule)
+    return wrapped
+
+
+def _zero(value: Any) -> SymbolicZero:
+    return SymbolicZero(jax.typeof(value).to_tangent_aval())
+
+
+def moving(tangents: Any) -> dict[int, Array]:
+    """The tangents that are not symbolic zeros, by their place among the leaves."""
+    return {
+        i: tangent
+        for i, tangent in enumerate(jax.tree.leaves(tangents))
+        if not isinstance(tangent, SymbolicZero) and tangent.dtype != jax.dtypes.float0
+    }
+
+
+def sparse_jvp(fn: Callable[..., Any], primals: tuple, tangents: dict[int, Array]) -> tuple:
+    """`jax.jvp` along `moving` tangents. It builds no zeros, which could be as large as `X`."""
+    leaves, structure = jax.tree.flatten(tuple(primals))
+
+    def moved(changes: dict[int, Array]) -> Any:
+        return fn(*structure.unflatten([changes.get(i, leaf) for i, leaf in enumerate(leaves)]))
+
+    return jax.jvp(moved, ({i: leaves[i] for i in tangents},), (tangents,))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def undefined(order: int, where: Array, value: Array) -> Array:
+    """Zero, but with NaN derivatives in `value` from the given order up, if `where` holds.
+
+    Adding it to a result says that those derivatives do not exist, or are not known.
+    """
+    return jnp.zeros((), value.dtype)
+
+
+@undefined.defjvp
+def _undefined_jvp(order: int, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    slope = jnp.where(primals[0], jnp.nan, 0) if order == 1 else undefined(order - 1, *primals)
+    return undefined(order, *primals), slope * tangents[1].sum()

@@ -1,0 +1,97 @@
+"""How work behaves under `vmap`. A *lane* is one of the problems that `vmap` runs side by side.
+
+One rule keeps sweeps fast and small. Lanes that share their rows are vectorised, so work on the
+rows alone happens once. Lanes with rows of their own go one at a time, so no large array is ever
+lanes × n × d, and a loop or a `lax.cond` inside does only what that lane needs.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import jax
+from jax import lax
+from jax.custom_batching import custom_vmap
+
+from jaxlin._jax.derivatives import differentiated_as
+from jaxlin._jax.pytree import traced
+from jaxlin._jax.stages import Function, conventional, stage
+
+T = TypeVar("T")
+
+# Entries of all lanes' rows together, up to which they are vectorised after all: what fits in a
+# CPU's cache, and what it takes to fill an accelerator.
+CPU_ROOM, ACCELERATOR_ROOM = 2**17, 2**27
+
+
+def lane_stage(fn: Function, apart: Callable[..., Any], *, strictly: bool = False) -> Function:
+    """A stage whose lanes go one at a time if they differ in the part that `apart(*args)` picks.
+
+    Unless `strictly`, a few small lanes are vectorised even then. Derivatives always are.
+    """
+    plain, inner = stage(fn, over_rows=True), jax.jit(conventional(fn))
+
+    @functools.wraps(fn)
+    def mindful(*args: Any) -> Any:
+        return differentiated_as(_by_lane(inner, apart, strictly), inner)(*args)
+
+    compiled = stage(mindful, over_rows=True)
+    return cast(Function, lambda *args: (compiled if traced(apart(*args)) else plain)(*args))
+
+
+def _by_lane(fn: Callable[..., T], apart: Callable[..., Any], strictly: bool) -> Callable[..., T]:
+    wrapped = custom_vmap(fn)
+
+    @wrapped.def_vmap
+    def rule(size: int, mapped: Any, *args: Any) -> tuple[Any, Any]:
+        flags, parts = jax.tree.leaves(apart(*mapped)), jax.tree.leaves(apart(*args))
+        entries = max(a.size * (1 if flag else size) for a, flag in zip(parts, flags, strict=True))
+        room = CPU_ROOM if jax.default_backend() == "cpu" else ACCELERATOR_ROOM
+        if any(flags) and (strictly or entries > room):
+            result = _one_at_a_time(wrapped, mapped, args)
+        else:  # wrapped anew, because an outer `vmap` may yet map the rows
+            result = _by_lane(jax.vmap(fn, axes(mapped)), apart, strictly)(*args)
+        return result, jax.tree.map(lambda _: True, result)
+
+    return wrapped
+
+
+def _one_at_a_time(fn: Callable[..., T], mapped: Any, args: tuple) -> T:
+    """Loop over this level's lanes only. Unlike `sequential_vmap`, it leaves outer levels free."""
+    leaves, structure = jax.tree.flatten(args)
+    varying = {i: leaves[i] for i, flag in enumerate(jax.tree.leaves(mapped)) if flag}
+
+    def one(lane: dict[int, Any]) -> T:
+        return fn(*structure.unflatten([lane.get(i, leaf) for i, leaf in enumerate(leaves)]))
+
+    return lax.map(one, varying)
+
+
+def axes(mapped: Any) -> tuple:
+    """`vmap`'s `in_axes`, from the flags that a `custom_vmap` rule receives."""
+    return tuple(jax.tree.map(lambda flag: 0 if flag else None, mapped))
+
+
+@custom_vmap
+def any_lane(flag: jax.Array) -> jax.Array:
+    """Whether any lane has the flag. The answer is not mapped, so a `lax.cond` on it is real."""
+    return flag
+
+
+@any_lane.def_vmap
+def _any_lane_rule(_size: int, _mapped: Any, flags: jax.Array) -> tuple[jax.Array, bool]:
+    return any_lane(flags.any()), False
+
+
+@custom_vmap
+def pooled(shared: jax.Array, values: Any) -> Any:
+    """`values` summed over the lanes that have one `shared` array. The sum is not mapped."""
+    return values
+
+
+@pooled.def_vmap
+def _pooled_rule(size: int, mapped: Any, shared: jax.Array, values: Any) -> tuple[Any, Any]:
+    if mapped[0]:
+        return values, mapped[1]
+    sums = jax.tree.map(lambda v, flag: v.sum(axis=0) if flag else size * v, values, mapped[1])
+    return pooled(shared, sums), jax.tree.map(lambda _: False, values)

@@ -1,0 +1,194 @@
+"""Newton's method for every problem that the fast methods cannot certify.
+
+It searches only the subspace that holds the answer, so rank is settled beforehand. Each pass
+measures the Hessian in the basis that whitened the last one, so conditioning is never squared.
+Scores and gradients have twice the working precision, so on a quadratic objective the steps are
+iterative refinement, and end at the exact solution of the rounded problem.
+"""
+
+from typing import Any, NamedTuple, Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlin._jax.pytree import pytree, select
+from jaxlin._linalg import compensated
+from jaxlin._linalg.compensated import Pair, pair
+from jaxlin._linalg.factor import whiten
+from jaxlin._linalg.tolerances import tolerances
+from jaxlin._methods import separation
+from jaxlin._methods.accurate import accurate_params, accurate_terms
+from jaxlin._methods.method import Method, Solution
+from jaxlin._model.status import Status
+from jaxlin._problem.local import diagonal
+from jaxlin._problem.problem import Problem, everything
+from jaxlin._problem.space import Space, find_space
+
+SUFFICIENT = 1e-4  # Armijo's share of the promised decrease
+
+
+class State(NamedTuple):
+    """The next pass looks at `theta + step`."""
+
+    theta: Pair
+    step: Array
+    value: Array  # the objective at theta
+    slope: Array  # its derivative along step
+    length: Array  # the share of the Newton step that is left after backtracking
+    pure: Array  # whether step is a whole Newton step, from a positive definite Hessian
+    damping: Array  # curvature added to every row after a step that was too long
+    streak: Array  # steps accepted since then
+    unit: Array  # a typical working residual
+    size: Array  # a typical score
+    basis: Array
+    enough: Array  # a promised decrease that ends the search
+    steps: Array
+    status: Array
+    running: Array
+
+
+class Sums(NamedTuple):
+    loss: Array
+    gradient: Pair
+    hessian: Array  # in the state's basis
+    magnitude: Array  # Σ 1 + |loss| + |h|: what the loss's rounding is relative to
+    slope: Array  # Σ |g|
+    curvature: Array  # Σ |h|
+    size: Array  # Σ |score|
+    moved: Array  # Σ (the step's change in score)²
+    restless: Array  # whether the step changed some score noticeably
+    evidence: separation.Evidence
+
+
+@pytree
+class Careful(Method):
+    space: Space
+
+    apart = staticmethod(everything)
+
+    @classmethod
+    def prepare(cls, problem: Problem) -> Self:
+        return cls(find_space(problem))
+
+    def init(self, problem: Problem, before: Solution) -> Any:
+        """Treat the start as a step from the origin, so that one that overflows is cut back."""
+        zero, count, origin = jnp.zeros((), problem.dtype), jnp.int32(0), problem.penalty.origin
+        return State(
+            theta=pair(origin),
+            step=self.space.project(before.start - origin),
+            value=zero + jnp.inf,
+            slope=zero,
+            length=zero + 1,
+            pure=jnp.bool_(False),
+            damping=zero,
+            streak=count,
+            unit=zero + 1,
+            size=zero,
+            basis=self.space.basis,
+            enough=zero,
+            steps=count - 1,
+            status=count + int(Status.MAX_STEPS),
+            running=problem.valid,
+        )
+
+    def measure(self, block: Problem, state: State) -> Any:
+        rows, tol = block.rows, tolerances(block)
+        trial = compensated.add(state.theta, pair(state.step))
+        score, loss, g, h = accurate_terms(block, trial)
+        move, own = rows.times(state.step), diagonal(h)
+        noticeable = tol.careful_step * state.unit + 8 * tol.eps * (jnp.abs(score) + state.size)
+        # Where a loss is straight, as Huber's is, minimisers may form a flat stretch.
+        lent = state.damping + jnp.where(own == 0, tol.flat * g.high**2, 0)
+        h += lent if h.ndim == 1 else lent[..., None] * jnp.eye(h.shape[1], dtype=h.dtype)
+        rays = jnp.stack([state.step, trial.high], axis=1)
+        return Sums(
+            loss=rows.sum(loss),
+            gradient=rows.accurate_transpose(g),
+            hessian=rows.gram(rows.weighted(h), state.basis),
+            magnitude=rows.sum(1 + jnp.abs(loss)) + rows.sum(jnp.abs(own)).sum(),
+            slope=rows.sum(jnp.abs(g.high)).sum(),
+            curvature=rows.sum(jnp.abs(own)).sum(),
+            size=rows.sum(jnp.abs(score)).mean(),
+            moved=rows.sum(move**2).sum(),
+            restless=jnp.any(rows.masked(~(jnp.abs(move) <= noticeable), False)),
+            evidence=separation.examine(block, rays, score, state.unit),
+        )
+
+    def step(self, problem: Problem, state: State, sums: Sums) -> Any:
+        """Accept the trial point and plan a Newton step from it, or go back for a shorter one."""
+        eps, penalty = tolerances(problem).eps, problem.penalty
+        trial = compensated.exact_sum(*compensated.add(state.theta, pair(state.step)))
+        value = sums.loss + penalty.value(trial.high)
+        gradient = (sums.gradient.high + penalty.gradient(trial.high)) + sums.gradient.low
+        gradient = penalty.free(gradient)
+
+        # Near the optimum the decrease drowns in rounding, but the slope still shows an overshoot.
+        lower = value <= state.value + SUFFICIENT * state.slope
+        level = value <= state.value + eps**0.5 * sums.magnitude
+        gentle = gradient @ state.step <= -0.8 * state.slope
+        finite = jnp.isfinite(value + sums.curvature) & jnp.isfinite(gradient).all()
+        small = ~sums.restless | (level & (-state.slope <= state.enough))
+        accepted = finite & (lower | (level & gentle) | (state.pure & small))
+
+        forward = self._newton(problem, state._replace(theta=trial, value=value), sums, gradient)
+        following = select(accepted, forward, _retreat(state, sums))
+        separable = accepted & sums.evidence.separable
+        converged = accepted & state.pure & small & forward.pure
+        status = jnp.where(converged, int(Status.CONVERGED), state.status)
+        return following._replace(
+            steps=state.steps + 1,
+            status=jnp.where(separable, int(Status.SEPARABLE), status),
+            running=~(separable | converged | (following.length < eps**3)),
+        )
+
+    def _newton(self, problem: Problem, state: State, sums: Sums, gradient: Array) -> State:
+        """Newton's step with `|H|` for `H`, which always descends, plus a push off any saddle."""
+        prior = state.basis.T @ problem.penalty.hessian_times(state.theta.high, state.basis)
+        whitening = whiten(sums.hessian + prior, self.space.live)
+        basis = state.basis @ whitening.transform
+        whitened = gradient @ basis
+        push = whitening.downhill * jnp.where(whitening.downhill @ whitened > 0, -1, 1)
+        newton = basis @ (push - whitened)
+        resolved = whitening.condition < 0.01 / tolerances(basis).eps
+        unit = sums.slope / sums.curvature
+        return state._replace(
+            step=newton,
+            slope=gradient @ newton,
+            length=jnp.ones_like(state.length),
+            pure=resolved & (state.damping == 0),
+            damping=jnp.where(state.streak < 2, state.damping / 10, 0),
+            streak=state.streak + 1,
+            unit=jnp.where(jnp.isfinite(unit), unit, state.unit),
+            size=sums.size / problem.weight,
+            basis=basis,
+        )
+
+    def finish(self, problem: Problem, state: State, before: Solution) -> Solution:
+        """Take the last, tiny step, and name the outcome."""
+        converged = state.status == int(Status.CONVERGED)
+        theta = compensated.add(state.theta, pair(jnp.where(converged, state.step, 0)))
+        many = converged & self.space.undetermined.any()
+        status = jnp.where(many, int(Status.RANK_DEFICIENT), state.status)
+        return before.ended(
+            problem,
+            theta.high + theta.low,
+            jnp.where(state.value == jnp.inf, int(Status.DIVERGED), status),
+            params=accurate_params(problem, theta),
+            steps=state.steps,
+            rank=self.space.live.sum(dtype=jnp.int32),
+            squares=jnp.full_like(before.squares, jnp.nan),
+        )
+
+
+def _retreat(state: State, sums: Sums) -> State:
+    """Shorten the step, ever faster, and add the curvature that would have made it that short."""
+    shrink = jnp.maximum(state.length / 2, 1e-3)
+    damping = -state.slope / (shrink * sums.moved)
+    return state._replace(
+        step=shrink * state.step,
+        slope=shrink * state.slope,
+        length=shrink * state.length,
+        pure=jnp.bool_(False),
+        damping=jnp.where(jnp.isfinite(damping) & (state.length < 1), damping, state.damping),
+        streak=jnp.zeros_like(state.streak),
+    )

@@ -1,0 +1,146 @@
+"""The steps of any optax optimiser, on a problem in the user's own parameters."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin._jax.pytree import Replaceable, pytree, select, static
+from jaxlin._problem import objective
+from jaxlin._problem.problem import Problem
+
+ROWS_DRAWN_AT_ONCE = 2**16
+
+
+@pytree
+class Descent(Replaceable):
+    """Made by `descent`, whose arguments these fields hold. `stops` is false for `tol=0`."""
+
+    tol: Any
+    key: Any
+    optimizer: Any = static()
+    max_steps: int = static()
+    batch_size: int | None = static()
+    stops: bool = static()
+    record: bool = static()
+    precondition: bool = static()
+
+
+class Run(NamedTuple):
+    position: Any
+    optimizer_state: Any
+    steps: Array
+    stopped: Array
+
+
+class Course(NamedTuple):
+    """What the steps need to know beforehand. Vectors are for uncentred data.
+
+    Attributes:
+        start: (p,).
+        basis: (p, k), the coordinates to optimise in, or `None` for the parameters themselves.
+        near: A pytree that is a function: whether a gradient is small enough to stop.
+    """
+
+    start: Array
+    basis: Array | None
+    near: Callable[[Array], Array] | None
+
+
+def run(problem: Problem, course: Course, solver: Descent) -> tuple[Array, Run, Array | None]:
+    """Take the steps. Returns the last θ, the run, and any path."""
+    import optax  # here, so that a script which never descends does not wait for it
+
+    optimizer = optax.with_extra_args_support(solver.optimizer)
+    total_weight = jnp.sum(problem.rows.weights)
+
+    def theta_at(position: Any) -> Array:
+        if course.basis is not None:
+            return course.start + course.basis @ position
+        return problem.penalty.held(problem.coordinates.joined(position))
+
+    def mean_loss(position: Any, batch: Array | None) -> Array:
+        theta = theta_at(position)
+        if batch is None:
+            return objective.value(problem, theta) / total_weight
+        return _batch_loss(problem, theta, batch) + problem.penalty.value(theta) / total_weight
+
+    def update(state: Run, batch: Array | None) -> tuple[Run, Array | None]:
+        value_fn = functools.partial(mean_loss, batch=batch)
+        value, grad = jax.value_and_grad(value_fn)(state.position)
+        change, optimizer_state = optimizer.update(
+            grad, state.optimizer_state, state.position, value=value, grad=grad, value_fn=value_fn
+        )
+        position = optax.apply_updates(state.position, change)
+        following = Run(position, optimizer_state, state.steps + 1, state.stopped)
+        following = jax.tree.map(lambda new, old: new.astype(old.dtype), following, state)
+        if solver.stops or solver.max_steps % length:
+            following = select(state.stopped | (state.steps >= solver.max_steps), state, following)
+        return following, theta_at(following.position) if solver.record else None
+
+    def epoch(state: Run, number: Array) -> tuple[Run, Array | None]:
+        state, path = lax.scan(update, state, _draw(problem, solver, number, length), length=length)
+        if course.near is not None:
+            theta = theta_at(state.position)
+            stopped = course.near(objective.gradient(problem, theta)) | ~jnp.isfinite(theta).all()
+            state = state._replace(stopped=stopped)
+        return state, path
+
+    epochs, length = _schedule(len(problem.rows.y), solver)
+    position = _first_position(problem, course)
+    state = jax.tree.map(
+        jnp.asarray, Run(position, optimizer.init(position), jnp.int32(0), jnp.bool_(False))
+    )
+    if solver.stops and not solver.record:
+        state = lax.while_loop(
+            lambda state: ~state.stopped & (state.steps < solver.max_steps),
+            lambda state: epoch(state, state.steps // length)[0],
+            state,
+        )
+        return theta_at(state.position), state, None
+    state, path = lax.scan(epoch, state, jnp.arange(epochs, dtype=jnp.int32))
+    if path is not None:
+        path = jnp.vstack(
+            [theta_at(position), path.reshape(epochs * length, -1)[: solver.max_steps]]
+        )
+    return theta_at(state.position), state, path
+
+
+def _first_position(problem: Problem, course: Course) -> Any:
+    if course.basis is not None:
+        return jnp.zeros(course.basis.shape[1], course.start.dtype)
+    return problem.coordinates.split(course.start)
+
+
+def _schedule(n: int, solver: Descent) -> tuple[int, int]:
+    """How many epochs, of how many steps. Convergence is tested once an epoch."""
+    if solver.batch_size is None:
+        return solver.max_steps, 1
+    longest = max(min(n, ROWS_DRAWN_AT_ONCE) // solver.batch_size, 1)
+    epochs = -(-solver.max_steps // longest)
+    return epochs, min(longest, solver.max_steps)
+
+
+def _draw(problem: Problem, solver: Descent, epoch: Array, length: int) -> Array | None:
+    """Row numbers, (length, batch_size), each as likely as its weight says."""
+    if solver.batch_size is None:
+        return None
+    cumulative = jnp.cumsum(lax.stop_gradient(problem.rows.weights))
+    key, most = (
+        jax.random.fold_in(solver.key, epoch),
+        max(min(len(cumulative), ROWS_DRAWN_AT_ONCE) // solver.batch_size, 1),
+    )
+    uniform = jax.random.uniform(key, (most, solver.batch_size), cumulative.dtype)[:length]
+    return jnp.searchsorted(cumulative, cumulative[-1] * (1 - uniform))
+
+
+def _batch_loss(problem: Problem, theta: Array, batch: Array) -> Array:
+    rows = problem.rows
+    X, y, offset = (
+        jnp.asarray(a).at[batch].get(mode="promise_in_bounds") for a in (rows.X, rows.y, rows.offset)
+    )
+    drawn = rows.replace(X=X, y=y, offset=offset, centre=jnp.zeros_like(rows.centre))
+    return problem.likelihood.loss(drawn.scores(theta), y).mean()

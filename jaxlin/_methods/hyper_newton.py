@@ -1,0 +1,151 @@
+"""Newton's method on the profile of a few hyperparameters, with their boundaries.
+
+On the log scale a boundary is infinitely far, and Newton's steps towards it do not shrink. So a
+step that is as long as the last doubles the stride, and one that gains nothing is a limit.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlin._jax.pytree import select
+from jaxlin._jax.stages import stage
+from jaxlin._linalg.tolerances import tolerances
+from jaxlin._methods.method import BACKTRACK, Solution
+from jaxlin._model.status import Status, is_ok
+from jaxlin._problem.curvature import Curvature
+from jaxlin._problem.problem import Problem
+from jaxlin._problem.profile import Joint, marked, to_phi
+
+PATIENCE = 100
+LONGEST = 2.0  # a first step on the log scale
+STEADY = 0.8  # of the last step: one that is not shrinking
+
+
+class Search(NamedTuple):
+    """The next fit is at `phi + step`, and starts from `theta + step @ response`."""
+
+    phi: Array
+    step: Array
+    newton: Array  # the step that was planned, before its stride
+    stride: Array
+    value: Array
+    theta: Array
+    response: Array
+    origin: Array  # where φ began
+    status: Array
+    last: Array  # whether the next fit is the answer
+    turns: Array
+    running: Array
+
+    @property
+    def trial(self) -> Array:
+        return self.phi + self.step
+
+
+@stage
+def begin(problem: Problem, theta: Array) -> Search:
+    phi = to_phi(problem.likelihood)
+    phi, zero, one = jnp.where(jnp.isfinite(phi), phi, 0), jnp.zeros_like(phi), jnp.ones_like(phi)
+    still, worst = jnp.zeros((len(phi), len(theta)), phi.dtype), jnp.full((), jnp.inf, phi.dtype)
+    status, no = jnp.int32(Status.MAX_STEPS), jnp.bool_(False)
+    return Search(phi, zero, zero, one, worst, theta, still, phi, status, no, jnp.int32(0), ~no)
+
+
+@stage
+def advance(
+    problem: Problem, search: Search, fit: Solution | None, sums: Joint, curvature: Curvature | None
+) -> Search:
+    """Accept the trial and plan a step from it, or go back. With no `fit`, θ stays where it is."""
+    likelihood, tol, phi = problem.likelihood, tolerances(problem), search.trial
+    theta, ok = (search.theta, True) if fit is None else (fit.theta, is_ok(fit.status))
+    hessian, response = sums.hessian, jnp.zeros_like(search.response)
+    if curvature is not None:
+        profiled = sums.profiled(curvature)
+        hessian, response = select(jnp.isfinite(profiled[0]).all(), profiled, (hessian, response))
+    positive, limits = (
+        marked(likelihood, likelihood.positive),
+        marked(likelihood, likelihood.limits),
+    )
+
+    slight = jnp.abs(sums.gradient) <= tol.eps**0.5 * problem.weight
+    rising = -sums.gradient >= 0.9 * jnp.abs(jnp.diag(hessian))
+    at_limit = limits & ((slight & rising) | (fit is None))
+    newton, convex, singular = _newton(sums, hessian, ~at_limit, tol.eps**0.4)
+    decrement = -sums.gradient @ newton / problem.weight
+    steady = newton * search.newton >= STEADY * search.newton**2 + jnp.finfo(phi.dtype).tiny
+    stride = jnp.where(steady, 2 * search.stride, 1)
+    longest = jnp.max(jnp.where(positive, jnp.abs(newton), 0))
+    step = stride * newton * jnp.minimum(1, LONGEST / longest)
+
+    small = jnp.where(positive, 1, jnp.abs(phi) + jnp.abs(search.origin)) * tol.newton_step
+    small = (jnp.abs(newton) <= small) | (
+        ~positive & (10 * jnp.abs(newton) <= jnp.abs(search.newton))
+    )
+    converged = convex & small.all() & (decrement <= tol.newton_step**2)
+    edge = _boundary(problem, search, sums, steady & ~small & (decrement <= tol.eps**0.75))
+    status = jnp.where(singular, int(Status.RANK_DEFICIENT), int(Status.CONVERGED))
+    status = jnp.where(converged, status, search.status)
+    ends, value = jnp.any(edge != 0), sums.loss + problem.penalty.value(theta)
+    forward = search._replace(
+        phi=phi,
+        step=jnp.where(
+            ends, edge, jnp.where(converged, jnp.where(at_limit, jnp.inf, newton), step)
+        ),
+        newton=newton,
+        stride=stride,
+        value=value,
+        theta=theta,
+        response=response,
+        status=jnp.where(ends, int(Status.SEPARABLE), status).astype(jnp.int32),
+        last=converged,
+        running=~ends,
+    )
+    back = search._replace(
+        step=BACKTRACK * search.step, stride=jnp.ones_like(stride), running=search.turns > 0
+    )
+    level = value <= search.value + tol.eps**0.75 * (jnp.abs(value) + problem.weight)
+    better = ok & level & jnp.isfinite(value + newton).all()
+    following = select(better | (ends & ~(value > search.value)), forward, back)
+    following = select(search.last, search._replace(running=jnp.bool_(False)), following)
+    turns = search.turns + 1
+    return following._replace(turns=turns, running=following.running & (turns < PATIENCE))
+
+
+def _newton(sums: Joint, hessian: Array, moving: Array, negligible: float) -> tuple[Array, ...]:
+    """`−|H|⁺ gradient`, whether `H` has no negative eigenvalue, and whether it has a zero one."""
+    own = jnp.abs(jnp.diag(sums.hessian))
+    scale = jnp.where(moving & (own > 0), own, 1) ** -0.5
+    scaled = jnp.where(
+        moving[:, None] & moving, scale[:, None] * hessian * scale, jnp.diag(~moving)
+    )
+    values, vectors = jnp.linalg.eigh(jnp.nan_to_num(scaled))
+    along = jnp.where(moving, scale * sums.gradient, 0) @ vectors
+    # A direction with no curvature is a redundancy if it has no slope either.
+    null = (jnp.abs(values) <= negligible) & (along**2 <= negligible**2 * own.sum())
+    step = vectors @ jnp.where(null, 0, along / jnp.maximum(jnp.abs(values), negligible))
+    return -scale * step, jnp.all(null | (values > 0)), null.any()
+
+
+def _boundary(problem: Problem, search: Search, sums: Joint, futile: Array) -> Array:
+    """±inf for a hyperparameter that runs away, and 0 for the rest.
+
+    That is one whose steps gain nothing, or that has narrowed the density to the scores' rounding.
+    """
+    likelihood, tol, travelled = (
+        problem.likelihood,
+        tolerances(problem),
+        search.trial - search.origin,
+    )
+    if likelihood.smoothed is None:
+        narrow = jnp.sqrt(sums.curvature / problem.weight) * tol.eps**0.85
+    else:
+        narrow = sums.slope / problem.weight * 16 * tol.kink
+    named = [likelihood.noise] if likelihood.noise in likelihood.estimate else likelihood.positive
+    suspects, limits = marked(likelihood, named), marked(likelihood, likelihood.limits)
+    distance = jnp.where(suspects & ~limits, jnp.abs(travelled), -1)
+    far = distance > -jnp.log(jnp.finfo(distance.dtype).tiny) / 3
+    collapsed = (narrow * sums.score >= problem.weight) & (distance == distance.max())
+    away = (futile & ~(limits & (travelled > 0))) | far | (collapsed & (distance >= 0))
+    return jnp.where(away, jnp.where(travelled > 0, jnp.inf, -jnp.inf), 0)

@@ -1,0 +1,104 @@
+"""The protocol of a method: `prepare`, `init`, then `measure` and `step` in turn, then `finish`."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlin._model.model import Params
+from jaxlin._model.status import Status, has_no_numbers
+from jaxlin._problem.problem import Problem, shared_rows
+
+BACKTRACK = 0.25  # what is left of a step that was too long
+
+
+class Solution(NamedTuple):
+    """Where the methods so far have got to.
+
+    Attributes:
+        params: θ as the user's parameters, perhaps computed before θ was rounded.
+        pending: Whether the status is `UNCERTIFIED`, so that the next method should run.
+        start: A sound place for a method to begin, whatever became of those before.
+        squares: `Σ weight · g² / h` at θ, if the method measured it, and else NaN.
+    """
+
+    theta: Array
+    params: Params
+    status: Array
+    pending: Array
+    steps: Array
+    rank: Array
+    start: Array
+    squares: Array
+
+    def ended(self, problem: Problem, theta: Array, status: Any, **changes: Any) -> "Solution":
+        """The solution at θ. Invalid input and overflow overrule `status`, and blank the numbers."""
+        params = changes.pop("params", None) or problem.coordinates.to_params(theta)
+        finite = jnp.isfinite(problem.coordinates.joined(params)).all()
+        status = jnp.where(finite | (status == UNCERTIFIED), status, int(Status.DIVERGED))
+        valid = problem.valid & jnp.isfinite(self.start).all()
+        status = jnp.where(valid, status, int(Status.INVALID_INPUT)).astype(jnp.int32)
+        blank = jnp.where(has_no_numbers(status), jnp.nan, 0)
+        theta, params = jax.tree.map(lambda a: a + blank, (theta, params))
+        pending = status == UNCERTIFIED
+        return self._replace(theta=theta, params=params, status=status, pending=pending, **changes)
+
+    def certified(self, problem: Problem, theta: Array, flag: Array, **changes: Any) -> "Solution":
+        """The end of a fast method, which vouches for θ only where `flag` holds."""
+        status = jnp.where(flag & jnp.isfinite(theta).all(), int(Status.CONVERGED), UNCERTIFIED)
+        return self.ended(problem, theta, status, **changes)
+
+
+UNCERTIFIED = int(Status.UNCERTIFIED)
+
+
+def unsolved(problem: Problem, start: Array | None = None) -> Solution:
+    """What the first method receives."""
+    start = problem.levelled(problem.penalty.origin) if start is None else start
+    rank = jnp.sum(~problem.penalty.pinned, dtype=jnp.int32)
+    params, nothing = problem.coordinates.to_params(start), jnp.full((), jnp.nan, start.dtype)
+    status, pending = jnp.int32(UNCERTIFIED), jnp.bool_(True)
+    return Solution(start, params, status, pending, jnp.int32(0), rank, start, nothing)
+
+
+class Method:
+    """A method is a pytree that holds what stays constant during a run, such as a factorisation.
+
+    Its state is any pytree with the fields `running` and `steps`. Only `measure` sees rows, one
+    block at a time, so the same code serves memory, a mesh and a stream.
+
+    Attributes:
+        apart: Picks the arguments in which lanes must agree to be vectorised.
+        together: Whether, as a fallback, it runs on all lanes at once or on those that need it.
+        once: Whether it takes one step. Outside a loop, lanes share what does not differ.
+    """
+
+    apart: ClassVar[Callable[..., Any]] = staticmethod(shared_rows)
+    together: ClassVar[bool] = False
+    once: ClassVar[bool] = False
+
+    @classmethod
+    def prepare(cls, problem: Problem) -> Self:
+        """It may make passes, by `problem.total`."""
+        return cls()
+
+    def init(self, problem: Problem, before: Solution) -> Any:
+        raise NotImplementedError
+
+    def measure(self, block: Problem, state: Any) -> Any:
+        """Sums over one block of rows."""
+        raise NotImplementedError
+
+    def step(self, problem: Problem, state: Any, sums: Any) -> Any:
+        raise NotImplementedError
+
+    def finish(self, problem: Problem, state: Any, before: Solution) -> Solution:
+        """A true status, or `UNCERTIFIED`."""
+        raise NotImplementedError
+
+
+def overshot(gradient: Array, step: Array, slope: Array) -> Array:
+    """Whether the objective climbs about as steeply after the step as it fell before it."""
+    return ~(gradient @ step <= -0.9 * slope)

@@ -1,0 +1,75 @@
+"""Newton's method, `δ = −H⁻¹ gradient`, where `H` is well conditioned. It gives up on the rest."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlin._jax.pytree import pytree, select
+from jaxlin._linalg.tolerances import tolerances
+from jaxlin._methods.method import BACKTRACK, Method, Solution, overshot
+from jaxlin._problem.local import Local, inflation, local_and_hessian
+from jaxlin._problem.problem import Problem, everything
+
+PATIENCE = 25
+
+
+class Iterate(NamedTuple):
+    """The next pass looks at `theta + step`. `slope` is the objective's along `step`."""
+
+    theta: Array
+    step: Array
+    slope: Array
+    value: Array
+
+
+class State(NamedTuple):
+    at: Iterate
+    squares: Array
+    steps: Array
+    certified: Array
+    running: Array
+
+
+@pytree
+class Newton(Method):
+    apart = staticmethod(everything)
+
+    def init(self, problem: Problem, before: Solution) -> State:
+        theta = jnp.where(jnp.isfinite(before.theta).all(), before.theta, before.start)
+        zero = jnp.zeros((), theta.dtype)
+        at = Iterate(theta, jnp.zeros_like(theta), zero, zero + jnp.inf)
+        return State(at, zero, jnp.int32(0), jnp.bool_(False), problem.valid)
+
+    def measure(self, block: Problem, state: State) -> tuple[Local, Array]:
+        return local_and_hessian(block, state.at.theta + state.at.step)
+
+    def step(self, problem: Problem, state: State, measured: tuple[Local, Array]) -> State:
+        """Take the step, or shorten it.
+
+        `reach` bounds the change to every score. On separable data some score always moves by
+        about one unit, so a small bound proves that the optimum exists as well as that it is near.
+        """
+        (sums, hessian), at, tol = measured, state.at, tolerances(problem)
+        trial = at.theta + at.step
+        gradient = sums.gradient + problem.penalty.gradient(trial)
+        factor = problem.penalty.factor(trial, hessian)
+        newton = -factor.solve(gradient)
+        error = tol.eps * inflation(problem, factor, jnp.diag(hessian), sums.curvature).sum()
+        sound = error <= tol.factor
+        near = problem.reach(newton) <= tol.newton_step * sums.unit + problem.rounding(trial)
+        certified = sound & near & jnp.isfinite(sums.unit)
+
+        value, worse = at.value, overshot(gradient, at.step, at.slope)
+        if not (problem.likelihood.log_concave and problem.penalty.independent):
+            value = sums.loss + problem.penalty.value(trial)  # a slope alone could hide a ridge
+            worse |= value > at.value + tol.factor * (jnp.abs(value) + problem.weight)
+        retry, steps = worse & ~certified, state.steps + 1
+        back = at._replace(step=BACKTRACK * at.step, slope=BACKTRACK * at.slope)
+        forward = Iterate(trial, jnp.where(sound, newton, 0), gradient @ newton, value)
+        running = ~certified & (sound | retry) & (steps < PATIENCE)
+        return State(select(retry, back, forward), sums.squares, steps, certified, running)
+
+    def finish(self, problem: Problem, state: State, before: Solution) -> Solution:
+        theta, steps = state.at.theta + state.at.step, before.steps + state.steps
+        return before.certified(problem, theta, state.certified, steps=steps, squares=state.squares)

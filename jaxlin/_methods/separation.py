@@ -1,0 +1,70 @@
+"""Proving that no finite optimum exists, with no linear program.
+
+A ray proves it if along it some rows improve for ever, no row gets worse, and the prior does not
+resist. On separable data Newton's steps become such a ray, so each step is tested as one.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlin._linalg.tolerances import tolerances
+from jaxlin._problem.problem import Problem
+from jaxlin._problem.rows import per_row
+
+REAL_MOVE = 0.01  # of a typical working residual
+FAR = 1e3
+
+
+class Evidence(NamedTuple):
+    """For each ray: whether some row gains for ever, and whether some row loses."""
+
+    gains: Array
+    loses: Array
+
+    @property
+    def separable(self) -> Array:
+        return jnp.any(self.gains & ~self.loses)
+
+
+def examine(block: Problem, rays: Array, score: Array, unit: Array) -> Evidence:
+    """Test the columns of `rays`, (p, m), on one block whose rows now have `score`."""
+    rows, likelihood, tol = block.rows, block.likelihood, tolerances(rays)
+    if likelihood.quadratic or (rows.score_shape and likelihood.support != "classes"):
+        return Evidence(jnp.bool_(False), jnp.bool_(False))
+    rays = block.coordinates.table(block.penalty.unresisted(rays))
+    move = jnp.tensordot(rows.design, rays, 1)
+    tie = 2 * tol.eps * unit + tol.tie * jnp.tensordot(jnp.abs(rows.design), jnp.abs(rays), 1)
+    if rows.score_shape:
+        # What counts is the move of the row's own classes against each of the others.
+        own = rows.y[..., None] > 0
+        move, lead = (
+            jnp.where(own, v, jnp.inf).min(1, keepdims=True) - v for v in (move, score[..., None])
+        )
+        tie, better, behind = 2 * tie.max(axis=1, keepdims=True), (move > 0) & ~own, lead <= 0
+    else:
+        up, down = (side[:, None] for side in _ever_better(block, score))
+        better = jnp.where(move > 0, up, down)
+        behind = (move * score[:, None] <= 0) & (likelihood.support == "binary")
+    # Waiting for rows that are `behind` lets the last iterate classify all that it can.
+    size, live, axes = jnp.abs(move), per_row(rows.live, move), tuple(range(move.ndim - 1))
+    return Evidence(
+        gains=jnp.any(live & better & (size > REAL_MOVE * unit + tie), axis=axes),
+        loses=jnp.any(live & (behind | ~better) & ~(size <= tie), axis=axes),
+    )
+
+
+def _ever_better(block: Problem, score: Array) -> tuple[Array, Array]:
+    """Which rows' losses fall to a limit as the score rises for ever, and as it falls."""
+    likelihood, y = block.likelihood, block.rows.y
+    if likelihood.support == "binary":
+        return y == 1, y == 0
+    loss, slope = likelihood.slopes(score, y)
+    directions = jnp.array([[1], [-1]], score.dtype)
+    far = FAR * (1 + jnp.abs(score))
+    far_loss, far_slope = likelihood.slopes(directions * far, y)
+    eps = tolerances(score).eps
+    level = (jnp.abs(far_slope) * far <= eps) & (far_loss <= loss + eps * jnp.abs(loss))
+    up, down = (directions * slope <= 0) & level
+    return up, down

@@ -1,0 +1,151 @@
+"""`likelihood`: declaring a density, with the checks of what is declared."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlin._jax.pytree import hyperparameter, traced
+from jaxlin._model.likelihood import Likelihood, RowFunction
+from jaxlin._model.support import SUPPORTS
+
+
+def likelihood(
+    log_prob: RowFunction,
+    *,
+    hyper: Mapping[str, Any] | None = None,
+    mean: RowFunction | None = None,
+    support: str = "real",
+    quadratic: bool = False,
+    positive: Sequence[str] = (),
+    cdf: RowFunction | None = None,
+    smoothed: RowFunction | None = None,
+    estimate: Sequence[str] = (),
+    targets: int = 1,
+    scores: int = 1,
+    log_concave: bool = False,
+    limits: Sequence[str] = (),
+    noise: str | None = None,
+    variance: RowFunction | None = None,
+    response: RowFunction | None = None,
+    saturated: RowFunction | None = None,
+    dispersion: str | None = None,
+    shift_invariant: bool = False,
+    reference: int | None = None,
+) -> Likelihood:
+    """Make a likelihood from the log-density of one row.
+
+    Only `log_prob` is needed. A verb that needs more says which argument to add. Define the
+    functions once, outside any loop: a new function object compiles anew.
+
+    Args:
+        log_prob: `log_prob(score, y, **hyper)`, written with `jax.numpy`.
+        hyper: Hyperparameters by name. They can be mapped over and differentiated. `None` is one
+            number to estimate.
+        mean: `mean(score, **hyper)`, the expected response. `predict` needs it.
+        support: "real", "positive", "count", "binary" (`log_prob` receives labels as 0/1),
+            "classes" (it receives a row of probabilities), or for two targets "trials"
+            (successes, trials) or "weighted" (value, precision).
+        quadratic: Whether `log_prob` is quadratic in the score, so that `exact()` applies.
+        positive: The hyperparameters that are invalid unless above zero.
+        cdf: `cdf(score, y, **hyper)`. It gives intervals for a new observation.
+        smoothed: For a density with a kink, `smoothed(score, y, width, **hyper)`: a smooth one
+            that tends to it as `width` falls to 0. `fit` follows it to the limit.
+        estimate: The hyperparameters to fit with the coefficients. Their values in `hyper` give
+            the shape and the start.
+        targets: How many numbers make one row's target. With m > 1, `y` is (n, m).
+        scores: How many scores a row has. With K > 1, `coef` is (d, K).
+        log_concave: Whether `−log_prob` is convex in the score.
+        limits: The positive hyperparameters for which `inf` is valid, and gives the limit.
+        noise: The hyperparameter that is the scale of additive noise, in the units of `y`.
+        variance: `variance(score, y, **hyper)`, that of the response, for Pearson's residuals.
+        response: `response(y)`, the observed counterpart of `mean`, if that is not `y` itself.
+        saturated: `saturated(y, **hyper)`, the highest `log_prob` of any score, for the deviance.
+        dispersion: The hyperparameter that the deviance and Pearson's statistic take as 1.
+        shift_invariant: Whether adding one number to all K scores changes nothing, as in softmax.
+        reference: The score that is held at 0.
+
+    Examples:
+        >>> import jax
+        >>> def probit(score, y):
+        ...     return jax.scipy.special.log_ndtr((2 * y - 1) * score)
+        >>> own = likelihood(probit, mean=jax.scipy.special.ndtr, support="binary")
+        >>> round(float(own.log_prob(0.0, 1)), 4)
+        -0.6931
+    """
+    if not callable(log_prob):
+        raise TypeError(f"log_prob must be a function of (score, y), not {log_prob!r}.")
+    _check_shapes(support, targets, scores, reference)
+    values = {k: v if v is None else hyperparameter(k, v) for k, v in (hyper or {}).items()}
+    unknown = [name for name, value in values.items() if value is None]
+    estimate = _names("estimate", estimate, values)
+    made = Likelihood(
+        values,
+        log_prob,
+        support,
+        bool(quadratic),
+        estimate=tuple(sorted({*estimate, *unknown})),
+        targets=int(targets),
+        scores=int(scores),
+        log_concave=bool(log_concave or quadratic),
+        positive=_names("positive", positive, values),
+        limits=_names("limits", limits, values),
+        noise=noise and _names("noise", noise, values)[0],
+        dispersion=dispersion and _names("dispersion", dispersion, values)[0],
+        shift_invariant=bool(shift_invariant),
+        reference=reference,
+        mean=mean,
+        cdf=cdf,
+        smoothed=smoothed,
+        variance=variance,
+        response=response,
+        saturated=saturated,
+    )
+    for name, valid in made.validity().items():
+        if not traced(valid) and not valid:
+            rule = "above 0" if name in made.limits else "finite and above 0"
+            raise ValueError(
+                f"{name} must be {rule if name in made.positive else 'a number'}, "
+                f"not {values[name]}."
+            )
+    if quadratic and noise is None and len(made.estimate) == 1 and _is_a_deviation(made):
+        return made.replace(noise=made.estimate[0])
+    return made
+
+
+def _names(argument: str, names: Sequence[str], hyper: dict[str, Any]) -> tuple[str, ...]:
+    names = (names,) if isinstance(names, str) else tuple(names)
+    if missing := set(names) - set(hyper):
+        raise ValueError(f"{argument} names {sorted(missing)}, which hyper does not hold.")
+    return names
+
+
+def _check_shapes(support: str, targets: int, scores: int, reference: int | None) -> None:
+    if support not in SUPPORTS:
+        raise ValueError(f"support must be one of {tuple(SUPPORTS)}, not {support!r}.")
+    for name, count in (("targets", targets), ("scores", scores)):
+        if not isinstance(count, int | np.integer) or count < 1:
+            raise ValueError(f"{name} must be a whole number of at least 1, not {count!r}.")
+    if support in ("trials", "weighted") and targets != 2:
+        raise ValueError(f'support="{support}" has two numbers a row, so it needs targets=2.')
+    if support == "classes" and scores < 2:
+        raise ValueError('support="classes" needs a score for each class: give scores=2 or more.')
+    if reference is not None and (scores == 1 or reference not in range(scores)):
+        raise ValueError(f"reference must be one of several scores, from 0 to {scores - 1}.")
+
+
+def _is_a_deviation(made: Likelihood) -> bool:
+    """Whether the estimated hyperparameter acts as a Gaussian's standard deviation does."""
+    (name,) = made.estimate
+    if made.scores > 1 or np.ndim(made.hyper[name]):
+        return False
+    ones = {key: np.ones(np.shape(value), np.float32) for key, value in made.hyper.items()}
+    y, score = np.ones(made.target_shape, np.float32), np.float32(0.25)
+    with jax.core.eval_context():
+        (loss, g, h), (wider_loss, _, wider_h) = (
+            map(float, made.replace(hyper=ones | {name: np.float32(value)}).terms(score, y))
+            for value in (1, 2)
+        )
+    misses = [4 * wider_h - h, (wider_loss - loss - np.log(2)) * h + 3 / 8 * g**2]
+    return h > 0 and bool(np.all(np.abs(misses) < 1e-4 * h))

@@ -1,0 +1,218 @@
+"""Finding the `Curvature` at a fit: by a fast factorisation, or carefully where that is not sound.
+
+No factorisation is ever differentiated, since that fails at repeated singular values. Instead the
+Hessian is measured again in the fixed basis that whitens it. There it is the identity, whose
+Cholesky factor is as smooth as can be.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.tree_util import Partial
+
+from jaxlin._jax.control import escalate, while_loop
+from jaxlin._jax.derivatives import constant, differentiated_as
+from jaxlin._jax.stages import stage
+from jaxlin._linalg.factor import Factor, whiten
+from jaxlin._linalg.tolerances import tolerances
+from jaxlin._problem import objective, wide
+from jaxlin._problem.curvature import Curvature
+from jaxlin._problem.local import gram_factor, inflation, is_uniform, local, local_and_hessian
+from jaxlin._problem.problem import Problem, everything, over_rows
+from jaxlin._problem.space import Space, find_space
+
+WHITENING_PASSES = 6
+WHITE = 16  # a condition number that counts as whitened
+
+
+class Point(NamedTuple):
+    """A fit as the curvature sees it. `thorough` is `None` under `fast()`, and else `()`."""
+
+    problem: Problem
+    theta: Array
+    ok: Array
+    thorough: tuple | None = ()
+
+
+Use = Callable[[Problem, Array, Curvature], Any]
+
+
+def _itself(problem: Problem, theta: Array, curvature: Curvature) -> Curvature:
+    return curvature
+
+
+def curvature(point: Point, use: Use = _itself, shortcut: Use | None = None) -> Any:
+    """The curvature, or `use(problem, theta, curvature)`. It means nothing unless `ok`.
+
+    `use` runs before fast and careful lanes are merged, so it sees any basis that lanes share.
+    A `shortcut` gives the same values faster, and is never differentiated.
+    """
+
+    def formula(point: Point) -> Any:
+        problem, theta = point[:2]
+        return use(problem, theta, _following(problem, theta, frozen(point)))
+
+    return differentiated_as(lambda point: _examine(point, use, shortcut or use), formula)(point)
+
+
+def _examine(point: Point, use: Use = _itself, shortcut: Use = _itself) -> Any:
+    problem, theta, ok, thorough = point
+    if problem.wide and not problem.isotropic:
+        return use(problem, theta, _careful(problem, theta))
+    if problem.gram is not None and not problem.wide:
+        fast, doubtful = _from_gram(problem, ok)
+    elif problem.gram is not None:
+        fast, doubtful = _rotated(problem, theta, ok)
+    else:
+        fast, doubtful = _from_hessian(problem, theta, ok)
+    if thorough is None:
+        return shortcut(problem, theta, _blanked(fast, doubtful))
+    return escalate(doubtful, shortcut(problem, theta, fast), _used, problem, theta, Partial(use))
+
+
+frozen = constant(lambda point: _examine(point))  # the curvature, with no derivative
+
+
+def _used(problem: Problem, theta: Array, use: Use) -> Any:
+    return use(problem, theta, _careful(problem, theta))
+
+
+@stage
+def _blanked(found: Curvature, doubtful: Array) -> Curvature:
+    blank = jnp.where(doubtful, jnp.nan, 0)
+    return found._replace(variance=found.variance + blank, log_det=found.log_det + blank)
+
+
+def _judged(factor: Factor, error: Array, ok: Array) -> tuple[Curvature, Array]:
+    nothing = jnp.zeros(len(factor.basis), error.dtype)
+    found = Curvature(
+        *factor, jnp.zeros(factor.basis.shape, error.dtype), nothing, nothing > 0, error
+    )
+    return found, ok & ~(error <= tolerances(error).factor)
+
+
+@stage
+def _from_gram(problem: Problem, ok: Array) -> tuple[Curvature, Array]:
+    assert problem.gram is not None
+    factor, inflations, h = gram_factor(problem)
+    norms = jnp.sqrt(jnp.diag(problem.gram.matrix) + problem.weight * problem.noise_floor)
+    bound, estimate = inflations.sum(), h * factor.amplification(norms)
+    amplification = jnp.where(jnp.isfinite(bound) & (estimate > 0), estimate, bound)
+    error = problem.gram.error(factor, h, jnp.minimum(amplification, bound))
+    found, doubtful = _judged(factor, error, ok)
+    return found, doubtful | (ok & ~is_uniform(problem))
+
+
+def _factored(problem: Problem, theta: Array, ok: Array) -> tuple[Curvature, Array]:
+    if problem.wide:
+        return _rotation(problem, theta, ok)
+    sums, hessian = problem.total(local_and_hessian, theta)
+    factor = problem.penalty.factor(theta, hessian)
+    inflations = inflation(problem, factor, jnp.abs(jnp.diag(hessian)), sums.curvature)
+    return _judged(factor, tolerances(theta).eps * inflations.sum(), ok)
+
+
+def _rotation(problem: Problem, theta: Array, ok: Array) -> tuple[Curvature, Array]:
+    smaller, lift = wide.narrowed(problem)
+    if smaller.gram is None:
+        found, doubtful = _factored(smaller, wide.rotate(lift.T, theta - problem.penalty.mean), ok)
+    else:
+        found, doubtful = _from_gram(smaller, ok)
+    return found._replace(
+        basis=wide.rotate(lift, found.basis),
+        dual=wide.rotate(lift, jnp.linalg.inv(found.basis).T),
+        prior_variance=_prior_variance(problem),
+        undetermined=jnp.zeros(len(theta), bool),
+    ), doubtful
+
+
+_from_hessian, _rotated = over_rows(_factored, everything), stage(_rotation)
+
+
+class Whitened(NamedTuple):
+    basis: Array
+    log_det: Array
+    white: Array
+    passes: Array
+    running: Array
+
+
+def _carefully(problem: Problem, theta: Array) -> Curvature:
+    """Whiten the Hessian within the subspace again and again, until it is the identity."""
+    space = find_space(problem)
+
+    def improve(state: Whitened) -> Whitened:
+        return _whiter(state, objective.hessian(problem, theta, state.basis), space)
+
+    no, log_det = np.bool_(False), 2 * jnp.log(space.lengths).sum()
+    state = while_loop(
+        lambda s: s.running, improve, Whitened(space.basis, log_det, no, np.int32(0), ~no)
+    )
+    blank, variance = jnp.where(state.white, 0, jnp.nan), _prior_variance(problem)
+    dual = problem.penalty.free(objective.hessian_times(problem, theta, state.basis).T).T
+    spans_all = space.live.sum() == jnp.sum(~problem.penalty.pinned)
+    scaled = state.basis * problem.per_place(problem.column_max, 1)[:, None]
+    amplification = jnp.linalg.norm(scaled) * jnp.sqrt(problem.total(local, theta).curvature)
+    return Curvature(
+        state.basis + blank,
+        space.live.astype(theta.dtype),
+        state.log_det + blank,
+        dual,
+        jnp.where(spans_all, 0, variance),
+        space.undetermined,
+        error=4 * tolerances(theta).eps * amplification,
+    )
+
+
+_careful = over_rows(_carefully, everything)
+
+
+@stage
+def _whiter(state: Whitened, hessian: Array, space: Space) -> Whitened:
+    found, passes = whiten(hessian, space.live), state.passes + 1
+    basis, white = state.basis @ found.transform, found.condition <= WHITE
+    running = ~white & (passes < WHITENING_PASSES)
+    return Whitened(basis, state.log_det + found.log_det, white, passes, running)
+
+
+def _prior_variance(problem: Problem) -> Array:
+    precision = problem.penalty.finite_precision
+    return jnp.where(precision > 0, 1 / jnp.where(precision > 0, precision, 1), 0)
+
+
+@stage
+def _following(problem: Problem, theta: Array, fixed: Curvature) -> Curvature:
+    """`fixed` again, as a differentiable function of the problem and θ.
+
+    The basis stays where it is, and `dual = H · basis` follows the data. Under a proper prior
+    that makes the first derivative of `H⁻¹` exact, even where the null space turns. Derivatives
+    that are not exact are NaN.
+    """
+    live, precision = fixed.variance > 0, problem.penalty.finite_precision
+    basis = fixed.basis * jnp.sqrt(fixed.variance)
+    near_identity = objective.hessian(problem, theta, basis) + jnp.diag(~live)
+    lower = jnp.linalg.cholesky(near_identity)
+    prior_only, many = jnp.any(fixed.prior_variance > 0), fixed.undetermined.any()
+    partial = prior_only | many
+
+    # The data's share of each coordinate; the rest cancels between `det H` and the normaliser.
+    share = jnp.where(partial, jnp.sum(fixed.basis * fixed.dual, axis=1), 1)
+    normaliser = share @ jnp.log(jnp.where(precision > 0, precision, 1))
+    change = 2 * jnp.log(jnp.diag(lower)).sum() - normaliser
+    second = objective.unless_rank_is_stable(2, partial, problem)
+    new_rows = objective.unless_rows_are_stable(partial, problem)
+    basis = lax.linalg.triangular_solve(lower, basis, lower=True, transpose_a=True)
+    dual = problem.penalty.free(objective.hessian_times(problem, theta, basis).T).T
+    prior_variance = jnp.where(prior_only, _prior_variance(problem), 0)
+    return fixed._replace(
+        basis=basis + second,
+        variance=live.astype(theta.dtype),
+        log_det=fixed.log_det + (change - lax.stop_gradient(change)) + second + new_rows,
+        dual=jnp.where(partial, dual, 0),
+        prior_variance=prior_variance
+        + objective.unless_rank_is_stable(1, many, problem)
+        + new_rows,
+    )

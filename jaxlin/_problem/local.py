@@ -1,0 +1,97 @@
+"""The objective near a point θ: the sums over rows that the fast methods need."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlin._linalg.factor import Factor
+from jaxlin._problem.blocks import block_rows
+from jaxlin._problem.problem import Problem
+
+
+class Local(NamedTuple):
+    """Weighted sums of each row's loss, slope `g` and curvature `h`. No prior is in them."""
+
+    gradient: Array  # Zᵀ g
+    loss: Array
+    slope: Array  # Σ |g|
+    curvature: Array  # Σ |h|
+    squares: Array  # Σ g² / h: for a Gaussian, RSS / σ²
+
+    @property
+    def unit(self) -> Array:
+        """A typical working residual `|g / h|`: the yardstick for a change in score."""
+        return self.slope / self.curvature
+
+
+def diagonal(h: Array) -> Array:
+    """Each score's own curvature."""
+    return h if h.ndim == 1 else jnp.diagonal(h, axis1=1, axis2=2)
+
+
+def local(block: Problem, theta: Array) -> Local:
+    return _local_and_curvatures(block, theta)[0]
+
+
+def local_and_hessian(block: Problem, theta: Array) -> tuple[Local, Array]:
+    sums, h = _local_and_curvatures(block, theta)
+    if block.likelihood.log_concave and h.ndim == 1:
+        return sums, block.rows.square(jnp.maximum(h, 0))
+    return sums, block.rows.gram(h)
+
+
+def _local_and_curvatures(block: Problem, theta: Array) -> tuple[Local, Array]:
+    rows = block.rows
+    loss, g, h = block.likelihood.terms(rows.scores(theta), rows.y)
+    own = diagonal(h)
+    sums = (rows.sum(v).sum() for v in (loss, jnp.abs(g), jnp.abs(own), g * (g / own)))
+    return Local(rows.transpose(rows.weighted(g)), *sums), rows.weighted(h)
+
+
+def common_curvature(problem: Problem) -> Array:
+    """The curvature that least squares should have in every row. It does not depend on `y`."""
+    zero = jnp.zeros((), problem.dtype)
+    return problem.likelihood.terms(zero, zero + 1)[2]
+
+
+def is_uniform(problem: Problem) -> Array:
+    """Whether every row has it. Rows that agree at one score might disagree at another."""
+    h, y = common_curvature(problem), problem.rows.y
+    gaps = [jnp.abs(problem.likelihood.terms(score, y)[2] - h) for score in (0 * y, y + 1)]
+    close = jnp.maximum(*gaps) <= 8 * jnp.finfo(h.dtype).eps * h
+    return (h > 0) & jnp.all(close | ~problem.rows.live)
+
+
+def inflation(problem: Problem, factor: Factor, hessian_diagonal: Array, curvature: Array) -> Array:
+    """Each coordinate's variance inflation, given the data's part of the Hessian and its `Σ |h|`.
+
+    It is `inf` if the Hessian may be singular. Equal terms, as from dummies, all round one way,
+    so a sum's error can grow with the length of a block and with the number of blocks.
+    """
+    result = factor.inflation(jnp.sqrt(hessian_diagonal + curvature * problem.noise_floor))
+    length = jnp.minimum(problem.count, block_rows(len(problem.present)))
+    drift = jnp.finfo(result.dtype).eps * (length + problem.count / length) / 4
+    return jnp.where(drift * result.sum() < 1, result, jnp.inf)
+
+
+def gram_factor(problem: Problem) -> tuple[Factor, Array, Array]:
+    """For tall least squares: the Hessian's factor, its inflations, and the common curvature."""
+    assert problem.gram is not None
+    h = common_curvature(problem)
+    factor = problem.gram.factor(h, problem.penalty.precision, problem.shared_precision)
+    return (
+        factor,
+        inflation(problem, factor, h * jnp.diag(problem.gram.matrix), h * problem.weight),
+        h,
+    )
+
+
+def kernel_factor(problem: Problem) -> tuple[Factor, Array, Array]:
+    """For wide ridge: the dual matrix's factor, the common curvature, and the factor's error."""
+    assert problem.gram is not None
+    h, precision, kernel = common_curvature(problem), problem.shared_precision, problem.gram
+    factor = kernel.factor(h, jnp.full(len(kernel.matrix), precision), precision)
+    # A column that is all rounding, as one with a huge mean is, counts as noise in every row.
+    squares = jnp.diag(kernel.matrix) + problem.rows.weights * problem.column_floor.sum()
+    return factor, h, kernel.error(factor, h, factor.inflation(jnp.sqrt(h * squares)).sum())

@@ -1,0 +1,143 @@
+"""A model and its data in the form that methods use."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlin._jax.lanes import lane_stage
+from jaxlin._jax.pytree import Replaceable
+from jaxlin._jax.stages import Function
+from jaxlin._linalg.gram import Gram
+from jaxlin._model.likelihood import Likelihood
+from jaxlin._model.prior import Penalty
+from jaxlin._problem.coordinates import Coordinates
+from jaxlin._problem.rows import Rows
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Problem(Replaceable):
+    """Minimise `Σ weights · loss(Z θ + offset, y) + penalty(θ)`.
+
+    Attributes:
+        present: (d,), the columns that are not padding.
+        shiftable: See `Coordinates`.
+        column_max: (d,), a bound on each column of `|X − centre|`. It frees tests of units.
+        column_floor: (d,), a mean square below which such a column may be only rounding.
+        level: A first guess at the score at the centre.
+        weight: The total weight.
+        count: The number of rows whose weight is above 0.
+        signed: Whether the labels came as ±1.
+        gram: For least squares, `Zᵀ diag(weights) Z`, or if `wide` its n × n counterpart.
+        isotropic: Whether the penalty is one precision times `|coef − mean|² / 2`.
+        stream: If the rows are not in memory, what makes a pass. A stage never sees it.
+    """
+
+    likelihood: Likelihood
+    penalty: Penalty
+    rows: Rows
+    present: Array
+    shiftable: Array | None
+    column_max: Array
+    column_floor: Array
+    level: Array
+    weight: Array
+    count: Array
+    valid: Array
+    signed: Array
+    gram: Gram | None
+    isotropic: bool
+    stream: Callable[..., Any] | None = None
+
+    @property
+    def coordinates(self) -> Coordinates:
+        rows = self.rows
+        return Coordinates(rows.centre, self.shiftable, rows.intercept, rows.score_shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.column_max.dtype
+
+    @property
+    def wide(self) -> bool:
+        """Whether there are more columns than rows. The rows of a stream are uncounted."""
+        return 0 < self.rows.X.shape[0] < self.rows.X.shape[1]
+
+    @property
+    def coef_count(self) -> int:
+        """How many of θ's places hold coefficients."""
+        return len(self.present) * math.prod(self.rows.score_shape)
+
+    @property
+    def shared_precision(self) -> Array:
+        """That of every feature, if `isotropic`."""
+        return jnp.min(self.penalty.precision[: self.coef_count], initial=jnp.inf)
+
+    def per_place(self, per_feature: Array, intercept: float) -> Array:
+        """A value for each feature, repeated for each place in θ."""
+        if self.rows.intercept:
+            per_feature = jnp.append(per_feature, jnp.full(1, intercept, per_feature.dtype))
+        return jnp.repeat(per_feature, math.prod(self.rows.score_shape))
+
+    @property
+    def noise_floor(self) -> Array:
+        return self.per_place(self.column_floor, 0)
+
+    def reach(self, change: Array) -> Array:
+        """A bound on what a change to θ does to any score."""
+        return jnp.abs(change) @ self.per_place(self.column_max, 1)
+
+    def rounding(self, theta: Array) -> Array:
+        """A change in score that arithmetic alone could cause."""
+        return 8 * jnp.finfo(self.dtype).eps * self.reach(theta)
+
+    def levelled(self, theta: Array) -> Array:
+        """θ with `level` for its intercept, and on its pins."""
+        if self.rows.intercept:
+            theta = self.coordinates.anchored(jnp.append(theta[: self.coef_count], self.level))
+        return self.penalty.held(theta)
+
+    def total(self, fn: Callable[..., Any], *args: Any) -> Any:
+        """Combine `fn(problem, *args)` over the problems that hold one block of rows each."""
+        if self.stream is not None:
+            return self.stream(self, fn, *args)
+        return self.rows.total(lambda block: fn(self.replace(rows=block), *args))
+
+    def each(self, fn: Callable[..., Any], *args: Any) -> Any:
+        """Join the same, where `fn` gives an entry for each row."""
+        return self.rows.each(lambda block: fn(self.replace(rows=block), *args))
+
+
+_LEAVES = [field.name for field in dataclasses.fields(Problem)[:-2]]
+jax.tree_util.register_pytree_node(
+    Problem,
+    lambda problem: ([getattr(problem, name) for name in _LEAVES], problem.isotropic),
+    lambda isotropic, leaves: Problem(*leaves, isotropic),  # type: ignore[call-arg]
+)
+
+
+def shared_rows(problem: Problem, *_: Any) -> tuple:
+    """Lanes that share these are vectorised, so that their passes are matrix products."""
+    return problem.rows.X, problem.rows.centre
+
+
+def everything(*args: Any) -> tuple:
+    """Lanes that each need their own Hessian gain nothing from being vectorised."""
+    return args
+
+
+def over_rows(fn: Function, apart: Callable[..., Any] = shared_rows) -> Function:
+    """A stage `fn(problem, ...)` that makes passes. Over a stream, Python runs it instead."""
+    compiled = lane_stage(fn, apart)
+
+    @functools.wraps(fn)
+    def call(problem: Problem, *args: Any) -> Any:
+        return (compiled if problem.stream is None else fn)(problem, *args)
+
+    return cast(Function, call)

@@ -1,0 +1,102 @@
+"""The subspace that the careful method searches, scaled for a first Newton step."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlin._jax.control import while_loop
+from jaxlin._jax.stages import stage
+from jaxlin._linalg.subspace import norms, preconditioner, subspace
+from jaxlin._linalg.tolerances import tolerances
+from jaxlin._problem.blocks import Root, triangles
+from jaxlin._problem.problem import Problem
+
+
+class Space(NamedTuple):
+    """A `Subspace` whose columns were divided by `lengths`.
+
+    `dual` has `dualᵀ basis = I` on the live columns.
+    """
+
+    basis: Array
+    dual: Array
+    lengths: Array
+    live: Array
+    undetermined: Array
+
+    def project(self, theta: Array) -> Array:
+        """Drop the part of θ that changes no score."""
+        return self.basis @ (theta @ self.dual)
+
+
+class Factoring(NamedTuple):
+    root: Array
+    triangle: Array
+    inverse: Array
+    passes: Array
+    running: Array
+
+
+def find_space(problem: Problem) -> Space:
+    """Factor `Z` by QR, and then again with the first factor as a `preconditioner`."""
+    rows = problem.rows
+    if problem.wide:
+        return _space_from(problem, rows.masked(rows.design * jnp.sqrt(rows.weights)[:, None]))
+
+    def factor(state: Factoring) -> Factoring:
+        return _refactored(state, problem.total(_root, state.inverse))
+
+    identity = np.eye(len(problem.present) + rows.intercept, dtype=problem.dtype)
+    first = Factoring(*[identity] * 3, np.int32(0), np.bool_(True))  # type: ignore[call-arg]
+    return _space_from(problem, while_loop(lambda state: state.running, factor, first).root)
+
+
+def _root(block: Problem, basis: Array) -> Root:
+    return block.rows.root(basis)
+
+
+@stage
+def _refactored(state: Factoring, found: Root) -> Factoring:
+    merged = found.factors if len(found.factors) == 1 else triangles(found.matrix()[None])
+    root = merged[0] @ state.triangle
+    return Factoring(root, *preconditioner(root), state.passes + 1, state.passes < 1)
+
+
+@stage
+def _space_from(problem: Problem, root: Array) -> Space:
+    precision = problem.coordinates.table(problem.penalty.precision)
+    if not problem.rows.score_shape:
+        return _for_one_score(problem, root, precision)
+    each = jax.vmap(functools.partial(_for_one_score, problem, root), 1, -1)(precision)
+    apart = jnp.eye(precision.shape[1], dtype=root.dtype)[:, None]  # each score has its columns
+    basis, dual = ((m[:, None] * apart).reshape(precision.size, -1) for m in each[:2])
+    return Space(basis, dual, *(part.ravel() for part in each[2:]))
+
+
+def _for_one_score(problem: Problem, root: Array, precision: Array) -> Space:
+    """Decide the rank. A column is dependent if rounding could make it so, in any units.
+
+    Rounding is that of the factorisation, relative to the column's spread, and that of storing
+    the data, relative to the column's mean.
+    """
+    rows, eps, d = problem.rows, tolerances(root).eps, len(problem.present)
+    size = jnp.minimum(problem.count, problem.present.sum(dtype=root.dtype) + rows.intercept)
+    noise = (8 + 8 * size**0.5) * norms(root[:, :d]) + problem.weight**0.5 * jnp.abs(rows.centre)
+    basis, live, undetermined = subspace(
+        root,
+        eps * noise,
+        precision[:d] ** -0.5,
+        intercept=rows.intercept,
+        mixed=not problem.isotropic,
+    )
+    if rows.intercept:
+        live = live.at[-1].set(precision[-1] < jnp.inf)
+    basis = jnp.where(live, basis, 0)
+    prior_root = jnp.sqrt(jnp.where(precision < jnp.inf, precision, 0))[:, None]
+    lengths = jnp.where(live, jnp.hypot(norms(root @ basis), norms(prior_root * basis)), 1)
+    metric = jnp.where(prior_root > 0, prior_root, 1)
+    return Space(basis / lengths, basis * metric * (metric * lengths), lengths, live, undetermined)

@@ -1,0 +1,77 @@
+"""What a first look at the rows shows. Two tables' statistics merge by `blocks.combine`."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlin._jax.lanes import lane_stage
+from jaxlin._model.likelihood import Likelihood
+from jaxlin._model.support import SUPPORTS, Coding, by_row, coding, outside
+from jaxlin._problem.blocks import Largest
+from jaxlin._problem.rows import Rows
+
+
+class Columns(NamedTuple):
+    """Of `X − anchor`, over the rows with weight. About one of its rows, a constant is exactly 0."""
+
+    moment: Array
+    largest: Largest
+
+
+def _columns(X: Array, weights: Array, anchor: Array) -> Columns:
+    def of_block(rows: Rows) -> Columns:
+        gaps = rows.masked(rows.X - anchor)
+        return Columns(rows.weights @ gaps, Largest(jnp.abs(gaps).max(axis=0)))
+
+    return Rows(X, weights, weights, weights, anchor, False).total(of_block)
+
+
+# It sees nothing but `X` and the weights, so that lanes which differ in the rest share it.
+columns = lane_stage(_columns, lambda *args: args)
+
+
+def anchor_row(X: Array, weights: Array) -> Array:
+    """The heaviest row."""
+    if jax.device_count() == 1:
+        return X[jnp.argmax(weights)]
+    chosen = jnp.arange(len(X)) == jnp.argmax(weights)  # indexing would gather a sharded `X`
+    return jnp.where(chosen[:, None], X, 0).sum(axis=0)
+
+
+class Targets(NamedTuple):
+    """Of everything but `X`. The sums are weighted."""
+
+    weight: Array
+    count: Array
+    observed: Array
+    offset: Array
+    invalid: Array
+    coding: Coding
+
+
+def targets(likelihood: Likelihood, rows: Rows) -> Targets:
+    """`rows.y` is as the user coded it."""
+    support, weights, live = likelihood.support, rows.weights, rows.live
+    bad = outside(support, rows.y) | ~by_row(jnp.isfinite(rows.offset), 1)
+    return Targets(
+        weight=weights.sum(),
+        count=live.sum(dtype=weights.dtype),
+        observed=rows.sum(SUPPORTS[support].observed(likelihood.coded(jnp, rows.y))),
+        offset=rows.sum(rows.offset),
+        invalid=jnp.any((live & bad) | ~((weights >= 0) & (weights < jnp.inf))),
+        coding=coding(support, rows.y, live),
+    )
+
+
+def level(likelihood: Likelihood, found: Targets) -> Array:
+    """A typical score, less the offset. Of a real target nothing is known unless it is Gaussian."""
+    unknown = likelihood.support == "real" and not likelihood.quadratic
+    if unknown or found.observed.shape != found.offset.shape:
+        return jnp.zeros_like(found.offset)
+    score = SUPPORTS[likelihood.support].link(jnp, found.observed / found.weight)
+    if likelihood.reference is not None:
+        score -= score[likelihood.reference]
+    score -= found.offset / found.weight
+    return jnp.where(jnp.isfinite(score), score, 0)

@@ -1,0 +1,43 @@
+"""More features than rows, under an isotropic prior: the same problem in n features."""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlin._linalg.gram import Gram, spectrum
+from jaxlin._problem.problem import Problem
+
+
+def narrowed(problem: Problem) -> tuple[Problem, Array]:
+    """Rotate the features so that only n matter, in O(n²d).
+
+    With `Zᵀ = Q R`, the answer is `mean + Q γ`, where γ fits the features `Rᵀ` under the same
+    prior. Returns that problem, and `Q` extended to carry the intercept.
+    """
+    rows, penalty, n = problem.rows, problem.penalty, len(problem.rows.X)
+    q, r = jnp.linalg.qr(rows.masked(rows.centred).T)
+    kept = np.r_[:n, -1] if rows.intercept else np.arange(n)
+    precision = problem.coordinates.table(penalty.precision)[kept].ravel()
+    smaller = problem.replace(
+        penalty=penalty.replace(precision=precision, mean=jnp.zeros_like(precision)),
+        rows=rows.replace(X=r.T, offset=rows.scores(penalty.mean), centre=jnp.zeros_like(r[0])),
+        present=jnp.ones(n, bool),
+        shiftable=None if problem.shiftable is None else problem.shiftable[kept],
+        column_max=jnp.abs(r).max(axis=1),
+        # The rotation spreads the rounding of the largest column over all of them.
+        column_floor=jnp.full(n, jnp.mean(r[0] ** 2) + problem.column_floor.max()),
+        gram=None,
+    )
+    if problem.gram is not None:
+        matrix = smaller.rows.square(rows.weights)
+        shared = problem.gram.spectrum and spectrum(matrix, smaller.present)
+        smaller = smaller.replace(gram=Gram(matrix, shared))
+    return smaller, jnp.pad(q, (0, 1)).at[-1, -1].set(1) if rows.intercept else q
+
+
+def rotate(rotation: Array, theta: Array) -> Array:
+    """Apply a rotation of the features to θ, or to a basis (p, k), for each score."""
+    table = theta.reshape(rotation.shape[1], math.prod(theta.shape) // rotation.shape[1])
+    return (rotation @ table).reshape(-1, *theta.shape[1:])

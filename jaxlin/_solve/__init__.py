@@ -1,1 +1,0 @@
-"""Minimising the objective, and differentiating the minimiser."""
