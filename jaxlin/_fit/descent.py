@@ -54,7 +54,7 @@ class Nearness:
     coordinates: Coordinates
     column_max: Array
     allowed: Array
-    usable: Array
+    usable: Any
 
     def __call__(self, gradient: Array) -> Array:
         (centred,) = jax.vjp(self.coordinates.uncentred, gradient)[1](gradient)
@@ -150,12 +150,13 @@ def _mean_whitening(problem: Problem, found: Curvature) -> Array:
 
 
 def _reference(problem: Problem, tol: Array | None) -> tuple[Solution, Nearness]:
-    methods = starts(problem, False) + plan(problem, DEFAULT, problem.rows.X.shape)
+    n, d = problem.rows.X.shape
+    methods = starts(problem, False) + plan(problem, DEFAULT, (n, d))
     reference = minimise(problem, methods, None, MAX_STEPS)
     usable = ok(reference.status) if problem.likelihood.smoothed is None else np.bool_(False)
     curvature = frozen(Point(problem, reference.theta, usable))
-    sizes = _allowance(problem, reference.theta, _local(problem, reference.theta), tol)
-    return reference, Nearness(curvature, problem.coordinates, *sizes, usable)
+    sizes, allowed = _allowance(problem, reference.theta, _local(problem, reference.theta), tol)
+    return reference, Nearness(curvature, problem.coordinates, sizes, allowed, usable)
 
 
 @stage

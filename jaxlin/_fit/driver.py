@@ -31,7 +31,7 @@ def _minimise(problem: Problem, plan: Static, start: Array | None, max_steps: An
     return _follow(plan.value, problem, start, max_steps)
 
 
-def _follow(plan: Plan, problem: Problem, start: Any, max_steps: Any) -> Solution:
+def _follow(plan: tuple, problem: Problem, start: Any, max_steps: Any) -> Solution:
     solution = _runner(plan[0])(problem, start, max_steps)
     for method in plan[1:]:
         together = isinstance(method, Narrowed) or method.together
@@ -41,7 +41,7 @@ def _follow(plan: Plan, problem: Problem, start: Any, max_steps: Any) -> Solutio
 
 
 @functools.cache
-def _runner(method: type[Method] | Narrowed) -> Callable[..., Solution]:
+def _runner(method: Any) -> Callable[..., Solution]:
     """One stage for a whole run, which begins at a solution so far, at a θ, or at the default."""
 
     def run(problem: Problem, start: Any, max_steps: Any) -> Solution:

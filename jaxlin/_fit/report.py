@@ -42,7 +42,7 @@ ADVICE = {
 
 
 def report(result: Any, model: Model, table: Table | None, *, quiet: bool = False) -> None:
-    """Raise for invalid input and warn once of the worst other failure, if statuses are concrete."""
+    """Raise for invalid input and warn once of the worst other failure, for concrete statuses."""
     if traced(result.status):
         return
     statuses = np.asarray(result.status)

@@ -1,4 +1,4 @@
-"""The pipeline that every verb starts with: make the problem, follow its plan, attach derivatives."""
+"""What every verb starts with: make the problem, follow its plan, attach derivatives."""
 
 from typing import Any, NamedTuple
 

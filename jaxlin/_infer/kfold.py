@@ -37,7 +37,7 @@ def kfold(key: Array, n: int, k: int, *, stratify: Any = None, groups: Any = Non
 
 
 @stage
-def _by_row(key: Array, classes: Array, folds: Array) -> Array:
+def _by_row(key: Array, classes: Any, folds: Any) -> Array:
     """Shuffle the rows, and deal out each class in turn."""
     order = jax.random.permutation(key, len(classes))
     order = order[jnp.argsort(classes[order], stable=True)]
@@ -58,7 +58,7 @@ def _by_group(key: Array, k: int, classes: Any, groups: Any) -> Array:
 
 
 @stage
-def _deal(key: Array, shares: Array, groups: Array, folds: Array) -> Array:
+def _deal(key: Array, shares: Array, groups: Array, folds: Any) -> Array:
     order = jax.random.permutation(key, len(shares))
     order = order[jnp.argsort(-shares[order].sum(axis=1), stable=True)]
 

@@ -25,8 +25,8 @@ class Search(NamedTuple):
     bracket: Array  # three points in order, the middle one the best
     heights: Array  # their costs
     trial: Array
-    turns: Array
-    running: Array
+    turns: Any
+    running: Any
 
 
 def search(cost: Callable[[Array], tuple[Array, Array]], top: Array) -> tuple[Array, Array, Array]:

@@ -19,7 +19,7 @@ from jaxlin._model.model import Params, as_arrays
 
 class NewRows(NamedTuple):
     X: Array
-    offset: Array
+    offset: Any
     y: Array | None = None
 
 

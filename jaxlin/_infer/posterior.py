@@ -51,7 +51,7 @@ class Posterior(HasStatus):
 
     @property
     def cov(self) -> Array:
-        """The covariance of `coef.ravel()`, then the intercept. An undetermined variance is `inf`."""
+        """Of `coef.ravel()`, then the intercept. An undetermined variance is `inf`."""
         shape = (*np.shape(self.status), *self._uncertainty.rounding.shape[-1:] * 2)
         remedy = "Use sample, interval or summary, which need none."
         check_size(shape, self.log_evidence.dtype, purpose="cov", remedy=remedy)

@@ -129,7 +129,8 @@ def quantile(likelihood: Likelihood, score: Array, variance: Array, levels: Arra
     levels, support = levels.astype(score.dtype), likelihood.support
 
     def excess(y: Array, args: Any) -> Array:
-        return _cdf(*args[:-1], y) - args[-1]
+        likelihood, score, deviation, levels = args
+        return _cdf(likelihood, score, deviation, y) - levels
 
     args, guess = (likelihood, score, _deviation(variance), levels), jnp.zeros_like(levels) + score
     if support == "count":

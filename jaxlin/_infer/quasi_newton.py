@@ -49,7 +49,7 @@ def _direction() -> Any:
 
 
 @stage
-def _advance(state: State, value: Array, gradient: Array, limit: Array, patience: Array) -> State:
+def _advance(state: State, value: Array, gradient: Array, limit: Array, patience: Any) -> State:
     point, eps = state.point + state.step, jnp.finfo(value.dtype).eps
     gradient = jnp.where((jnp.abs(point) >= limit) & (gradient * point < 0), 0, gradient)
     step, memory = _direction().update(gradient, state.memory, point)

@@ -143,7 +143,7 @@ def _conclude(
     converged: Any,
     goal: Goal,
 ) -> tuple:
-    """The status, the parameters, how much wider the prior is in the user's units, and the noise."""
+    """The status, the parameters, the prior's widening into the user's units, and the noise."""
     runaway, noise = found.doubt < CERTAIN, xp.sqrt(found.variance if goal.tunes_noise else 1.0)
     status = xp.where(is_ok(status) & ~converged, int(Status.MAX_STEPS), status)
     status = xp.where(runaway, int(Status.SEPARABLE), status)
@@ -181,7 +181,7 @@ def _search(task: Task, top: Array) -> tuple[Array, Array, Array]:
     factor, ends, converged = line_search.search(lambda f: task.assessed(f)[::2], top)
     if task.goal.per_feature:
         return _search_each(task, factor, top)
-    return _at_ends(factor, ends, top, task.goal) + (converged,)
+    return *_at_ends(factor, ends, top, task.goal), converged
 
 
 @glue
@@ -193,7 +193,7 @@ def _at_ends(xp: Any, factor: Any, ends: Any, top: Any, goal: Goal) -> tuple:
     ), noiseless
 
 
-def _search_each(task: Task, shared: Array, top: Array) -> tuple[Array, Array, Array]:
+def _search_each(task: Task, shared: Array, top: Array) -> tuple[Array, Any, Array]:
     """Every feature starts with room to matter, and can still be pruned."""
     start = jnp.full(len(task.unit), jnp.clip(jnp.arcsinh(shared), 2, 8))
     cost = jax.value_and_grad(lambda u: task.assessed(jnp.abs(jnp.sinh(u))).cost)

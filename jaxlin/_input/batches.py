@@ -43,7 +43,8 @@ class Batches:
 
     def __iter__(self) -> Iterator[Data]:
         self.passes += 1
-        rows, fingerprint = 0, np.uint32(0)
+        rows = 0
+        fingerprint: Any = np.uint32(0)
         with progress_bar(self.progress, self.rows, "rows", f"pass {self.passes}") as bar:
             for chunk, count in _chunks(self._checked()):
                 chunk = jax.device_put(chunk)

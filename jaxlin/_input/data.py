@@ -118,8 +118,8 @@ def read(
         offset = np.zeros((n, *likelihood.score_shape), X.dtype) + (
             0 if offset is None else np.asarray(offset)
         )
-        columns = (padded(column, shape[0]) for column in (y, weights, offset))
-        data = Data(padded(X, *shape), *columns, present=np.arange(shape[1]) < d)
+        y, weights, offset = (padded(column, shape[0]) for column in (y, weights, offset))
+        data = Data(padded(X, *shape), y, weights, offset, present=np.arange(shape[1]) < d)
     if not building():  # once, and not again for each stage
         data = jax.tree.map(lambda a: a if isinstance(a, jax.Array) else _placed(a), data)
     return Input(data, table, n, d)

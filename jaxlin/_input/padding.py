@@ -1,6 +1,6 @@
 """Padding small host arrays to a few sizes, so that a new shape seldom compiles.
 
-Rows are padded with weight 0, and columns with coefficients pinned at 0. Both already mean "absent".
+Rows are padded with weight 0, and columns with coefficients pinned at 0. Both mean "absent".
 """
 
 from collections.abc import Callable

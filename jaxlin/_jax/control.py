@@ -1,6 +1,6 @@
 """Loops and branches between stages: Python's where the values are known, and else JAX's.
 
-Python's compile nothing, and never reach a stage that no lane needs. Neither kind is differentiated.
+Python's compile nothing, and never reach a stage that no lane needs. Neither is differentiated.
 """
 
 from collections.abc import Callable

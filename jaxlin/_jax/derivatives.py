@@ -58,7 +58,9 @@ def sparse_jvp(fn: Callable[..., Any], primals: tuple, tangents: dict[int, Array
     leaves, structure = jax.tree.flatten(tuple(primals))
 
     def moved(changes: dict[int, Array]) -> Any:
-        return fn(*structure.unflatten([changes.get(i, leaf) for i, leaf in enumerate(leaves)]))
+        return fn(
+            *jax.tree.unflatten(structure, [changes.get(i, leaf) for i, leaf in enumerate(leaves)])
+        )
 
     return jax.jvp(moved, ({i: leaves[i] for i in tangents},), (tangents,))
 

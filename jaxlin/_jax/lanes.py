@@ -62,7 +62,9 @@ def _one_at_a_time(fn: Callable[..., T], mapped: Any, args: tuple) -> T:
     varying = {i: leaves[i] for i, flag in enumerate(jax.tree.leaves(mapped)) if flag}
 
     def one(lane: dict[int, Any]) -> T:
-        return fn(*structure.unflatten([lane.get(i, leaf) for i, leaf in enumerate(leaves)]))
+        return fn(
+            *jax.tree.unflatten(structure, [lane.get(i, leaf) for i, leaf in enumerate(leaves)])
+        )
 
     return lax.map(one, varying)
 

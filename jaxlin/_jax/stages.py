@@ -81,7 +81,7 @@ def glue(fn: Callable[..., Any]) -> Callable[..., Any]:
         if not all(map(on_host, leaves)) or building():
             return compiled(*args)
         with np.errstate(all="ignore"):
-            return fn(np, *structure.unflatten(map(np.asarray, leaves)))
+            return fn(np, *jax.tree.unflatten(structure, map(np.asarray, leaves)))
 
     return call
 

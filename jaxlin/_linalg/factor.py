@@ -63,7 +63,7 @@ def whiten(matrix: Array, live: Array) -> Whitening:
     """Whiten the `live` block of a symmetric matrix, as far as its rounding allows.
 
     Eigenvalues too small to know are raised, so the transform always exists. Measuring the
-    matrix avariance in the new basis then resolves a further factor of 1/ε.
+    matrix again in the new basis then resolves a further factor of 1/ε.
     """
     eps, both = jnp.finfo(matrix.dtype).eps, live[:, None] & live
     size = jnp.max(jnp.abs(jnp.where(both, matrix, 0)))

@@ -27,7 +27,9 @@ def zero_of(fn: Increasing, guess: Array, args: Any) -> Array:
         moving = {i: t for i, t in enumerate(jax.tree.leaves(tangents[1])) if _moves(t)}
 
         def at_root(changed: dict[int, Array]) -> Array:
-            return fn(x, structure.unflatten([changed.get(i, v) for i, v in enumerate(leaves)]))
+            return fn(
+                x, jax.tree.unflatten(structure, [changed.get(i, v) for i, v in enumerate(leaves)])
+            )
 
         _, slope = jax.jvp(lambda x: fn(x, primals[1]), (x,), (jnp.ones_like(x),))
         _, change = jax.jvp(at_root, ({i: leaves[i] for i in moving},), (moving,))
@@ -59,7 +61,7 @@ def _bisect(fn: Callable[[Array], Array], guess: Array, step: Array, *, whole: b
         low, high, trial, step = state
         return (low < trial) & (trial < high) & (high - low > resolution * step)
 
-    def narrow(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def narrow(state: tuple) -> tuple:
         low, high, trial, step = state
         value, live = fn(trial), unfinished(state)
         low = jnp.where(live & (value < 0), trial, low)

@@ -139,8 +139,7 @@ def _draw(problem: Problem, solver: Descent, epoch: Array, length: int) -> Array
 
 def _batch_loss(problem: Problem, theta: Array, batch: Array) -> Array:
     rows = problem.rows
-    X, y, offset = (
-        jnp.asarray(a).at[batch].get(mode="promise_in_bounds") for a in (rows.X, rows.y, rows.offset)
-    )
+    whole = map(jnp.asarray, (rows.X, rows.y, rows.offset))
+    X, y, offset = (a.at[batch].get(mode="promise_in_bounds") for a in whole)
     drawn = rows.replace(X=X, y=y, offset=offset, centre=jnp.zeros_like(rows.centre))
     return problem.likelihood.loss(drawn.scores(theta), y).mean()

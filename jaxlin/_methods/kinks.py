@@ -43,7 +43,8 @@ def sizes(block: Problem, theta: Array) -> Sizes:
     y = SUPPORTS[block.likelihood.support].observed(rows.y)
     sums = (score, (score.T - y.T).T, block.likelihood.slopes(score, rows.y)[1])
     finest = rows.masked(jnp.where(y != 0, 1 / jnp.abs(y), 0)).max()
-    return Sizes(*(rows.sum(jnp.abs(v)).mean() for v in sums), Largest(finest))  # type: ignore[call-arg]
+    score, residual, slope = (rows.sum(jnp.abs(v)).mean() for v in sums)
+    return Sizes(score, residual, slope, Largest(finest))
 
 
 def smoothed(problem: Problem, width: Array) -> Problem:

@@ -34,7 +34,7 @@ class Solution(NamedTuple):
     squares: Array
 
     def ended(self, problem: Problem, theta: Array, status: Any, **changes: Any) -> "Solution":
-        """The solution at θ. Invalid input and overflow overrule `status`, and blank the numbers."""
+        """The solution at θ. Invalid input and overflow overrule `status`, and blank it."""
         params = changes.pop("params", None) or problem.coordinates.to_params(theta)
         finite = jnp.isfinite(problem.coordinates.joined(params)).all()
         status = jnp.where(finite | (status == UNCERTIFIED), status, int(Status.DIVERGED))

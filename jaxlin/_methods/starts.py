@@ -24,7 +24,7 @@ class Choice(NamedTuple):
 
 @pytree
 class GivenStart(Method):
-    """Keep `init` unless it is hopeless: Newton's method descends an exponential one unit a step."""
+    """Keep `init` unless it is hopeless: Newton descends an exponential one unit a step."""
 
     once = together = True
 

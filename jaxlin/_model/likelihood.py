@@ -159,7 +159,7 @@ class Likelihood(Replaceable):
 
 
 @stage
-def _log_prob(likelihood: Likelihood, score: Array, y: Array) -> Array:
+def _log_prob(likelihood: Likelihood, score: Any, y: Any) -> Array:
     dtype = jnp.result_type(1.0 * score, y, jnp.float32)
     score, y = (1.0 * score).astype(dtype), y.astype(dtype)
     one_hot = likelihood.support == "classes" and y.ndim < score.ndim

@@ -100,7 +100,7 @@ class Penalty(Replaceable):
 
 
 class Prior(Replaceable):
-    """A prior on the coefficients, such as `gaussian_prior` makes. Its numbers are pytree leaves."""
+    """A prior on the coefficients, as `gaussian_prior` makes. Its numbers are pytree leaves."""
 
     kinked: ClassVar[bool] = False  # whether the density has a corner, and so no curvature
 

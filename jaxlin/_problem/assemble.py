@@ -57,7 +57,7 @@ def make_problem(model: Model, data: Data, *, plain: bool = False, gram: bool = 
 
 
 def working_model(model: Model) -> tuple[Likelihood, Prior]:
-    """Unknown hyperparameters become 1, as does noise that is found afterwards. No prior is flat."""
+    """Unknown hyperparameters become 1, as does noise that is found later. No prior is flat."""
     likelihood = model.likelihood
     if likelihood.estimates_noise:
         unknown = likelihood.unknown or estimates_noise(model)
@@ -129,7 +129,7 @@ def assemble(
         column_floor=info.eps * (anchor + shift) ** 2 + info.tiny / info.eps,
         level=statistics.level(likelihood, targets),
         weight=targets.weight,
-        count=targets.count,
+        count=targets.rows,
         valid=valid,
         signed=jnp.asarray(targets.coding.signed),
         gram=None,

@@ -33,7 +33,7 @@ class Point(NamedTuple):
 
     problem: Problem
     theta: Array
-    ok: Array
+    ok: Any
     thorough: tuple | None = ()
 
 
@@ -135,9 +135,9 @@ _from_hessian, _rotated = over_rows(_factored, everything), stage(_rotation)
 class Whitened(NamedTuple):
     basis: Array
     log_det: Array
-    white: Array
-    passes: Array
-    running: Array
+    white: Any
+    passes: Any
+    running: Any
 
 
 def _carefully(problem: Problem, theta: Array) -> Curvature:

@@ -1,7 +1,7 @@
 """The subspace that the careful method searches, scaled for a first Newton step."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -34,11 +34,11 @@ class Space(NamedTuple):
 
 
 class Factoring(NamedTuple):
-    root: Array
-    triangle: Array
-    inverse: Array
-    passes: Array
-    running: Array
+    root: Any
+    triangle: Any
+    inverse: Any
+    passes: Any
+    running: Any
 
 
 def find_space(problem: Problem) -> Space:
@@ -51,7 +51,7 @@ def find_space(problem: Problem) -> Space:
         return _refactored(state, problem.total(_root, state.inverse))
 
     identity = np.eye(len(problem.present) + rows.intercept, dtype=problem.dtype)
-    first = Factoring(*[identity] * 3, np.int32(0), np.bool_(True))  # type: ignore[call-arg]
+    first = Factoring(identity, identity, identity, np.int32(0), np.bool_(True))
     return _space_from(problem, while_loop(lambda state: state.running, factor, first).root)
 
 

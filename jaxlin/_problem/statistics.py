@@ -14,7 +14,7 @@ from jaxlin._problem.rows import Rows
 
 
 class Columns(NamedTuple):
-    """Of `X − anchor`, over the rows with weight. About one of its rows, a constant is exactly 0."""
+    """Of `X − anchor`, over the rows with weight. About one row, a constant is exactly 0."""
 
     moment: Array
     largest: Largest
@@ -44,7 +44,7 @@ class Targets(NamedTuple):
     """Of everything but `X`. The sums are weighted."""
 
     weight: Array
-    count: Array
+    rows: Array
     observed: Array
     offset: Array
     invalid: Array
@@ -57,7 +57,7 @@ def targets(likelihood: Likelihood, rows: Rows) -> Targets:
     bad = outside(support, rows.y) | ~by_row(jnp.isfinite(rows.offset), 1)
     return Targets(
         weight=weights.sum(),
-        count=live.sum(dtype=weights.dtype),
+        rows=live.sum(dtype=weights.dtype),
         observed=rows.sum(SUPPORTS[support].observed(likelihood.coded(jnp, rows.y))),
         offset=rows.sum(rows.offset),
         invalid=jnp.any((live & bad) | ~((weights >= 0) & (weights < jnp.inf))),

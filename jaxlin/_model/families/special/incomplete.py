@@ -6,6 +6,8 @@ derivatives. One fixed quadrature of an accurate density has none of those fault
 
 from typing import Any
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -30,7 +32,7 @@ def incomplete(log_x: Array, a: Any, u: Any) -> tuple[Array, Array]:
     start = jnp.clip(log_x, -FAR, FAR)
     direction, width, end = _tail(*lax.stop_gradient((start, a, u)))
 
-    def term(node: Array, weight: Array) -> Array:
+    def term(node: Any, weight: Any) -> Array:
         step = width * jnp.sinh(node * end)
         density = jnp.exp(gamma_poisson.kernel(start + direction * step, a, u))
         return weight * jnp.sqrt(width**2 + step**2) * density

@@ -19,7 +19,7 @@ def _in_tail(s: Array) -> Array:
 
 
 @functools.cache
-def _convergent(depth: int) -> tuple[list[float], list[float]]:
+def _convergent(depth: int) -> tuple[list, list]:
     """`1 / (1 + 2w / (1 + 3w / (1 + ⋯)))` as a ratio of polynomials in `w`."""
     above, below = Polynomial([1.0]), Polynomial([1.0])
     for k in range(depth, 1, -1):
