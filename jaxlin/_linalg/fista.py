@@ -1,0 +1,59 @@
+"""Accelerated proximal gradient steps (FISTA), for more non-zeros than a working set can hold.
+
+An elastic net may keep more coefficients than there are rows. Its ridge term then makes the problem
+strongly convex, so that with restarts these steps converge linearly, down to rounding.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin._linalg.l1 import Conditions, Quadratic, Solution, soft_threshold
+
+STEPS = 20_000
+STRETCH = 1.05  # how much longer each step tries to be
+
+
+class _State(NamedTuple):
+    theta: Array
+    gradient: Array
+    last_theta: Array
+    last_gradient: Array
+    length: Array
+    age: Array  # steps since the last restart
+    steps: Array
+
+
+def minimise(quadratic: Quadratic, rate: Array, start: Array, ridge: Array) -> Solution:
+    """The minimiser, at one product with the Hessian a step. `ridge` is its diagonal term."""
+    conditions = Conditions.of(quadratic, rate)
+    metric = conditions.norms**2
+
+    def step(state: _State) -> _State:
+        momentum = state.age / (state.age + 3)
+        ahead = state.theta + momentum * (state.theta - state.last_theta)
+        slope = state.gradient + momentum * (state.gradient - state.last_gradient)
+        length = state.length / metric
+        theta = soft_threshold(ahead - length * slope, length * rate)
+        gradient, move = quadratic.gradient_at(theta), theta - ahead
+        accepted = state.length * (move @ (gradient - slope)) <= metric @ move**2
+        overshot = (metric * move) @ (theta - state.theta) < 0
+        age = jnp.where(overshot, 0, state.age + 1)
+        forward = _State(theta, gradient, *state[:2], state.length * STRETCH, age, state.steps + 1)
+        shorter = state._replace(length=state.length / 2, steps=state.steps + 1)
+        return _State(*(jnp.where(accepted, a, b) for a, b in zip(forward, shorter, strict=True)))
+
+    def unfinished(state: _State) -> Array:
+        violation = conditions.violation(state.gradient, state.theta).max()
+        return (violation > conditions.noise(state.theta)) & (state.steps < STEPS)
+
+    start, one = jnp.where(rate == jnp.inf, 0, start), jnp.ones((), start.dtype)
+    first = (start, quadratic.gradient_at(start))
+    state = _State(*first, *first, one, 0 * one, jnp.zeros((), int))
+    theta, gradient, *_ = lax.while_loop(unfinished, step, state)
+    noise = conditions.noise(theta)
+    tied = conditions.excess(gradient, theta) >= -noise
+    inflation = jnp.max(jnp.where(tied & (ridge > 0), metric / ridge, 1))
+    dependent = jnp.sum(tied & (ridge == 0)) > 1
+    return Solution(theta, conditions.hold(gradient, theta), tied, dependent, noise * inflation)

@@ -1,0 +1,94 @@
+"""The problem of minimising a quadratic plus `Σ rate · |θ|`, and its optimality conditions.
+
+A rate of 0 is no penalty, and `inf` pins a coordinate at 0. Gradients are judged after dividing by
+the columns' *norms*, the roots of the Hessian's diagonal, so nothing depends on units.
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+ROUNDING = 8  # epsilons: what a sum may have lost, relative to the sizes of its terms
+
+
+def rounding(like: Array) -> float:
+    return ROUNDING * float(jnp.finfo(like.dtype).eps)
+
+
+def soft_threshold(value: Array, threshold: Array) -> Array:
+    """The proximal map of `threshold · |θ|`."""
+    return value - jnp.clip(value, -threshold, threshold)
+
+
+def subgradient(gradient: Array, theta: Array, rate: Array) -> Array:
+    """The objective's least subgradient: zero exactly where the optimality conditions hold."""
+    at_zero = soft_threshold(gradient, rate)
+    return jnp.where(theta == 0, at_zero, gradient + jnp.copysign(rate, theta))
+
+
+class Quadratic(NamedTuple):
+    """`gradient · (θ − at) + (θ − at)ᵀ hessian (θ − at) / 2`, with a semidefinite Hessian.
+
+    Attributes:
+        hessian: (p, p), or anything with `hessian @ v`, `diagonal()` and `block(places)`.
+        noise: The rounding in an entry of `gradient`, over its column's norm.
+    """
+
+    hessian: Any
+    gradient: Array
+    at: Array
+    noise: Array
+
+    @property
+    def norms(self) -> Array:
+        return jnp.sqrt(jnp.maximum(self.hessian.diagonal(), jnp.finfo(self.at.dtype).tiny))
+
+    def gradient_at(self, theta: Array) -> Array:
+        return self.gradient + self.hessian @ (theta - self.at)
+
+
+class Conditions(NamedTuple):
+    """The optimality conditions of a quadratic with these rates, as far as rounding shows them."""
+
+    rate: Array
+    norms: Array
+    floor: Array  # the noise at θ = 0
+
+    @classmethod
+    def of(cls, quadratic: Quadratic, rate: Array) -> "Conditions":
+        norms = quadratic.norms
+        at = rounding(rate) * jnp.linalg.norm(norms * quadratic.at)
+        return cls(rate, norms, quadratic.noise + at)
+
+    def noise(self, theta: Array) -> Array:
+        return self.floor + rounding(theta) * jnp.linalg.norm(self.norms * theta)
+
+    def excess(self, gradient: Array, theta: Array) -> Array:
+        """By how much `|gradient|` exceeds the rate at each zero, and `inf` elsewhere."""
+        return jnp.where(theta == 0, (jnp.abs(gradient) - self.rate) / self.norms, jnp.inf)
+
+    def violation(self, gradient: Array, theta: Array) -> Array:
+        return jnp.abs(subgradient(gradient, theta, self.rate)) / self.norms
+
+    def hold(self, gradient: Array, theta: Array) -> Array:
+        """Whether they hold at every coordinate, should all the roundings have added up."""
+        worst = self.floor + rounding(theta) * self.norms @ jnp.abs(theta)
+        return jnp.all(self.violation(gradient, theta) <= 2 * worst)
+
+
+class Solution(NamedTuple):
+    """Where a solver ended.
+
+    Attributes:
+        optimal: Whether the conditions hold.
+        tied: (p,), the coordinates that could be non-zero in a minimiser: `|gradient| = rate`.
+        dependent: Whether their columns may be dependent, so that there are many minimisers.
+        error: What the noise can do to an entry of `norms · θ`.
+    """
+
+    theta: Array
+    optimal: Array
+    tied: Array
+    dependent: Array
+    error: Array
