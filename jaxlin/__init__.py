@@ -42,6 +42,7 @@ from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model, Params
 from jaxlin._model.prior import Prior
 from jaxlin._model.priors.gaussian import gaussian_prior
+from jaxlin._model.priors.laplace import laplace_prior
 from jaxlin._model.status import Status
 from jaxlin._study.mle_vs_map import mle_vs_map
 from jaxlin._study.study import Study
@@ -79,6 +80,7 @@ __all__ = [
     "huber",
     "kfold",
     "laplace",
+    "laplace_prior",
     "likelihood",
     "loo",
     "loss",

@@ -50,12 +50,14 @@ class _Estimator(BaseEstimator):
         self,
         likelihood: Likelihood | None = None,
         *,
+        prior: Callable[[Any], jl.Prior] | None = None,
         prior_scale: Any = 1.0,
         tune: Literal["evidence", "loo"] | None = None,
         per_feature: bool = False,
         fit_intercept: bool = True,
     ) -> None:
         self.likelihood = likelihood
+        self.prior = prior
         self.prior_scale = prior_scale
         self.tune = tune
         self.per_feature = per_feature
@@ -83,7 +85,12 @@ class _Estimator(BaseEstimator):
         scale = unmasked(self.prior_scale)
         if index_names(scale):
             scale = per_feature("prior_scale", scale, column_names(X))
-        prior = None if self._flat else jl.gaussian_prior(scale)
+        if not (self.prior is None or callable(self.prior)):
+            raise TypeError(
+                "prior must be None, or a function from a scale to a prior, such as "
+                f"jaxlin.laplace_prior, not {self.prior!r}. Give the scale as prior_scale."
+            )
+        prior = None if self._flat else (self.prior or jl.gaussian_prior)(scale)
         return jl.Model(likelihood, prior, bool(self.fit_intercept))
 
     @property
@@ -137,7 +144,8 @@ class Regressor(RegressorMixin, _Estimator):
     Args:
         likelihood: Any with support "real" or "count", such as `huber()` or `poisson()`. `None` is
             Gaussian noise, whose scale is 1 under a fixed prior, and otherwise estimated.
-        prior_scale: The standard deviation of the prior on the coefficients: one number, or one a
+        prior: A function from a scale to a prior: `laplace_prior` is the lasso. `None` is Gaussian.
+        prior_scale: Its scale, for a Gaussian the standard deviation: one number, or one a
             feature. `None` or `inf` is maximum likelihood. Ridge's `alpha` is `prior_scale**-2`.
         tune: "evidence" or "loo" chooses the prior's scale from the data, as `jaxlin.tune` does.
         per_feature: Tune each feature's scale, not one factor for all.
@@ -183,7 +191,8 @@ class Classifier(ClassifierMixin, _Estimator):
 
     Args:
         likelihood: Any with support "binary", such as `probit()`. `None` is `bernoulli()`.
-        prior_scale: The standard deviation of the prior on the coefficients: one number, or one a
+        prior: A function from a scale to a prior: `laplace_prior` is the lasso. `None` is Gaussian.
+        prior_scale: Its scale, for a Gaussian the standard deviation: one number, or one a
             feature. `None` or `inf` is maximum likelihood. scikit-learn's `C` is `prior_scale**2`.
         tune: "evidence" or "loo" chooses the prior's scale from the data, as `jaxlin.tune` does.
         per_feature: Tune each feature's scale, not one factor for all.

@@ -9,7 +9,6 @@ from pathlib import Path
 import jax
 import mpmath
 import numpy as np
-import pytest
 from scipy.special import expit
 
 import jaxlin as jl
@@ -99,8 +98,3 @@ def largest_array(text):
     return max(
         math.prod(map(int, dims.split(","))) for dims in re.findall(r"f\d\d\[([\d,]+)\]", text)
     )
-
-
-def slow(*values):
-    """A case of a parametrised test that only `make test-all` runs."""
-    return pytest.param(*values, marks=pytest.mark.slow)

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.linear_model import LogisticRegression
-from support import slow
 
 from experiments.hosts import load_rows
 
@@ -29,7 +28,7 @@ def python(*arguments):
     return run.stdout
 
 
-@pytest.mark.parametrize("check", [slow("Auto"), "Explicit", "lanes"])
+@pytest.mark.parametrize("check", ["Auto", "Explicit", "lanes"])
 def test_on_four_virtual_devices(check):
     python("tests/on_four_devices.py", check)
 

@@ -84,7 +84,6 @@ def test_feature_names_are_checked():
     check_dataframe_column_names_consistency("Regressor", Regressor())
 
 
-@pytest.mark.slow
 def test_tuning_maximises_the_evidence_of_the_real_rows():
     tuned = Regressor(tune="evidence").fit(X, y)
     noise, scale = tuned.model_.likelihood.hyper["scale"], tuned.prior_scale_

@@ -20,7 +20,6 @@ def test_help(name, capsys):
     assert "?" in text and "--seed" in text
 
 
-@pytest.mark.slow
 def test_bias_and_variance_match_their_closed_forms(tmp_path, capsys):
     bias_variance.main(["--seed", "1", "--out", str(tmp_path)])
     frame = pd.read_csv(tmp_path / "bias_variance.csv")

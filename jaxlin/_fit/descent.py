@@ -55,11 +55,13 @@ class Nearness:
     column_max: Array
     allowed: Array
     usable: Any
+    zeros: Array | None  # places at a kink, where the least subgradient has to vanish
 
     def __call__(self, gradient: Array) -> Array:
         (centred,) = jax.vjp(self.coordinates.uncentred, gradient)[1](gradient)
         reach = jnp.abs(self.curvature.solve(centred)) @ self.column_max
-        return self.usable & (reach <= self.allowed)
+        settled = True if self.zeros is None else ~jnp.any(self.zeros & (gradient != 0))
+        return self.usable & settled & (reach <= self.allowed)
 
 
 def descend(
@@ -81,6 +83,11 @@ def descend(
         raise ValueError(
             f"descent fits only the coefficients, so give {model.likelihood.estimate[0]} a value, "
             "or leave the solver to jaxlin. To learn it with optax, differentiate objective."
+        )
+    if solver.precondition and problem.penalty.kinked:
+        raise ValueError(
+            "precondition=True mixes the coefficients, so it has no proximal step for a prior with "
+            "a kink. Standardise X instead, or leave the solver to jaxlin."
         )
     args = make_problem(model, data, plain=True), problem, init, model.prior
     return pipeline(*(lax.stop_gradient(args) if solver.stops else args))
@@ -154,9 +161,11 @@ def _reference(problem: Problem, tol: Array | None) -> tuple[Solution, Nearness]
     methods = starts(problem, False) + plan(problem, DEFAULT, (n, d))
     reference = minimise(problem, methods, None, MAX_STEPS)
     usable = ok(reference.status) if problem.likelihood.smoothed is None else np.bool_(False)
-    curvature = frozen(Point(problem, reference.theta, usable))
+    face = problem.on_face(reference.theta)
+    curvature = frozen(Point(face, reference.theta, usable))
+    zeros = face.penalty.pinned if problem.penalty.kinked else None
     sizes, allowed = _allowance(problem, reference.theta, _local(problem, reference.theta), tol)
-    return reference, Nearness(curvature, problem.coordinates, sizes, allowed, usable)
+    return reference, Nearness(curvature, problem.coordinates, sizes, allowed, usable, zeros)
 
 
 @stage
@@ -187,7 +196,10 @@ def _verdict(
 
 def _polished(problem: Problem, ended: Solution, stopped: Array, allowed: Array) -> Solution:
     """The optimiser may have found another local minimum."""
-    nearest = minimise(problem, (Careful,), ended.theta, MAX_STEPS)
+    careful = (
+        plan(problem, DEFAULT, problem.rows.X.shape, True) if problem.penalty.kinked else (Careful,)
+    )
+    nearest = minimise(problem, careful, ended.theta, MAX_STEPS)
     return _compared(problem, ended, stopped, nearest, allowed)[0]
 
 

@@ -11,11 +11,12 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlin._fit.plan import Narrowed, Plan
+from jaxlin._fit.plan import ByFaces, Narrowed, Plan
 from jaxlin._jax.control import escalate, while_loop
 from jaxlin._jax.derivatives import constant
 from jaxlin._jax.pytree import Static
 from jaxlin._jax.stages import stage
+from jaxlin._methods import faces
 from jaxlin._methods.method import Method, Solution, unsolved
 from jaxlin._problem import wide
 from jaxlin._problem.problem import Problem, over_rows
@@ -34,7 +35,7 @@ def _minimise(problem: Problem, plan: Static, start: Array | None, max_steps: An
 def _follow(plan: tuple, problem: Problem, start: Any, max_steps: Any) -> Solution:
     solution = _runner(plan[0])(problem, start, max_steps)
     for method in plan[1:]:
-        together = isinstance(method, Narrowed) or method.together
+        together = isinstance(method, Narrowed) or getattr(method, "together", False)
         args = problem, solution, max_steps
         solution = escalate(solution.pending, solution, _runner(method), *args, together=together)
     return solution
@@ -48,9 +49,15 @@ def _runner(method: Any) -> Callable[..., Solution]:
         before = start if isinstance(start, Solution) else _unsolved(problem, start)
         if isinstance(method, Narrowed):
             return _narrowed(method.methods, problem, before, max_steps)
+        if isinstance(method, ByFaces):
+            return faces.search(
+                lambda *args: iterate(method.method, *args, max_steps), problem, before
+            )
         return iterate(method, problem, before, max_steps)
 
-    run.__name__ = run.__qualname__ = getattr(method, "__name__", "Narrowed")
+    run.__name__ = run.__qualname__ = getattr(method, "__name__", type(method).__name__)
+    if isinstance(method, ByFaces):
+        return over_rows(run, method.method.apart)
     return over_rows(run) if isinstance(method, Narrowed) else over_rows(run, method.apart)
 
 

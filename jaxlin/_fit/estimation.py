@@ -53,7 +53,10 @@ def _search(
         phi, theta = _trial(search)
         at = _at(problem, phi)
         fit = minimise(at, methods.value, theta, max_steps)
-        point, kinked = Point(at, fit.theta, ok(fit.status), thorough), at.likelihood.smoothed
+        point, kinked = (
+            Point(at.on_face(fit.theta), fit.theta, ok(fit.status), thorough),
+            at.likelihood.smoothed,
+        )
         sums, curvature = joint(at, fit.theta), None if kinked else frozen(point)
         return hyper_newton.advance(problem, search, fit, sums, curvature), _counted(fit, before)
 

@@ -2,6 +2,7 @@
 
 At the optimum `∇F(θ, inputs) = 0`, so `dθ = −H⁻¹ ∂∇F/∂inputs · d inputs`. No step of the solver is
 stored or differentiated. The rule is written with differentiable parts, so it nests to any order.
+Under a kinked penalty the condition is that of the non-zero coefficients, and zeros do not move.
 """
 
 import jax
@@ -34,7 +35,12 @@ def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple:
     problem, solution, thorough = primals
     theta, params = optimum(*primals)
     width = None if problem.likelihood.smoothed is None else final_width(problem, solution.theta)
-    point = Point(smooth(problem, width), solution.theta, ok(solution.status), thorough)
+    point = Point(
+        smooth(problem, width).on_face(solution.theta),
+        solution.theta,
+        ok(solution.status),
+        thorough,
+    )
     curvature = frozen(point)
     undetermined = known(curvature.undetermined)
     many = thorough is not None and (undetermined is None or bool(undetermined.any()))
@@ -70,14 +76,15 @@ def _response(
     """How θ and the parameters move. `many` says whether there may be many minimisers."""
 
     def conditions(moved: Problem) -> tuple[Array, Array]:
-        moved, fixed = smooth(moved, width), lax.stop_gradient(theta)
+        moved, fixed = smooth(moved, width).on_face(theta), lax.stop_gradient(theta)
         choice = _least_norm(moved, fixed, curvature) if many.value else jnp.zeros_like(fixed)
         return _stationarity(moved, theta), choice
 
-    free = lax.stop_gradient(problem.penalty).free
+    here = smooth(problem, width).on_face(theta)
+    free = lax.stop_gradient(here.penalty).free
     _, (push, drift) = sparse_jvp(conditions, (problem,), changes)
     response = lax.custom_linear_solve(
-        lambda v: jax.jvp(lambda t: _stationarity(smooth(problem, width), t), (theta,), (v,))[1],
+        lambda v: jax.jvp(lambda t: _stationarity(here, t), (theta,), (v,))[1],
         push,
         lambda _, v: curvature.solve(v) + (v - free(v)),
         symmetric=True,

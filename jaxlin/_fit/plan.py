@@ -13,6 +13,7 @@ from jaxlin._methods.lbfgs import LBFGS
 from jaxlin._methods.method import Method
 from jaxlin._methods.newton import Newton
 from jaxlin._methods.normal_equations import AccurateRefinement, NormalEquations, Refinement
+from jaxlin._methods.proximal import ProximalNewton, ProximalStep
 from jaxlin._methods.starts import GivenStart, LeastSquaresStart
 from jaxlin._problem.problem import Problem
 
@@ -26,10 +27,16 @@ class Narrowed(NamedTuple):
     methods: tuple[type[Method], ...]
 
 
-Plan = tuple[type[Method] | Narrowed, ...]
+class ByFaces(NamedTuple):
+    """This method, on one face of a kinked penalty after another."""
+
+    method: type[Method]
 
 
-def plan(problem: Problem, solver: Direct, shape: tuple[int, int]) -> Plan:
+Plan = tuple[type[Method] | Narrowed | ByFaces, ...]
+
+
+def plan(problem: Problem, solver: Direct, shape: tuple[int, int], started: bool = False) -> Plan:
     """The methods for a problem whose `shape` is (n, d) without padding."""
     likelihood = problem.likelihood
     if solver.name == "exact" and not likelihood.quadratic:
@@ -37,7 +44,10 @@ def plan(problem: Problem, solver: Direct, shape: tuple[int, int]) -> Plan:
             "exact() needs a likelihood that is quadratic in the score, such as gaussian(). "
             "Use newton(), or leave the solver to jaxlin."
         )
-    if likelihood.smoothed is None:
+    last: type[Method] | ByFaces
+    if problem.penalty.kinked:
+        fast, last = _proximal(problem, started), ByFaces(Careful)
+    elif likelihood.smoothed is None:
         fast, last = _fast(problem, solver, shape), Careful
     else:
         fast, last = (), Kinks
@@ -73,6 +83,17 @@ def _fast(problem: Problem, solver: Direct, shape: tuple[int, int]) -> Plan:
         return (Narrowed(_smooth(problem, solver, n, n)),)
     rotated = () if solver.name == "fast" else (Narrowed((NormalEquations, Refinement)),)
     return (Dual, DualRefinement, *rotated)
+
+
+def _proximal(problem: Problem, started: bool) -> Plan:
+    """A first step from the null model, unless some other start is better."""
+    likelihood = problem.likelihood
+    elsewhere = started or bool(likelihood.estimate) or likelihood.support == "real"
+    return (
+        (ProximalStep, ProximalNewton)
+        if likelihood.quadratic or not elsewhere
+        else (ProximalNewton,)
+    )
 
 
 def _smooth(problem: Problem, solver: Direct, n: int, d: int) -> tuple[type[Method], ...]:

@@ -53,7 +53,9 @@ class Solved(NamedTuple):
 
     @property
     def point(self) -> Point:
-        return Point(self.problem, self.theta, ok(self.solution.status), self.thorough)
+        return Point(
+            self.problem.on_face(self.theta), self.theta, ok(self.solution.status), self.thorough
+        )
 
     @property
     def fitted_problem(self) -> Problem:
@@ -99,7 +101,10 @@ def solve_problem(
         None if init is None else _start(problem, init),
         None if is_fast(solver) else (),
     )
-    first, methods = starts(problem, init is not None), plan(problem, solver, shape)
+    first, methods = (
+        starts(problem, init is not None),
+        plan(problem, solver, shape, init is not None),
+    )
     if not problem.likelihood.estimate:
         solution = minimise(problem, first + methods, start, solver.max_steps)
     else:

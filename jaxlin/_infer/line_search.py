@@ -15,6 +15,7 @@ from jaxlin._jax.control import while_loop
 from jaxlin._jax.stages import glue
 
 GRID = 31
+FIRST = 0.03  # the least point of the grid above 0
 GOLDEN = (3 - 5**0.5) / 2
 
 
@@ -44,7 +45,7 @@ def search(cost: Callable[[Array], tuple[Array, Array]], top: Array) -> tuple[Ar
 @glue
 def _begin(xp: Any, top: Any) -> Search:
     shares = xp.linspace(0, 1, GRID - 1, dtype=top.dtype)
-    grid = xp.arcsinh(xp.append(0 * top, 0.03 * (top / 0.03) ** shares))
+    grid = xp.arcsinh(xp.append(0 * top, FIRST * (top / FIRST) ** shares))
     return Search(grid, 0 * grid, 0 * grid, grid[:3], grid[:3], grid[0], np.int32(0), np.True_)
 
 

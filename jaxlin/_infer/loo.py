@@ -11,12 +11,14 @@ from jaxlin._fit.solve import Request, solve
 from jaxlin._fit.solvers import Solver
 from jaxlin._infer.left_out import LeftOut, left_out
 from jaxlin._infer.posterior import check_curvature
+from jaxlin._infer.same_face import keeps_signs
 from jaxlin._input.validity import readable
 from jaxlin._jax.pytree import Static, pytree
 from jaxlin._jax.stages import stage
 from jaxlin._model.model import Model, Params, estimates_noise
 from jaxlin._model.status import HasStatus, is_ok
 from jaxlin._problem import objective
+from jaxlin._problem.factoring import frozen
 from jaxlin._problem.problem import Problem
 
 
@@ -56,7 +58,8 @@ def loo(
 
     The arguments are those of `fit`. A weight counts repeats, so one repeat is left out, or the
     whole row if its weight is below 1. For class weights use `cross_validate`. Estimated
-    hyperparameters stay at those of the full fit.
+    hyperparameters stay at those of the full fit. So do the lasso's zeros and signs, and a row is
+    not `reliable` if they would change without it.
 
     Examples:
         >>> import jaxlin as jl
@@ -79,6 +82,9 @@ def loo(
 def _loo(asked: Request) -> Loo:
     solved, rescaled = solve(asked), Static(estimates_noise(asked.model))
     found, status = left_out(solved.point), solved.solution.status
+    if solved.problem.penalty.kinked:
+        kept = keeps_signs(solved.problem, solved.theta, frozen(solved.point), found.score)
+        found = found._replace(reliable=found.reliable & kept)
     loss, mean, stderr = _losses(solved.fitted_problem, found, status, rescaled)
     return Loo(*map(asked.input.rows, (found.score, loss, found.reliable)), mean, stderr, status)  # type: ignore[call-arg]
 

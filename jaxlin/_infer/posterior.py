@@ -136,6 +136,16 @@ def check_curvature(asked: Request, purpose: str) -> None:
             f"{purpose} needs curvature, and a likelihood with a kink, such as laplace(), has "
             "none. Use huber(), cross_validate, or a bootstrap over weights."
         )
+    if (
+        asked.model.prior is not None
+        and asked.model.prior.kinked
+        and purpose not in ("loo", "tune")
+    ):
+        raise ValueError(
+            f"{purpose} needs curvature, and a prior with a kink, such as laplace_prior(), has none "
+            "at its zeros. Use gaussian_prior() for errors and intervals, or a bootstrap over "
+            "weights; to choose the rate, use cross_validate or loo."
+        )
     check_curvature_fits(given.n, given.d, likelihood.scores, given.data.X.dtype, purpose)
 
 

@@ -17,7 +17,7 @@ from jaxlin._fit.fit import request, verb
 from jaxlin._fit.result import Fit
 from jaxlin._fit.solve import Request, solve, solve_problem
 from jaxlin._fit.solvers import DEFAULT, Solver, is_fast
-from jaxlin._infer import line_search, quasi_newton
+from jaxlin._infer import kinked_tuning, line_search, quasi_newton
 from jaxlin._infer.criteria import CERTAIN, Assessment, Goal, assess
 from jaxlin._infer.posterior import check_curvature
 from jaxlin._jax.derivatives import constant, moving, sparse_jvp, with_jvp
@@ -74,6 +74,8 @@ def tune(
             "from any finite scale, as in gaussian_prior(1.0)."
         )
     goal = Goal(criterion, bool(per_feature), model.likelihood.estimates_noise)
+    if model.prior is not None and model.prior.kinked:
+        kinked_tuning.check(model.prior, goal)
     return verb(functools.partial(_tune, goal), asked, counts_rows=True)
 
 
@@ -113,7 +115,11 @@ def _tune(goal: Goal, asked: Request) -> Fit:
         make_problem(model, given.data),
         asked.solver if is_fast(asked.solver) else DEFAULT,
     )
-    unit, top = _range(problem, prior, goal)
+    if prior.kinked:
+        unit, top, valid = kinked_tuning.span(problem, goal)
+        problem = problem.replace(valid=valid)
+    else:
+        unit, top = _range(problem, prior, goal)
     task = Task(problem, prior, unit, goal, solver, Static((given.n, given.d)))
     factor, noiseless, converged = _search(task, top)
     factor = _optimal(task, factor, noiseless)
@@ -128,6 +134,8 @@ def _tune(goal: Goal, asked: Request) -> Fit:
     likelihood = (
         likelihood.with_scale(noise, estimated=True) if goal.tunes_noise else fit.model.likelihood
     )
+    if prior.kinked:  # the scale of an L1 penalty goes with the noise's variance
+        tuned = tuned.widened(widening)
     model = model.replace(likelihood=likelihood, prior=tuned.widened(widening))
     return fit.replace(model=model, status=jax.device_put(status), params=jax.device_put(params))
 
@@ -181,7 +189,8 @@ def _search(task: Task, top: Array) -> tuple[Array, Array, Array]:
     factor, ends, converged = line_search.search(lambda f: task.assessed(f)[::2], top)
     if task.goal.per_feature:
         return _search_each(task, factor, top)
-    return *_at_ends(factor, ends, top, task.goal), converged
+    factor, noiseless = _at_ends(factor, ends, top, task.goal)
+    return factor, noiseless, converged
 
 
 @glue
@@ -208,6 +217,8 @@ def _optimal_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     task, found, at_limit = primals
     factor, inside = _optimal(*primals), _tunable(found) & ~at_limit
     inside &= _tunable(task.prior.scale) if found.ndim else True
+    if task.prior.kinked:  # the cost jumps where a feature enters, and is often least just there
+        return factor, sum(map(jnp.sum, moving(tangents[0]).values()), 0 * factor) * jnp.nan
 
     def slope(task: Task, change: Array) -> Array:
         def cost(change: Array) -> Array:

@@ -48,7 +48,7 @@ def _by_lane(fn: Callable[..., T], apart: Callable[..., Any], strictly: bool) ->
         entries = max(a.size * (1 if flag else size) for a, flag in zip(parts, flags, strict=True))
         room = CPU_ROOM if jax.default_backend() == "cpu" else ACCELERATOR_ROOM
         if any(flags) and (strictly or entries > room):
-            result = _one_at_a_time(wrapped, mapped, args)
+            result = one_at_a_time(wrapped, mapped, args)
         else:  # wrapped anew, because an outer `vmap` may yet map the rows
             result = _by_lane(jax.vmap(fn, axes(mapped)), apart, strictly)(*args)
         return result, jax.tree.map(lambda _: True, result)
@@ -56,7 +56,7 @@ def _by_lane(fn: Callable[..., T], apart: Callable[..., Any], strictly: bool) ->
     return wrapped
 
 
-def _one_at_a_time(fn: Callable[..., T], mapped: Any, args: tuple) -> T:
+def one_at_a_time(fn: Callable[..., T], mapped: Any, args: tuple) -> T:
     """Loop over this level's lanes only. Unlike `sequential_vmap`, it leaves outer levels free."""
     leaves, structure = jax.tree.flatten(args)
     varying = {i: leaves[i] for i, flag in enumerate(jax.tree.leaves(mapped)) if flag}

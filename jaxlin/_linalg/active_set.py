@@ -12,7 +12,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._linalg.l1 import Conditions, Quadratic, Solution, rounding, subgradient
+from jaxlin._jax.control import while_loop
+from jaxlin._linalg.l1 import Conditions, Minimum, Quadratic, rounding, subgradient
 
 STEPS_PER_COORDINATE = 20
 REFINEMENTS = 3  # Newton steps in a row
@@ -51,7 +52,7 @@ def factored(hessian: Array, theta: Array) -> ActiveSet:
     return ActiveSet(theta, jnp.where(active[:, None], basis, 0), active)
 
 
-def minimise(quadratic: Quadratic, rate: Array, start: ActiveSet) -> tuple[Solution, ActiveSet]:
+def minimise(quadratic: Quadratic, rate: Array, start: ActiveSet) -> tuple[Minimum, ActiveSet]:
     """The minimiser, and a warm start for the same Hessian with other rates."""
     conditions = Conditions.of(quadratic, rate)
 
@@ -62,12 +63,12 @@ def minimise(quadratic: Quadratic, rate: Array, start: ActiveSet) -> tuple[Solut
         return ~state.done & (state.steps < STEPS_PER_COORDINATE * (len(rate) + 1))
 
     def until_one_leaves(state: _State) -> _State:
-        point = lax.while_loop(
+        point = while_loop(
             lambda point: leaving(point).any(),
             lambda point: _without(point, jnp.argmax(leaving(point))),
             state.point,
         )
-        return lax.while_loop(
+        return while_loop(
             lambda state: unfinished(state) & ~leaving(state.point).any(),
             partial(_step, quadratic.hessian, conditions),
             state._replace(point=point, gradient=quadratic.gradient_at(point.theta)),
@@ -75,15 +76,14 @@ def minimise(quadratic: Quadratic, rate: Array, start: ActiveSet) -> tuple[Solut
 
     start = start._replace(theta=jnp.where(rate == jnp.inf, 0, start.theta))
     no, zero = jnp.zeros((), bool), jnp.zeros((), int)
-    state = _State(start, quadratic.gradient, start.active & no, no, zero, zero, no)
-    state = lax.while_loop(unfinished, until_one_leaves, state)
+    none = jnp.zeros_like(start.active)
+    state = _State(start, quadratic.gradient, none, none, zero, zero, no)
+    state = while_loop(unfinished, until_one_leaves, state)
 
     theta, basis, _ = state.point
-    gradient, noise = quadratic.gradient_at(theta), conditions.noise(theta)
-    optimal = state.done & conditions.hold(gradient, theta)
-    tied = conditions.excess(gradient, theta) >= -noise
+    optimal = state.done & conditions.hold(quadratic.gradient_at(theta), theta)
     inflation = jnp.max(basis**2 @ conditions.norms**2, initial=1)
-    return Solution(theta, optimal, tied, state.dependent, noise * inflation), state.point
+    return Minimum(theta, optimal, state.dependent, inflation), state.point
 
 
 def _step(hessian: Array, conditions: Conditions, state: _State) -> _State:
@@ -109,7 +109,8 @@ def _step(hessian: Array, conditions: Conditions, state: _State) -> _State:
     best = jnp.where(newton, 1, jnp.where(independent, jnp.abs(slope) / curvature, jnp.inf))
     shrinking = (jnp.sign(theta) * direction * sense < 0) & (rate > 0)
     length = jnp.minimum(best, jnp.where(shrinking, jnp.abs(theta / direction), jnp.inf).min())
-    gains = violated[j] & (independent | (jnp.abs(slope) > noise * size)) & (length < jnp.inf)
+    gains = jnp.where(independent, violated[j] | (rate[j] == 0), jnp.abs(slope) > noise * size)
+    gains &= enters & (length < jnp.inf)
     move = jnp.where(newton | gains, length * sense, 0)
     moved = theta + move * direction
     vanishes = (newton | gains) & shrinking & (moved * jnp.sign(theta) * norms <= noise / 2)
@@ -117,11 +118,12 @@ def _step(hessian: Array, conditions: Conditions, state: _State) -> _State:
 
     joins = entering & independent & ((moved != 0) | (rate == 0))
     row = jnp.where(joins[j], direction * lax.rsqrt(curvature), basis[j])
+    doubtful = entering & ~joins & ~(curvature > rounding(theta) ** 0.75 * size**2)
     return _State(
         ActiveSet(moved, basis.at[j].set(row), active | joins),
         state.gradient + move * change,
         tried=(state.tried | entering) & stays,
-        dependent=(state.dependent | (enters & ~independent)) & stays,
+        dependent=(state.dependent | doubtful) & stays,
         refinements=jnp.where(stays, jnp.where(newton, state.refinements + 1, 1), 0),
         steps=state.steps + 1,
         done=~newton & ~enters,

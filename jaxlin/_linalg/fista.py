@@ -7,9 +7,10 @@ strongly convex, so that with restarts these steps converge linearly, down to ro
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxlin._linalg.l1 import Conditions, Quadratic, Solution, soft_threshold
+from jaxlin._jax.control import while_loop
+from jaxlin._linalg.l1 import Conditions, Minimum, Quadratic, soft_threshold
 
 STEPS = 20_000
 STRETCH = 1.05  # how much longer each step tries to be
@@ -25,7 +26,7 @@ class _State(NamedTuple):
     steps: Array
 
 
-def minimise(quadratic: Quadratic, rate: Array, start: Array, ridge: Array) -> Solution:
+def minimise(quadratic: Quadratic, rate: Array, start: Array, ridge: Array) -> Minimum:
     """The minimiser, at one product with the Hessian a step. `ridge` is its diagonal term."""
     conditions = Conditions.of(quadratic, rate)
     metric = conditions.norms**2
@@ -51,9 +52,8 @@ def minimise(quadratic: Quadratic, rate: Array, start: Array, ridge: Array) -> S
     start, one = jnp.where(rate == jnp.inf, 0, start), jnp.ones((), start.dtype)
     first = (start, quadratic.gradient_at(start))
     state = _State(*first, *first, one, 0 * one, jnp.zeros((), int))
-    theta, gradient, *_ = lax.while_loop(unfinished, step, state)
-    noise = conditions.noise(theta)
-    tied = conditions.excess(gradient, theta) >= -noise
+    theta, gradient, *_ = while_loop(unfinished, step, state)
+    tied = conditions.excess(gradient, theta) >= -conditions.noise(theta)
     inflation = jnp.max(jnp.where(tied & (ridge > 0), metric / ridge, 1))
-    dependent = jnp.sum(tied & (ridge == 0)) > 1
-    return Solution(theta, conditions.hold(gradient, theta), tied, dependent, noise * inflation)
+    bare = tied & (ridge == 0)
+    return Minimum(theta, conditions.hold(gradient, theta), bare & (bare.sum() > 1), inflation)

@@ -42,7 +42,7 @@ class Quadratic(NamedTuple):
 
     @property
     def norms(self) -> Array:
-        return jnp.sqrt(jnp.maximum(self.hessian.diagonal(), jnp.finfo(self.at.dtype).tiny))
+        return jnp.sqrt(jnp.abs(self.hessian.diagonal()) + jnp.finfo(self.at.dtype).tiny)
 
     def gradient_at(self, theta: Array) -> Array:
         return self.gradient + self.hessian @ (theta - self.at)
@@ -77,18 +77,16 @@ class Conditions(NamedTuple):
         return jnp.all(self.violation(gradient, theta) <= 2 * worst)
 
 
-class Solution(NamedTuple):
-    """Where a solver ended.
+class Minimum(NamedTuple):
+    """Where a search ended.
 
     Attributes:
         optimal: Whether the conditions hold.
-        tied: (p,), the coordinates that could be non-zero in a minimiser: `|gradient| = rate`.
-        dependent: Whether their columns may be dependent, so that there are many minimisers.
-        error: What the noise can do to an entry of `norms · θ`.
+        dependent: (p,), coordinates that may be able to replace others at no cost.
+        inflation: The largest variance inflation factor among the non-zeros.
     """
 
     theta: Array
     optimal: Array
-    tied: Array
     dependent: Array
-    error: Array
+    inflation: Array

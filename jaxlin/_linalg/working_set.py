@@ -9,26 +9,32 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlin._jax.control import while_loop
 from jaxlin._linalg import active_set
-from jaxlin._linalg.l1 import Conditions, Quadratic, Solution
+from jaxlin._linalg.l1 import Conditions, Minimum, Quadratic
 
 ROUNDS = 200
 LEAST_ROOM = 16  # with fewer zeros in the working set than this, it is too small
 
 
 class _State(NamedTuple):
-    solution: Solution
+    found: Minimum
     gradient: Array
     rounds: Array
     done: Array
 
 
-def minimise(quadratic: Quadratic, rate: Array, start: Array, size: int) -> Solution:
-    """The minimiser, if it has fewer than `size` non-zeros by a margin, and else a better point."""
+def overflows(theta: Array, size: int) -> Array:
+    """Whether θ has too many non-zeros for a working set of this size."""
+    return jnp.sum(theta != 0) > (size if size == len(theta) else size - LEAST_ROOM)
+
+
+def minimise(quadratic: Quadratic, rate: Array, start: Array, size: int) -> Minimum:
+    """The minimiser, unless the working set `overflows` on the way."""
     conditions = Conditions.of(quadratic, rate)
 
     def solve_on_best(state: _State) -> _State:
-        theta = state.solution.theta
+        theta = state.found.theta
         places = _largest(conditions.excess(state.gradient, theta), size)
         block, within = quadratic.hessian.block(places), theta[places]
         part = Quadratic(block, state.gradient[places], within, conditions.floor)
@@ -38,17 +44,15 @@ def minimise(quadratic: Quadratic, rate: Array, start: Array, size: int) -> Solu
         gradient = quadratic.gradient_at(theta)
         tied = conditions.excess(gradient, theta) >= -conditions.noise(theta)
         optimal = found.optimal & conditions.hold(gradient, theta)
-        unseen = tied.at[places].set(False).any()
+        whole = Minimum(theta, optimal, tied.at[places].set(found.dependent), found.inflation)
         stuck = jnp.all(jnp.sign(found.theta) == jnp.sign(within)) & (state.rounds > 0)
-        full = jnp.sum(theta != 0) > size - LEAST_ROOM
-        solution = Solution(theta, optimal, tied, found.dependent | unseen, found.error)
-        return _State(solution, gradient, state.rounds + 1, ~unseen | stuck | full)
+        done = ~tied.at[places].set(False).any() | stuck | overflows(theta, size)
+        return _State(whole, gradient, state.rounds + 1, done)
 
-    start, no = jnp.where(rate == jnp.inf, 0, start), jnp.zeros((), bool)
-    start = jnp.where(jnp.sum(start != 0) > size, 0, start)
-    blank = Solution(start, no, start != 0, no, jnp.zeros((), start.dtype))
-    state = _State(blank, quadratic.gradient_at(start), jnp.zeros((), int), no)
-    return lax.while_loop(lambda s: ~s.done & (s.rounds < ROUNDS), solve_on_best, state).solution
+    start = jnp.where(rate == jnp.inf, 0, start)
+    blank = Minimum(start, jnp.zeros((), bool), start != 0, jnp.ones((), start.dtype))
+    state = _State(blank, quadratic.gradient_at(start), jnp.zeros((), int), overflows(start, size))
+    return while_loop(lambda s: ~s.done & (s.rounds < ROUNDS), solve_on_best, state).found
 
 
 def _largest(values: Array, count: int) -> Array:

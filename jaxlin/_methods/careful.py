@@ -131,7 +131,7 @@ class Careful(Method):
         accepted = finite & (lower | (level & gentle) | (state.pure & small))
 
         forward = self._newton(problem, state._replace(theta=trial, value=value), sums, gradient)
-        following = select(accepted, forward, _retreat(state, sums))
+        following = select(accepted, forward, retreat(state, sums))
         separable = accepted & sums.evidence.separable
         converged = accepted & state.pure & small & forward.pure
         status = jnp.where(converged, int(Status.CONVERGED), state.status)
@@ -180,7 +180,7 @@ class Careful(Method):
         )
 
 
-def _retreat(state: State, sums: Sums) -> State:
+def retreat(state: Any, sums: Any) -> Any:
     """Shorten the step, ever faster, and add the curvature that would have made it that short."""
     shrink = jnp.maximum(state.length / 2, 1e-3)
     damping = -state.slope / (shrink * sums.moved)

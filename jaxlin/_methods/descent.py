@@ -9,8 +9,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin._jax.pytree import Replaceable, pytree, select, static
+from jaxlin._linalg.l1 import subgradient
+from jaxlin._methods.proximal_descent import proximal_step
 from jaxlin._problem import objective
 from jaxlin._problem.problem import Problem
+from jaxlin._problem.subproblem import kinked
 
 ROWS_DRAWN_AT_ONCE = 2**16
 
@@ -56,6 +59,9 @@ def run(problem: Problem, course: Course, solver: Descent) -> tuple[Array, Run, 
 
     optimizer = optax.with_extra_args_support(solver.optimizer)
     total_weight = jnp.sum(problem.rows.weights)
+    penalty = kinked(problem) if problem.penalty.kinked else None
+    if penalty is not None:  # the optimiser gets the smooth part
+        problem = problem.replace(penalty=penalty.without_kink())
 
     def theta_at(position: Any) -> Array:
         if course.basis is not None:
@@ -71,10 +77,18 @@ def run(problem: Problem, course: Course, solver: Descent) -> tuple[Array, Run, 
     def update(state: Run, batch: Array | None) -> tuple[Run, Array | None]:
         value_fn = functools.partial(mean_loss, batch=batch)
         value, grad = jax.value_and_grad(value_fn)(state.position)
-        change, optimizer_state = optimizer.update(
-            grad, state.optimizer_state, state.position, value=value, grad=grad, value_fn=value_fn
-        )
-        position = optax.apply_updates(state.position, change)
+
+        def moved(slope: Any, **extras: Any) -> tuple[Any, Any]:
+            change, memory = optimizer.update(
+                slope, state.optimizer_state, state.position, **extras
+            )
+            return optax.apply_updates(state.position, change), memory
+
+        if penalty is None:
+            position, optimizer_state = moved(grad, value=value, grad=grad, value_fn=value_fn)
+        else:
+            rate = problem.coordinates.split(penalty.free(penalty.rate) / total_weight)
+            position, optimizer_state = proximal_step(moved, grad, rate)
         following = Run(position, optimizer_state, state.steps + 1, state.stopped)
         following = jax.tree.map(lambda new, old: new.astype(old.dtype), following, state)
         if solver.stops or solver.max_steps % length:
@@ -85,7 +99,10 @@ def run(problem: Problem, course: Course, solver: Descent) -> tuple[Array, Run, 
         state, path = lax.scan(update, state, _draw(problem, solver, number, length), length=length)
         if course.near is not None:
             theta = theta_at(state.position)
-            stopped = course.near(objective.gradient(problem, theta)) | ~jnp.isfinite(theta).all()
+            gradient = objective.gradient(problem, theta)
+            if penalty is not None:
+                gradient = subgradient(gradient, theta, penalty.threshold)
+            stopped = course.near(gradient) | ~jnp.isfinite(theta).all()
             state = state._replace(stopped=stopped)
         return state, path
 

@@ -63,6 +63,11 @@ def check_model(model: Any, d: int | None, *, tunes_noise: bool = False) -> None
         return
     if not isinstance(model.prior, Prior):
         raise TypeError(f"prior must be None or come from gaussian_prior(), not {model.prior!r}.")
+    if model.prior.kinked and model.likelihood.smoothed is not None:
+        raise ValueError(
+            "A prior with a kink, such as laplace_prior(), needs a smooth likelihood. Use huber() "
+            "in place of laplace(), or gaussian_prior() with quantile()."
+        )
     if d is not None:
         model.prior.check_length(d)
     if model.likelihood.estimates_noise and model.likelihood.unknown and not tunes_noise:

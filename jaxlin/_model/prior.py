@@ -45,12 +45,14 @@ class Penalty(Replaceable):
         precision: (p,): 0 where there is no such term, and `inf` where θ is pinned to its mean.
         mean: (p,).
         independent: Whether that sum is the whole penalty.
+        kinked: Whether it is a `KinkedPenalty`.
     """
 
     precision: Array
     mean: Array
 
     independent: ClassVar[bool] = True
+    kinked: ClassVar[bool] = False
 
     @property
     def pinned(self) -> Array:
@@ -89,6 +91,10 @@ class Penalty(Replaceable):
 
     def gradient(self, theta: Array) -> Array:
         return self.finite_precision * (theta - self.mean)
+
+    def face(self, theta: Array) -> "Penalty":
+        """The smooth penalty that this one is near θ, so long as zeros stay at any kink."""
+        return self
 
     def factor(self, theta: Array, hessian: Array) -> Factor:
         """The factor of the data's `hessian` plus this penalty's at θ."""

@@ -13,7 +13,7 @@ from jax import Array
 
 from jaxlin._jax.lanes import lane_stage
 from jaxlin._jax.pytree import Replaceable
-from jaxlin._jax.stages import Function
+from jaxlin._jax.stages import Function, stage
 from jaxlin._linalg.gram import Gram
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.prior import Penalty
@@ -103,6 +103,10 @@ class Problem(Replaceable):
             theta = self.coordinates.anchored(jnp.append(theta[: self.coef_count], self.level))
         return self.penalty.held(theta)
 
+    def on_face(self, theta: Array) -> "Problem":
+        """The problem with a smooth penalty, which has the same minimiser if that is θ."""
+        return self.replace(penalty=_face(self.penalty, theta)) if self.penalty.kinked else self
+
     def total(self, fn: Callable[..., Any], *args: Any) -> Any:
         """Combine `fn(problem, *args)` over the problems that hold one block of rows each."""
         if self.stream is not None:
@@ -120,6 +124,9 @@ jax.tree_util.register_pytree_node(
     lambda problem: ([getattr(problem, name) for name in _LEAVES], problem.isotropic),
     lambda isotropic, leaves: Problem(*leaves, isotropic),  # type: ignore[call-arg]
 )
+
+
+_face = stage(lambda penalty, theta: penalty.face(theta))
 
 
 def shared_rows(problem: Problem, *_: Any) -> tuple:

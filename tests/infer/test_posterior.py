@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, stats
 from scipy.special import expit
-from support import flat, sample, slow, with_constant
+from support import flat, sample, with_constant
 
 import jaxlin as jl
 
@@ -58,7 +58,7 @@ def test_laplace_evidence_and_probabilities_match_quadrature():
 
 
 @pytest.mark.parametrize(
-    ("likelihood", "kind"), [(jl.poisson(), "count"), slow(jl.student_t(), "real")]
+    ("likelihood", "kind"), [(jl.poisson(), "count"), (jl.student_t(), "real")]
 )
 def test_intervals_for_new_observations_match_simulation(likelihood, kind):
     (X, y), rng = sample(kind), np.random.default_rng(0)
@@ -96,7 +96,7 @@ def test_batched_results_and_weights_as_repeats():
     assert result.sample(jax.random.key(0), 7).coef.shape == (3, 7, 3)
 
 
-@pytest.mark.parametrize(("kind", "shape"), [("binary", (30, 3)), slow("real", (5, 8))])
+@pytest.mark.parametrize(("kind", "shape"), [("binary", (30, 3)), ("real", (5, 8))])
 def test_gradients_of_evidence_and_loo(kind, shape):
     (X, y), rng = sample(kind, *shape), np.random.default_rng(0)
     dX, dw = rng.normal(size=shape), rng.normal(size=shape[0])

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from support import flat, sample, slow, with_constant
+from support import flat, sample, with_constant
 
 import jaxlin as jl
 
@@ -12,9 +12,9 @@ import jaxlin as jl
     ("likelihood", "peer", "dataset", "sandwich"),
     [
         (jl.gaussian(), sm.OLS, "longley", False),
-        slow(jl.gaussian(), sm.OLS, "stackloss", True),
+        (jl.gaussian(), sm.OLS, "stackloss", True),
         (jl.bernoulli(), sm.Logit, "spector", True),
-        slow(jl.probit(), sm.Probit, "spector", False),
+        (jl.probit(), sm.Probit, "spector", False),
         (jl.poisson(), sm.Poisson, "cpunish", False),
     ],
 )
@@ -75,7 +75,6 @@ def test_a_separable_fit_prints_no_table():
     assert table.to_frame().isna().all(axis=None)
 
 
-@pytest.mark.slow
 def test_under_vmap_and_grad():
     X, y = sample()
     upper = jax.value_and_grad(

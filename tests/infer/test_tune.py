@@ -61,7 +61,6 @@ def test_loo_multiplies_the_scales_and_reports_infinity():
     assert np.isinf(runaway.model.prior.scale).all()
 
 
-@pytest.mark.slow
 def test_per_feature_scales_have_a_closed_form_for_orthogonal_features():
     units, signal = np.array([1e-4, 1, 1e3, 1]), np.array([5, 0.5, 300, -1.5])
     X = np.linalg.qr(sample(d=4)[0])[0]
@@ -72,7 +71,6 @@ def test_per_feature_scales_have_a_closed_form_for_orthogonal_features():
     )
 
 
-@pytest.mark.slow
 def test_the_tuned_scale_is_differentiable():
     X, y = sample(n=12, d=2)
 

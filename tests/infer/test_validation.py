@@ -4,14 +4,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
-from support import exact_ridge, sample, slow, with_constant
+from support import exact_ridge, sample, with_constant
 
 import jaxlin as jl
 
 KEY = jax.random.key(0)
 
 
-@pytest.mark.parametrize("shape", [(12, 3), slow((7, 10))])
+@pytest.mark.parametrize("shape", [(12, 3), (7, 10)])
 def test_gaussian_loo_equals_refits_at_any_leverage(shape):
     X, y = sample("real", *shape)
     X[:, 0] = np.arange(len(y)) == 1

@@ -5,12 +5,10 @@ from typing import NamedTuple
 import jax
 import numpy as np
 import pytest
-from scipy.optimize import minimize
 from sklearn.linear_model import ElasticNet, lars_path
 
 from jaxlin._linalg import active_set, fista, working_set
 from jaxlin._linalg.l1 import Quadratic
-from jaxlin._linalg.least_norm import least_norm
 
 P = 24
 
@@ -64,7 +62,7 @@ def test_active_set_follows_lars(kind):
     knots, coefs = (np.concatenate([a[:1], (a[1:] + a[:-1]) / 2]) for a in (knots, coefs.T))
     for knot, coef in zip(knots, coefs, strict=True):
         found, point = solve(least_squares(X.T @ X, X, y), np.full(P, knot * len(y)), point)
-        assert found.optimal and not found.dependent
+        assert found.optimal and not found.dependent.any()
         np.testing.assert_allclose(found.theta, coef, atol=1e-9)
         np.testing.assert_array_equal(found.theta == 0, np.abs(coef) < 1e-12)
 
@@ -88,25 +86,6 @@ def test_an_unbounded_problem_is_not_optimal():
     assert not solve(quadratic, np.ones(P), active_set.empty(np.zeros(P)))[0].optimal
 
 
-def test_least_norm_agrees_with_a_general_solver():
-    project, limited = jax.jit(least_norm), 0
-    for seed in range(8):
-        rng = np.random.default_rng(seed)
-        base = rng.normal(size=(80, 4))
-        X = base @ rng.dirichlet(np.full(4, 0.5), P).T  # mixtures all tie with what they mix
-        X[:, :4], y, rate = base, base @ [5, 0.5, 0.4, 0.3], np.ones(P)
-        found, _ = solve(least_squares(X.T @ X, X, y), rate, active_set.empty(np.zeros(P)))
-        assert found.dependent and found.tied.all()
-        ours, mixing = project(X.T @ X, found.theta, found.tied, rate), np.linalg.pinv(base) @ X
-        same_fit = {"type": "eq", "fun": lambda t, a=mixing, b=found.theta: a @ (t - np.array(b))}
-        options = {"bounds": [(0, None)] * P, "constraints": same_fit, "tol": 1e-14}
-        theirs = minimize(lambda t: t @ t, rate, jac=lambda t: 2 * t, **options).x
-        np.testing.assert_allclose(ours, theirs, atol=1e-7)
-        np.testing.assert_array_equal(ours == 0, theirs < 1e-9)
-        limited += np.any(ours == 0)
-    assert limited
-
-
 @pytest.mark.parametrize(("ridge", "share"), [(0.0, 0.01), (50.0, 0.05)])
 def test_many_coordinates_need_no_square_matrix(ridge, share):
     rng = np.random.default_rng(0)
@@ -122,6 +101,6 @@ def test_many_coordinates_need_no_square_matrix(ridge, share):
     assert found.optimal == (np.count_nonzero(theirs) < 50) == (ridge == 0)
     if ridge:
         found = jax.jit(fista.minimise)(quadratic, rate, found.theta, np.full(600, ridge))
-    assert found.optimal and not found.dependent
+    assert found.optimal and not found.dependent.any()
     np.testing.assert_allclose(found.theta, theirs, atol=1e-8)
     np.testing.assert_array_equal(found.theta == 0, theirs == 0)

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support import CASES, case_problem, flat, slow
+from support import CASES, case_problem, flat
 
 import jaxlin as jl
 
@@ -47,11 +47,7 @@ def test_called_plainly(name):
 
 @pytest.mark.parametrize(
     "name",
-    [
-        name if name in ("dummy_trap_ols", "quasi_rare_dummy") else slow(name)
-        for name, case in CASES.items()
-        if case["dtype"] == "float64"
-    ],
+    [name for name, case in CASES.items() if case["dtype"] == "float64"],
 )
 def test_streamed_in_small_batches(name):
     model, X, y, weights = case_problem(CASES[name])

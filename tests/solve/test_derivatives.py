@@ -4,7 +4,7 @@ import numpy as np
 import optax
 import pytest
 from numpy.testing import assert_allclose
-from support import central_difference, sample, slow
+from support import central_difference, sample
 
 import jaxlin as jl
 
@@ -41,11 +41,11 @@ def setting(name, solver, shape):
     ("name", "solver", "shape"),
     [
         ("gaussian", jl.exact(), (20, 3)),
-        slow("gaussian", jl.newton(), (20, 3)),
-        slow("gaussian", None, (6, 9)),
+        ("gaussian", jl.newton(), (20, 3)),
+        ("gaussian", None, (6, 9)),
         ("bernoulli", None, (20, 3)),
-        slow("student_t", jl.newton(), (20, 3)),
-        slow("laplace", None, (21, 3)),
+        ("student_t", jl.newton(), (20, 3)),
+        ("laplace", None, (21, 3)),
     ],
 )
 def test_every_input_to_second_order(name, solver, shape):
@@ -69,7 +69,6 @@ def test_every_input_to_second_order(name, solver, shape):
         assert_allclose(hessian[0], (gradient[1:8] - gradient[8:]) / (2 * step), atol=1e-6)
 
 
-@pytest.mark.slow
 def test_repeated_singular_values_and_a_flat_prior():
     X, y = np.array([[1.0, 1], [1, -1], [-1, 1], [-1, -1]]), np.array([1, 2, 3, 5])
 
@@ -102,7 +101,6 @@ def test_a_failed_lane_alone_has_no_derivative():
     assert_allclose(jax.jit(jax.vmap(jax.grad(slope, 1), (0, None)))(ys, 0.0), [-1, np.nan, np.nan])
 
 
-@pytest.mark.slow
 def test_least_norm_is_differentiable_while_its_rank_holds():
     X, y = sample(n=4, d=6)
 

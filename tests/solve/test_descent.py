@@ -3,7 +3,7 @@ import numpy as np
 import optax
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import compilations, flat, sample, slow
+from support import compilations, flat, sample
 
 import jaxlin as jl
 
@@ -14,7 +14,7 @@ MODEL, KEY = jl.Model(jl.bernoulli(), jl.gaussian_prior(2.0)), jax.random.key(0)
 @pytest.mark.parametrize(
     "optimizer",
     [
-        slow(optax.lbfgs()),
+        optax.lbfgs(),
         optax.sgd(1.0, momentum=0.5),
         optax.adam(optax.cosine_decay_schedule(0.1, 900)),
     ],
@@ -45,7 +45,6 @@ def test_statuses_are_honest():
     assert_allclose(twins.coef[0], 2 * twins.coef[1])
 
 
-@pytest.mark.slow
 def test_a_sweep_of_learning_rates():
     def run(rate):
         return jl.fit(MODEL, X, Y, solver=jl.descent(optax.sgd(rate), max_steps=300, record=True))

@@ -74,7 +74,6 @@ def test_absolute_loss_reaches_the_linear_programs_optimum():
         assert excess <= 1e-10 * np.median(np.abs(y)) + 1e-15 * np.abs(y).sum() + 1e-20
 
 
-@pytest.mark.slow
 def test_absolute_loss_in_float32_with_thousands_of_ties():
     table = sm.datasets.randhie.load_pandas().data
     X, y = table.drop(columns="mdvis").to_numpy(), table.mdvis.to_numpy(float)

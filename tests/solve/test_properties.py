@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import linprog
-from support import exact_ridge, flat, sample, slow, with_constant
+from support import exact_ridge, flat, sample, with_constant
 
 import jaxlin as jl
 
@@ -110,7 +110,7 @@ def test_least_squares_matches_exact_arithmetic(shape, per_feature):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-@pytest.mark.parametrize(("n", "d"), [(200_000, 3), slow(50_000, 70)])
+@pytest.mark.parametrize(("n", "d"), [(200_000, 3), (50_000, 70)])
 def test_a_dummy_trap_is_seen_among_many_rows(dtype, n, d):
     rng = np.random.default_rng(0)
     level = np.sort(rng.integers(0, d, n))
@@ -128,7 +128,7 @@ def separable(X, y):
 
 
 @pytest.mark.parametrize(
-    ("name", "dtype"), [("bernoulli", "f8"), slow("bernoulli", "f4"), slow("probit", "f8")]
+    ("name", "dtype"), [("bernoulli", "f8"), ("bernoulli", "f4"), ("probit", "f8")]
 )
 def test_separation_agrees_with_a_linear_program(name, dtype):
     rng, problems = np.random.default_rng(3), []

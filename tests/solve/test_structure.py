@@ -68,7 +68,6 @@ def test_folds_that_step_together_match_separate_fits():
     assert together.status.tolist() == [jl.Status.CONVERGED] * 3 + [jl.Status.INVALID_INPUT]
 
 
-@pytest.mark.slow
 def test_nested_lanes_match_separate_fits():
     X, y = sample("binary", N, D)
     weights, scales = np.random.default_rng(0).poisson(1, (2, N)) * 1.0, np.array([0.1, np.inf, 0])

@@ -47,7 +47,6 @@ def test_cells_match_scikit_learn_on_the_same_splits():
         assert row.status == (row.size == 4 and row.scale == np.inf)
 
 
-@pytest.mark.slow
 def test_lanes_with_no_mle_are_counted_and_the_tuned_prior_helps():
     X, y = sample("binary", n=150, d=8)
     study = jl.mle_vs_map(jl.bernoulli(), X, y, key=KEY, repeats=5)
@@ -135,7 +134,6 @@ def test_any_function_of_a_scale_is_a_prior_and_inf_is_still_the_mle():
         assert_allclose(row.test_error, np.mean((predicted - y[test]) ** 2))
 
 
-@pytest.mark.skipif(not hasattr(jl, "laplace_prior"), reason="needs a prior with a kink")
 def test_the_lasso_is_tuned_by_loo():
     X, y = sample(d=5)
     options = {"sizes": [30], "scales": [0.2, np.inf], "repeats": 2, "standardize": False}

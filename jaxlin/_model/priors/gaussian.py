@@ -30,7 +30,7 @@ class GaussianPrior(Prior):
         return np.ndim(self.precision) == 0
 
     def widened(self, factor: Any) -> "GaussianPrior":
-        return self.replace(precision=_times(self.precision, precision_of(factor)))
+        return self.replace(precision=times(self.precision, precision_of(factor)))
 
     def log_prob(self, coef: ArrayLike) -> Array:
         """The log-density of all coefficients. A flat one adds 0, as does one on its pin."""
@@ -52,11 +52,11 @@ _scale_of = glue(lambda _, precision: precision**-0.5)
 
 
 @glue
-def _times(xp: Any, precision: Any, times: Any) -> Any:
-    """`precision · times`, unless either is 0 or `inf`. The first that is then decides."""
-    fixed, edge = ((value == 0) | (value == np.inf) for value in (precision, times))
-    product = xp.where(fixed | edge, 1, precision) * xp.where(fixed | edge, 1, times)
-    return xp.where(fixed, precision, xp.where(edge, times, product))
+def times(xp: Any, precision: Any, factor: Any) -> Any:
+    """`precision · factor`, unless either is 0 or `inf`. The first that is then decides."""
+    fixed, edge = ((value == 0) | (value == np.inf) for value in (precision, factor))
+    product = xp.where(fixed | edge, 1, precision) * xp.where(fixed | edge, 1, factor)
+    return xp.where(fixed, precision, xp.where(edge, factor, product))
 
 
 @stage

@@ -6,8 +6,6 @@ derivatives. One fixed quadrature of an accurate density has none of those fault
 
 from typing import Any
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np

@@ -1,0 +1,60 @@
+"""What `tune` does differently for a prior with a kink: where it searches, and what it refuses."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlin._infer.criteria import Goal
+from jaxlin._infer.line_search import FIRST
+from jaxlin._jax.derivatives import constant
+from jaxlin._jax.pytree import traced
+from jaxlin._model.prior import Prior
+from jaxlin._problem.local import local
+from jaxlin._problem.problem import Problem, over_rows
+from jaxlin._problem.subproblem import kinked
+
+
+def check(prior: Prior, goal: Goal) -> None:
+    if goal.criterion == "evidence":
+        raise ValueError(
+            "A prior with a kink, such as laplace_prior(), has no curvature at its zeros, and so "
+            'no evidence. Use criterion="loo", or cross_validate.'
+        )
+    if goal.per_feature:
+        raise ValueError(
+            "Under a prior with a kink, leave-one-out's loss jumps as features enter, so only one "
+            "factor can be searched. Use per_feature=False, or gaussian_prior()."
+        )
+    precision = prior.per_feature()["precision"]
+    if (
+        goal.tunes_noise
+        and not traced(precision)
+        and np.any((precision > 0) & (precision < np.inf))
+    ):
+        raise ValueError(
+            "An elastic net's precision stays as given, so tuning its rate needs a known noise "
+            "scale. Give one, as in gaussian(1.0)."
+        )
+
+
+@constant
+@over_rows
+def span(problem: Problem, goal: Goal) -> tuple[Array, Array, Array]:
+    """The unit of widening, the greatest factor to try, and whether the task is valid.
+
+    The grid begins at the rate at which every coefficient vanishes, and ends far below the rate at
+    which the column with the least units would enter.
+    """
+    penalty, eps = kinked(problem), jnp.finfo(problem.dtype).eps
+    gradient = problem.total(local, problem.levelled(penalty.origin)).gradient
+    per_rate = jnp.where(penalty.rate > 0, 1 / penalty.threshold, 0)
+    vanishing, sizes = (
+        jnp.max(jnp.abs(gradient) * per_rate),
+        problem.per_place(problem.column_max, 0) * per_rate,
+    )
+    spread = jnp.nan_to_num(
+        sizes.max() / jnp.where(sizes > eps * sizes.max(), sizes, jnp.inf).min()
+    )
+    unit = 1 / (FIRST * jnp.where(vanishing > 0, vanishing, 1))
+    top = FIRST * jnp.maximum(spread, 1) * jnp.sqrt(jnp.maximum(problem.weight, 1)) * eps**-0.3
+    return unit, top, problem.valid & ~(goal.tunes_noise & penalty.ridge.any())

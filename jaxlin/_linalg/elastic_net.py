@@ -1,0 +1,105 @@
+"""Minimising `quadratic + Σ ridge · θ²/2 + Σ rate · |θ|`, by the solver that suits the Hessian.
+
+Lanes that share the quadratic form a *path*: they go from the largest rate to the least, each from
+where the last ended. So all of them together cost about what the least rate does alone.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_batching import custom_vmap, sequential_vmap
+
+from jaxlin._jax.control import escalate
+from jaxlin._jax.lanes import one_at_a_time
+from jaxlin._jax.meshes import varying_like
+from jaxlin._jax.pytree import select
+from jaxlin._jax.stages import conventional
+from jaxlin._linalg import active_set, fista, working_set
+from jaxlin._linalg.l1 import Minimum, Quadratic
+
+WORKING_SETS = 320, 2048  # the sizes to try
+SPARE = 3 * working_set.LEAST_ROOM  # places beyond the rank, which the lasso's non-zeros never pass
+
+
+class Ridged(NamedTuple):
+    """A Hessian that is never formed, plus `diag(ridge)`."""
+
+    hessian: Any
+    ridge: Array
+
+    def __matmul__(self, v: Array) -> Array:
+        return self.hessian @ v + self.ridge * v
+
+    def diagonal(self) -> Array:
+        return self.hessian.diagonal() + self.ridge
+
+    def block(self, places: Array) -> Array:
+        return self.hessian.block(places) + jnp.diag(self.ridge[places])
+
+
+@custom_vmap
+@conventional
+def minimise(quadratic: Quadratic, ridge: Array, rate: Array) -> Minimum:
+    """The minimiser, from `quadratic.at`. A Hessian that is no array must also offer `rank`."""
+    return _from(quadratic.at, quadratic, ridge, rate)
+
+
+@minimise.def_vmap
+def _lanes(_size: int, mapped: Any, *args: Any) -> tuple[Minimum, Minimum]:
+    if any(jax.tree.leaves(mapped[0])):
+        found = one_at_a_time(minimise, mapped, args)
+    else:
+        found = sequential_vmap(conventional(_path))(*args)
+    return found, jax.tree.map(lambda _: True, found)
+
+
+def _ridged(quadratic: Quadratic, ridge: Array) -> Quadratic:
+    hessian = quadratic.hessian
+    hessian = hessian + jnp.diag(ridge) if isinstance(hessian, Array) else Ridged(hessian, ridge)
+    return quadratic._replace(hessian=hessian, gradient=quadratic.gradient + ridge * quadratic.at)
+
+
+def _from(start: Array, quadratic: Quadratic, ridge: Array, rate: Array) -> Minimum:
+    whole = _ridged(quadratic, ridge)
+    if isinstance(whole.hessian, Array):
+        return active_set.minimise(whole, rate, active_set.factored(whole.hessian, start))[0]
+
+    enough = min(len(rate), quadratic.hessian.rank + SPARE)
+    sizes = sorted({min(size, enough) for size in WORKING_SETS})
+    start = jnp.where(working_set.overflows(start * (ridge == 0), enough), 0, start)
+    found = working_set.minimise(whole, rate, start, sizes[0])
+
+    def unless_it_fits(size: int, found: Minimum, solver: Callable[[Array], Minimum]) -> Minimum:
+        needed = ~found.optimal & working_set.overflows(found.theta, size)
+        return escalate(needed, found, solver, found.theta, together=True)
+
+    if len(sizes) > 1:
+        found = unless_it_fits(
+            sizes[0], found, lambda theta: working_set.minimise(whole, rate, theta, sizes[1])
+        )
+    return unless_it_fits(sizes[-1], found, lambda theta: fista.minimise(whole, rate, theta, ridge))
+
+
+def _path(quadratic: Quadratic, ridge: Array, rate: Array) -> Minimum:
+    """`ridge`, `rate` or both have a row for each lane. One that fails is no start for the next."""
+    one_matrix = ridge.ndim == 1 and isinstance(quadratic.hessian, Array)
+    shared = _ridged(quadratic, ridge) if one_matrix else quadratic
+    ridges, rates = jnp.broadcast_arrays(ridge, rate)
+    sizes = [jnp.where(v < jnp.inf, v, 0).sum(axis=1) for v in (ridges, rates)]
+    order = jnp.lexsort(sizes)[::-1]
+
+    def solve(start: Any, lane: Array) -> tuple[Any, Minimum]:
+        if one_matrix:  # so the factorisation carries over too
+            found, end = active_set.minimise(shared, rates[lane], start)
+        else:
+            found = _from(start, quadratic, ridges[lane], rates[lane])
+            end = found.theta
+        return select(found.optimal, end, start), found
+
+    typed = varying_like(lambda: (quadratic, ridge, rate))
+    first = active_set.empty(quadratic.at) if one_matrix else quadratic.at
+    in_order = lax.scan(solve, typed(first), order)[1]
+    return jax.tree.map(lambda a: a.at[order].set(a), in_order)

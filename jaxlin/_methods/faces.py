@@ -1,0 +1,134 @@
+"""The careful method under a kinked penalty: an active-set search whose steps are careful fits.
+
+On a *face*, where each coefficient keeps its sign, the penalty is smooth, so the careful method
+applies, with its accuracy and its verdicts on rank and separation. Go towards its answer until a
+coefficient reaches zero. If none does, try a zero whose gradient reaches its rate. Among many
+minimisers the careful method takes the least norm, so this search ends at the least norm too.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlin._jax.control import while_loop
+from jaxlin._jax.pytree import select
+from jaxlin._jax.stages import stage
+from jaxlin._linalg.l1 import Conditions
+from jaxlin._methods.method import Solution
+from jaxlin._model.status import Status, is_ok
+from jaxlin._problem.local import diagonal
+from jaxlin._problem.problem import Problem
+from jaxlin._problem.subproblem import Slopes, has_stretches, kinked, lone_zeros
+
+FACES = 200
+
+
+class Search(NamedTuple):
+    """`best.theta` lies on the face of `sign`, or on its edge."""
+
+    best: Solution
+    sign: Array
+    tried: Array  # zeros that gain nothing by entering
+    many: Array  # whether one of them could enter at no cost
+    faces: Array
+    running: Array
+
+
+def search(
+    careful: Callable[[Problem, Solution], Solution], problem: Problem, before: Solution
+) -> Solution:
+    """The first face has only the unpenalised coefficients. No others can separate the data."""
+
+    def advance(state: Search) -> Search:
+        face, start = _next_fit(problem, state)
+        found = careful(problem.replace(penalty=face), start)
+        return _moved(problem, before, state, found, *problem.total(_measure, found.theta))
+
+    return while_loop(lambda state: state.running, advance, _first(problem, before)).best
+
+
+@stage
+def _first(problem: Problem, before: Solution) -> Search:
+    theta, no = problem.levelled(problem.penalty.origin), jnp.bool_(False)
+    best = before.ended(problem, theta, int(Status.MAX_STEPS))
+    return Search(best, jnp.zeros_like(theta), theta != theta, no, jnp.int32(0), problem.valid)
+
+
+@stage
+def _next_fit(problem: Problem, state: Search) -> tuple:
+    return problem.penalty.face(state.sign), state.best._replace(start=state.best.theta)
+
+
+def _measure(block: Problem, theta: Array) -> tuple[Slopes, Array]:
+    """With the Hessian's diagonal."""
+    rows = block.rows
+    _, g, h = block.likelihood.terms(rows.scores(theta), rows.y)
+    own = jnp.where(diagonal(h) == 0, jnp.finfo(g.dtype).eps ** 0.5 * g**2, jnp.abs(diagonal(h)))
+    return Slopes.of(rows, g, own), jnp.tensordot(
+        rows.masked(rows.design) ** 2, rows.weighted(own), (0, 0)
+    ).ravel()
+
+
+@stage
+def _moved(
+    problem: Problem, before: Solution, state: Search, found: Solution, slopes: Slopes, own: Array
+) -> Search:
+    penalty, theta, target = kinked(problem), state.best.theta, found.theta
+    norms = jnp.sqrt(own + penalty.ridge + jnp.finfo(own.dtype).tiny)
+    conditions = Conditions(penalty.threshold, norms, slopes.noise(problem, target))
+    gradient = slopes.gradient + penalty.ridge * target
+    noise = conditions.noise(target.at[problem.coef_count :].set(0))
+    entered = (state.sign != 0) & (theta == 0)
+    deficient = found.status == int(Status.RANK_DEFICIENT)
+
+    # Stop where the first coefficient reaches zero.
+    crosses = (state.sign != 0) & ~(state.sign * target * norms > noise)
+    shares = jnp.where(crosses, jnp.where(entered, 0, jnp.minimum(theta / (theta - target), 1)), 2)
+    share, leaves = shares.min(), crosses & (shares == shares.min())
+    edge = jnp.where(leaves, 0, theta + share * (target - theta))
+    alone = (entered.sum() == 1) & jnp.any(leaves & entered)
+    blocked = state._replace(
+        best=state.best._replace(theta=edge),
+        sign=jnp.where(leaves, 0, state.sign),
+        tried=jnp.where(share == 0, state.tried | (entered & alone), False),
+        many=(share == 0) & (state.many | (alone & deficient)),
+    )
+
+    # Or else go all the way, and let a zero enter. At the first chance, all that tie do.
+    tried, many = state.tried & ~entered.any(), state.many & ~entered.any()
+    excess = jnp.where(
+        tried | (target != 0) | penalty.flat, -jnp.inf, conditions.excess(gradient, target)
+    )
+    excess = jnp.where(lone_zeros(problem, target) & (excess <= noise), -jnp.inf, excess)
+    excess = jnp.where(penalty.rate > 0, excess, -jnp.inf)
+    together = (state.faces == 1) & (excess.max() <= noise) & (not has_stretches(problem))
+    enters = (excess >= -noise) & (together | (jnp.arange(len(theta)) == jnp.argmax(excess)))
+    sign = jnp.where(enters, -jnp.sign(gradient), state.sign)
+    further = Search(found, sign, tried, many, state.faces, state.running)
+    following = select(crosses.any(), blocked, further)
+
+    optimal = (
+        is_ok(found.status) & conditions.hold(gradient, target) & ~crosses.any() & ~enters.any()
+    )
+    separable = (state.faces == 0) & (found.status == int(Status.SEPARABLE))
+    failed = (state.faces > 0) & ~crosses.any() & ~(is_ok(found.status) & enters.any())
+    status = jnp.where(many, int(Status.RANK_DEFICIENT), found.status)
+    status = jnp.where(
+        optimal | separable | (found.status == int(Status.DIVERGED)), status, int(Status.MAX_STEPS)
+    )
+
+    # After the first face, go on from where the fast methods ended.
+    guess = jnp.where(jnp.isfinite(before.theta).all(), before.theta, target)
+    resumed = state._replace(
+        best=found._replace(theta=guess), sign=jnp.sign(guess) * (penalty.rate > 0)
+    )
+    following = select((state.faces == 0) & ~optimal & ~separable, resumed, following)
+    running = ~(optimal | separable | failed) & (state.faces < FACES)
+    best = following.best
+    params = select(optimal, found.params, problem.coordinates.to_params(best.theta))
+    best = best.ended(
+        problem, best.theta, status, params=params, steps=state.best.steps + found.steps
+    )
+    return following._replace(best=best, faces=state.faces + 1, running=running)

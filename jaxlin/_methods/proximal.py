@@ -1,0 +1,182 @@
+"""Proximal Newton: minimise a quadratic model of the loss plus the kinked penalty, and repeat.
+
+Each step checks the optimality conditions on every coordinate, and its zeros are exact.
+"""
+
+from typing import Any, NamedTuple, Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlin._jax.pytree import pytree, select
+from jaxlin._linalg.l1 import Minimum, rounding
+from jaxlin._linalg.tolerances import tolerances
+from jaxlin._methods.careful import retreat
+from jaxlin._methods.method import Method, Solution, overshot
+from jaxlin._problem import subproblem
+from jaxlin._problem.local import common_curvature, diagonal, is_uniform
+from jaxlin._problem.problem import Problem, everything
+from jaxlin._problem.subproblem import Slopes, Unformed, forms_hessian, kinked
+
+PATIENCE = 60
+
+
+def null_model(problem: Problem) -> Array:
+    """Every coefficient at 0. Unlike `levelled`, it is the same in every lane of a path."""
+    theta = jnp.zeros(problem.coef_count, problem.dtype)
+    if not problem.rows.intercept:
+        return theta
+    level = problem.level if problem.shiftable is None else problem.level - problem.level[0]
+    return jnp.append(theta, level)
+
+
+def _hessian(block: Problem, h: Array) -> Array | None:
+    if not forms_hessian(block):
+        return None
+    positive = block.likelihood.log_concave and h.ndim == 1
+    return (block.rows.square if positive else block.rows.gram)(block.rows.weighted(h))
+
+
+def _is_unique(found: Minimum) -> Array:
+    return found.optimal & ~found.dependent.any()
+
+
+class Step(NamedTuple):
+    theta: Array
+    certified: Array
+
+
+@pytree
+class ProximalStep(Method):
+    """One step from the null model, which lanes of a path share. For least squares it is exact."""
+
+    once = together = True
+
+    def init(self, problem: Problem, before: Solution) -> Step:
+        return Step(null_model(problem), jnp.bool_(False))
+
+    def measure(self, block: Problem, state: Step) -> tuple[Slopes, Array | None]:
+        _, g, h = block.likelihood.terms(block.rows.scores(state.theta), block.rows.y)
+        return Slopes.of(block.rows, g, diagonal(h)), _hessian(block, h) if not block.gram else None
+
+    def step(self, problem: Problem, state: Step, sums: tuple[Slopes, Any]) -> Step:
+        (slopes, hessian), rows = sums, problem.rows
+        exact = problem.valid & problem.likelihood.quadratic & (slopes.curvature > 0)
+        if problem.gram is not None:
+            hessian = common_curvature(problem) * problem.gram.matrix
+            exact &= is_uniform(problem)
+        elif hessian is None:
+            h = problem.likelihood.terms(rows.scores(state.theta), rows.y)[2]
+            hessian = Unformed.of(rows, rows.weighted(h))
+        found = subproblem.solve(problem, state.theta, hessian, slopes)
+        sound = rounding(found.theta) * found.inflation <= tolerances(problem).factor
+        return Step(found.theta, exact & sound & _is_unique(found))
+
+    def finish(self, problem: Problem, state: Step, before: Solution) -> Solution:
+        return before.certified(problem, state.theta, state.certified, steps=before.steps + 1)
+
+
+class State(NamedTuple):
+    """The next pass looks at `theta + step`. The fields that `careful.State` has mean the same."""
+
+    theta: Array
+    step: Array
+    value: Array
+    slope: Array
+    length: Array
+    pure: Array  # whether the next pass is to measure the true Hessian, even if it is indefinite
+    damping: Array
+    streak: Array
+    steps: Array
+    certified: Array
+    running: Array
+
+
+class Sums(NamedTuple):
+    loss: Array
+    slopes: Slopes
+    hessian: Array | None
+    moved: Array  # Σ (the step's change in score)²
+
+
+@pytree
+class ProximalNewton(Method):
+    """Steps with a line search. `null_loss` is what the step of `ProximalStep` has to beat."""
+
+    null_loss: Array
+
+    apart = staticmethod(everything)
+
+    @classmethod
+    def prepare(cls, problem: Problem) -> Self:
+        return cls(problem.total(_loss, null_model(problem)))
+
+    def init(self, problem: Problem, before: Solution) -> State:
+        null, zero = problem.penalty.held(null_model(problem)), jnp.zeros((), problem.dtype)
+        stepped = (before.steps > 0) & jnp.isfinite(before.theta).all()
+        step = jnp.where(stepped, before.theta, before.start) - null
+        value = jnp.where(stepped & (self.null_loss < jnp.inf), self.null_loss, jnp.inf)
+        no, none = jnp.bool_(False), jnp.int32(0)
+        return State(
+            null, step, value, zero - jnp.inf, zero + 1, no, zero, none, none, no, problem.valid
+        )
+
+    def measure(self, block: Problem, state: State) -> Sums:
+        rows = block.rows
+        loss, g, h = _terms(block, state)
+        moved = rows.sum(rows.times(state.step) ** 2).sum()
+        return Sums(rows.sum(loss), Slopes.of(rows, g, diagonal(h)), _hessian(block, h), moved)
+
+    def step(self, problem: Problem, state: State, sums: Sums) -> State:
+        """Accept the trial point and plan a step from it, or go back for a shorter one."""
+        penalty, tol, trial = kinked(problem), tolerances(problem), state.theta + state.step
+        value, slopes, hessian = sums.loss + penalty.value(trial), sums.slopes, sums.hessian
+        arriving = jnp.where(trial == 0, state.theta, trial)  # the side from which the step came
+        gradient = slopes.gradient + penalty.face(arriving).gradient(trial)
+        higher = ~(value <= state.value + tol.factor * (jnp.abs(state.value) + problem.weight))
+        worse = higher | overshot(gradient, state.step, state.slope) | ~jnp.isfinite(value)
+
+        if hessian is None:
+            hessian = Unformed.of(problem.rows, problem.rows.weighted(_terms(problem, state)[2]))
+        found = subproblem.solve(problem, trial, hessian, slopes)
+        step, unit = found.theta - trial, slopes.slope / slopes.curvature
+        reach = problem.reach(step) - problem.rounding(trial)
+        true = (state.pure | problem.likelihood.log_concave) & (state.damping == 0)
+        near = true & ~higher & (reach <= tol.newton_step * unit) & jnp.isfinite(unit)
+        certified = near & _is_unique(found) & (tol.eps * found.inflation <= tol.factor)
+        forward = state._replace(
+            theta=trial,
+            step=step,
+            value=value,
+            slope=slopes.gradient @ step + penalty.value(found.theta) - penalty.value(trial),
+            length=jnp.ones_like(value),
+            pure=found.optimal & (reach <= tol.newton_step**0.5 * unit),
+            damping=jnp.where(state.streak < 2, state.damping / 10, 0),
+            streak=state.streak + 1,
+        )
+        following = select(worse & ~near, retreat(state, sums), forward)
+        running = ~near & (state.steps + 1 < PATIENCE) & jnp.isfinite(following.step).all()
+        return following._replace(steps=state.steps + 1, certified=certified, running=running)
+
+    def finish(self, problem: Problem, state: State, before: Solution) -> Solution:
+        last = jnp.where(jnp.isfinite(state.step).all() & (state.length == 1), state.step, 0)
+        theta, steps = subproblem.at_an_end(problem, state.theta + last), before.steps + state.steps
+        return before.certified(problem, theta, state.certified, steps=steps)
+
+
+def _loss(block: Problem, theta: Array) -> Array:
+    return block.rows.sum(block.likelihood.loss(block.rows.scores(theta), block.rows.y))
+
+
+def _terms(block: Problem, state: State) -> tuple[Array, Array, Array]:
+    """Each row's loss and slope, and a curvature that is not negative unless the state is `pure`."""
+    rows, likelihood = block.rows, block.likelihood
+    loss, g, h = likelihood.terms(rows.scores(state.theta + state.step), rows.y)
+    own = diagonal(h)
+    lent = state.damping + jnp.where(own == 0, tolerances(block).flat * g**2, 0)
+    if not likelihood.log_concave:  # enough to make the diagonal dominate
+        total = jnp.abs(h) if h.ndim == 1 else jnp.abs(h).sum(axis=2)
+        lent += jnp.where(state.pure, 0, total - own)
+    if h.ndim == 1:
+        return loss, g, h + lent
+    return loss, g, h + lent[..., None] * jnp.eye(h.shape[1], dtype=h.dtype)

@@ -1,0 +1,131 @@
+"""What a proximal Newton step minimises: a quadratic model of the loss, plus a kinked penalty."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin._linalg import elastic_net
+from jaxlin._linalg.l1 import Minimum, Quadratic, rounding
+from jaxlin._model.kinked import KinkedPenalty
+from jaxlin._problem.problem import Problem
+from jaxlin._problem.rows import Rows
+
+FORMED = 512  # places in θ up to which a Hessian is cheaper to form than to go round
+
+
+class Unformed(NamedTuple):
+    """`Σ (z zᵀ) ⊗ h` over the rows, as its factors: `columns` is `Zᵀ`, and `h` is (n, K, K)."""
+
+    columns: Array
+    h: Array
+    own: Array
+
+    @classmethod
+    def of(cls, rows: Rows, h: Array) -> "Unformed":
+        h = h if h.ndim > 1 else h[:, None, None]
+        columns = lax.optimization_barrier(rows.masked(rows.design).T)
+        return cls(columns, h, (columns**2 @ jnp.diagonal(h, axis1=1, axis2=2)).ravel())
+
+    @property
+    def rank(self) -> int:
+        """A bound on it."""
+        return math.prod(self.h.shape[:2])
+
+    def __matmul__(self, v: Array) -> Array:
+        if self.h.shape[1] == 1:
+            return self.columns @ (self.h.ravel() * (v @ self.columns))
+        scores = v.reshape(len(self.columns), -1).T @ self.columns
+        return (self.columns @ jnp.einsum("ikl,li->ik", self.h, scores)).ravel()
+
+    def diagonal(self) -> Array:
+        return self.own
+
+    def block(self, places: Array) -> Array:
+        count = self.h.shape[1]
+        chosen, score = self.columns[places // count], places % count
+        if count == 1:
+            return (chosen * self.h.ravel()) @ chosen.T
+
+        def add(k: Array, so_far: Array) -> Array:
+            return jnp.where(score == k, (chosen * self.h[:, k].T[score]) @ chosen.T, so_far)
+
+        return lax.fori_loop(1, count, add, (chosen * self.h[:, 0].T[score]) @ chosen.T)
+
+
+def forms_hessian(problem: Problem) -> bool:
+    """Whether the Hessian is a matrix, summed over blocks, or else `Unformed`."""
+    small = not problem.wide and len(problem.penalty.mean) <= FORMED
+    streamed = not len(problem.rows.X)
+    return small or streamed or problem.gram is not None
+
+
+class Slopes(NamedTuple):
+    """Weighted sums of each row's slope `g` and of the curvature `h` that the model gives it."""
+
+    gradient: Array
+    slope: Array  # Σ |g|
+    squares: Array  # Σ g²
+    curvature: Array  # Σ |h|
+
+    @classmethod
+    def of(cls, rows: Rows, g: Array, own: Array) -> "Slopes":
+        sums = (rows.sum(v).sum() for v in (jnp.abs(g), g**2, jnp.abs(own)))
+        return cls(rows.transpose(rows.weighted(g)), *sums)
+
+    def noise(self, problem: Problem, theta: Array) -> Array:
+        """The gradient's rounding: that of its sum, and that of the intercept in each score."""
+        level = jnp.abs(theta[problem.coef_count :]).sum()
+        in_sum = jnp.sqrt(self.squares * (problem.weight / self.curvature))
+        return rounding(theta) * (in_sum + level * jnp.sqrt(self.curvature / problem.count))
+
+
+def kinked(problem: Problem) -> KinkedPenalty:
+    assert isinstance(problem.penalty, KinkedPenalty)
+    return problem.penalty
+
+
+def solve(problem: Problem, theta: Array, hessian: Any, slopes: Slopes) -> Minimum:
+    """Minimise the model at θ. The intercept moves from 0, so that its size costs no digits."""
+    penalty, at = kinked(problem), theta.at[problem.coef_count :].set(0)
+    model = Quadratic(hessian, slopes.gradient, at, slopes.noise(problem, theta))
+    found = elastic_net.minimise(model, penalty.ridge, penalty.threshold)
+    floor = slopes.curvature * problem.noise_floor / model.norms**2
+    return found._replace(
+        theta=found.theta + (theta - at),
+        dependent=found.dependent & ~lone_zeros(problem, found.theta),
+        inflation=found.inflation * (1 + jnp.where(found.theta != 0, floor, 0).max()),
+    )
+
+
+def has_stretches(problem: Problem) -> bool:
+    """Whether a feature's K coefficients can shift together at no cost.
+
+    Softmax does not see the shift, and `Σ |coef − shift|` is flat between the middle two of them.
+    """
+    return problem.shiftable is not None and problem.likelihood.scores % 2 == 0
+
+
+def _stretchable(problem: Problem) -> Array:
+    penalty = kinked(problem)
+    lasso = (penalty.precision == 0) & (penalty.rate > 0)
+    return problem.coordinates.table(lasso).all(axis=1, keepdims=True)
+
+
+def lone_zeros(problem: Problem, theta: Array) -> Array:
+    """The zeros that only mark an end of such a stretch."""
+    if not has_stretches(problem):
+        return jnp.zeros(len(theta), bool)
+    zero = problem.coordinates.table(theta == 0)
+    return (zero & (zero.sum(axis=1, keepdims=True) == 1) & _stretchable(problem)).ravel()
+
+
+def at_an_end(problem: Problem, theta: Array) -> Array:
+    """θ at the end of each stretch where the earlier of the two middle classes has 0."""
+    if not has_stretches(problem):
+        return theta
+    table, half = problem.coordinates.table(theta), problem.likelihood.scores // 2
+    middle = jnp.argsort(table, axis=1)[:, half - 1 : half + 1].min(axis=1, keepdims=True)
+    shift = jnp.where(_stretchable(problem), jnp.take_along_axis(table, middle, axis=1), 0)
+    return (table - shift).ravel()
