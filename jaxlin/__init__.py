@@ -13,7 +13,9 @@ from jaxlin._fit.report import FitWarning
 from jaxlin._fit.result import Fit, History
 from jaxlin._fit.solvers import descent, exact, fast, newton
 from jaxlin._fit.stream import fit_stream
+from jaxlin._infer.compare import compare
 from jaxlin._infer.cross_validation import CrossValidation, cross_validate
+from jaxlin._infer.diagnose import diagnose
 from jaxlin._infer.kfold import kfold
 from jaxlin._infer.loo import Loo, loo
 from jaxlin._infer.posterior import Posterior, posterior
@@ -67,8 +69,10 @@ __all__ = [
     "binomial",
     "categorical",
     "classify",
+    "compare",
     "cross_validate",
     "descent",
+    "diagnose",
     "exact",
     "fast",
     "features",

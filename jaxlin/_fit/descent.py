@@ -58,7 +58,7 @@ class Nearness:
     zeros: Array | None  # places at a kink, where the least subgradient has to vanish
 
     def __call__(self, gradient: Array) -> Array:
-        (centred,) = jax.vjp(self.coordinates.uncentred, gradient)[1](gradient)
+        centred = self.coordinates.pulled_back(gradient)
         reach = jnp.abs(self.curvature.solve(centred)) @ self.column_max
         settled = True if self.zeros is None else ~jnp.any(self.zeros & (gradient != 0))
         return self.usable & settled & (reach <= self.allowed)

@@ -44,12 +44,12 @@ def assess(solved: Solved, goal: Goal, noiseless: Any = np.False_) -> Assessment
     point = solved.point
     if goal.criterion == "loo":
         return _by_loo(point.problem, point.theta, point.ok, left_out(point), goal)
-    determinant = curvature(point, _determinant)
-    return _by_evidence(point.problem, point.theta, point.ok, determinant, noiseless, goal)
+    found = curvature(point, determinant)
+    return _by_evidence(point.problem, point.theta, point.ok, found, noiseless, goal)
 
 
 @stage
-def _determinant(problem: Problem, theta: Array, at: Curvature) -> tuple[Array, Array, Array]:
+def determinant(problem: Problem, theta: Array, at: Curvature) -> tuple[Array, Array, Array]:
     """`log det H`, the rank, and how much of that rank the prior takes up."""
     shares = jnp.sum(at.basis * problem.penalty.hessian_times(theta, at.basis), axis=0)
     return at.log_det, at.rank, shares @ at.variance
@@ -57,9 +57,9 @@ def _determinant(problem: Problem, theta: Array, at: Curvature) -> tuple[Array, 
 
 @over_rows
 def _by_evidence(
-    problem: Problem, theta: Array, ok: Array, determinant: tuple, noiseless: Array, goal: Goal
+    problem: Problem, theta: Array, ok: Array, found: tuple, noiseless: Array, goal: Goal
 ) -> Assessment:
-    log_det, rank, shrinkage = determinant
+    log_det, rank, shrinkage = found
     certain = jnp.full((), jnp.inf, theta.dtype)
     if not goal.tunes_noise:
         return _usable(ok, Assessment(-log_evidence(problem, theta, log_det), 1 / certain, certain))

@@ -41,3 +41,12 @@ def critical_value(xp: Any, tail: Any, freedom: Any = None) -> Any:
         return args[0] - xp.where(t > 0, student_t_tail(t, args[1]), 0.5)
 
     return zero_of(excess, critical_value(xp, tail), (tail, lax.stop_gradient(freedom)))
+
+
+def joint_tail(xp: Any, statistic: Any, df: Any, freedom: Any = None) -> Any:
+    """The upper tail of χ² with `df` degrees of freedom, or of F with `df` and `freedom`."""
+    if xp is not np:
+        df, freedom = lax.stop_gradient((df, freedom))
+    if freedom is None:
+        return _special(xp).gammaincc(df / 2, statistic / 2)
+    return _special(xp).betainc(freedom / 2, df / 2, freedom / (freedom + df * statistic))

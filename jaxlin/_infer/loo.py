@@ -68,7 +68,7 @@ def loo(
         [3.0, 1.667, 7.0]
     """
     asked = request(model, X, y, weights, offset, solver, init)
-    check_curvature(asked, "loo")
+    check_curvature(asked, "loo", on_face=True)
     w = asked.input.table.weights
     if readable(w):
         w = np.ones(asked.input.n) if w is None else np.asarray(w)

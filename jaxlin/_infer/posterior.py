@@ -128,22 +128,21 @@ def posterior(
     return verb(_posterior, asked, counts_rows=True)
 
 
-def check_curvature(asked: Request, purpose: str) -> None:
-    """Raise unless the objective has a Hessian, and one that fits in memory."""
-    likelihood, given = asked.model.likelihood, asked.input
+def check_curvature(asked: Request, purpose: str, *, on_face: bool = False) -> None:
+    """Raise unless the objective has a Hessian, and one that fits in memory.
+
+    `on_face` says whether that of the non-zero coefficients will do, under a prior with a kink.
+    """
+    likelihood, given, prior = asked.model.likelihood, asked.input, asked.model.prior
     if likelihood.smoothed is not None:
         raise ValueError(
             f"{purpose} needs curvature, and a likelihood with a kink, such as laplace(), has "
             "none. Use huber(), cross_validate, or a bootstrap over weights."
         )
-    if (
-        asked.model.prior is not None
-        and asked.model.prior.kinked
-        and purpose not in ("loo", "tune")
-    ):
+    if prior is not None and prior.kinked and not on_face:
         raise ValueError(
-            f"{purpose} needs curvature, and a prior with a kink, such as laplace_prior(), has none "
-            "at its zeros. Use gaussian_prior() for errors and intervals, or a bootstrap over "
+            f"{purpose} needs curvature, and a prior with a kink, such as laplace_prior(), has "
+            "none at its zeros. Use gaussian_prior() for errors and intervals, or a bootstrap over "
             "weights; to choose the rate, use cross_validate or loo."
         )
     check_curvature_fits(given.n, given.d, likelihood.scores, given.data.X.dtype, purpose)

@@ -1,7 +1,6 @@
-"""The numbers of a coefficient table."""
+"""`summary`: the numbers of a coefficient table."""
 
 import functools
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,24 +10,32 @@ import numpy as np
 from jax import Array
 
 from jaxlin._fit.fit import request, verb
+from jaxlin._fit.report import warn
+from jaxlin._fit.result import Fit
 from jaxlin._fit.solve import Request, solve
 from jaxlin._fit.solvers import Solver
+from jaxlin._infer import sandwich as sandwiches
+from jaxlin._infer.criteria import determinant
 from jaxlin._infer.distributions import critical_value, upper_tail
+from jaxlin._infer.errors import Errors, errors
+from jaxlin._infer.goodness import Goodness, goodness, null_fit
 from jaxlin._infer.new_rows import check_level
 from jaxlin._infer.posterior import check_curvature
-from jaxlin._infer.table import Style, Summary
-from jaxlin._infer.uncertainty import Uncertainty, uncertainty_of
-from jaxlin._input.tables import Table
+from jaxlin._infer.printing import EXACT_FIT
+from jaxlin._infer.table import Details, Style, Summary
+from jaxlin._input.data import Input
+from jaxlin._input.groups import group_codes
+from jaxlin._input.padding import padded
+from jaxlin._input.tables import aligned
 from jaxlin._input.validity import readable
 from jaxlin._jax.pytree import hyperparameter, traced
 from jaxlin._jax.stages import glue
-from jaxlin._linalg.roots import zero_of
+from jaxlin._linalg.tolerances import tolerances
 from jaxlin._model.model import Model, Params, estimates_noise
 from jaxlin._model.status import is_ok
-from jaxlin._problem import objective
-from jaxlin._problem.curvature import Curvature
+from jaxlin._model.support import SUPPORTS
+from jaxlin._problem.curvature import Curvature, square_root
 from jaxlin._problem.factoring import curvature
-from jaxlin._problem.problem import Problem, over_rows
 
 
 def summary(
@@ -38,7 +45,8 @@ def summary(
     *,
     names: Sequence[str] | None = None,
     level: float = 0.95,
-    sandwich: bool = False,
+    sandwich: bool | str = False,
+    groups: Any = None,
     weights: Any = None,
     offset: Any = None,
     solver: Solver | None = None,
@@ -46,13 +54,16 @@ def summary(
 ) -> Summary:
     """Fit, and tabulate the estimates with their uncertainty.
 
-    With an unknown noise scale it uses `RSS / (n − rank)` and Student's t. Under a prior it gives
+    Errors come from the observed information, joint with any estimated hyperparameters. With an
+    unknown noise scale it uses `RSS / (n − rank)` and Student's t. Under a prior it gives
     posterior deviations and credible intervals. The other arguments are those of `fit`.
 
     Args:
         names: One for each feature. By default, a frame's columns.
         level: The probability inside each interval.
-        sandwich: Use White's HC0 standard errors, which do not rely on the noise model.
+        sandwich: "HC0" (or true), "HC1" or "HC3": errors that do not rely on the noise model.
+        groups: A label of any type for each row. Rows of one group may then be dependent. The
+            sandwich is multiplied by G/(G − 1), and for "HC1" also by (n − 1)/(n − rank).
 
     Examples:
         >>> import jaxlin as jl
@@ -63,164 +74,166 @@ def summary(
     asked = request(model, X, y, weights, offset, solver, init)
     check_curvature(asked, "summary")
     check_level(level)
-    d = asked.input.d
-    if names is None:
-        names = asked.input.names or [f"x{j}" for j in range(d)]
-    if isinstance(names, str) or len(names) != d:
-        raise ValueError(f"names must be a list of {d} names, one a column of X, not {names!r}.")
-    if sandwich and model.prior is not None:
-        raise ValueError("Sandwich errors are for maximum likelihood. Drop the prior, or sandwich.")
-    if sandwich and _looks_grouped(model, asked.input.table):
-        warnings.warn(
-            "Each weight counts as that many copies of a fractional label. If the weights are "
-            "numbers of trials, these sandwich errors are far too small: use sandwich=False, or "
-            "bootstrap over the rows.",
-            stacklevel=2,
-        )
-    style = Style(tuple(map(str, names)), bool(sandwich))
-    result = verb(
-        functools.partial(_summary, hyperparameter("level", level), style), asked, counts_rows=True
-    )
-    if (
-        estimates_noise(model)
-        and not traced(result)
-        and result.ok
-        and result.n <= result.dof + 1e-3
-    ):
-        raise ValueError(
-            f"There are too few rows for a variance: {float(result.n):g} rows leave no residual "
-            f"degrees of freedom after {float(result.dof):.0f} parameters. Add rows, or give a "
-            "noise scale, as in gaussian(1.0)."
-        )
+    style = _style(asked, names, getattr(X, "classes", None), _kind(asked, sandwich, groups))
+    if groups is not None:
+        groups = _clusters(aligned(X, y=y, weights=weights, groups=groups)[-1], asked.input)
+    core = functools.partial(_summary, hyperparameter("level", level), style, groups)
+    result = verb(core, asked, counts_rows=True)
+    if not traced(result) and result.ok:
+        _check_residuals(result)
     return result
 
 
-def _looks_grouped(model: Model, table: Table) -> bool:
-    if model.likelihood.support != "binary" or table.weights is None or not readable(table[:4]):
-        return False
-    y, weights = np.asarray(table.y), np.asarray(table.weights)
-    return bool(((weights > 1) & (y > 0) & (y < 1)).any())
+def _kind(asked: Request, sandwich: Any, groups: Any) -> str | None:
+    if isinstance(sandwich, bool | np.bool_ | int | None):
+        sandwich = "HC0" if sandwich or groups is not None else None
+    elif not isinstance(sandwich, str) or sandwich not in sandwiches.KINDS:
+        raise ValueError(f'sandwich must be False, True, "HC0", "HC1" or "HC3", not {sandwich!r}.')
+    if sandwich and asked.model.prior is not None:
+        raise ValueError(
+            "Sandwich errors are for maximum likelihood. Drop the prior, or sandwich and groups."
+        )
+    if sandwich == "HC3" and groups is not None:
+        raise ValueError('sandwich="HC3" corrects single rows. With groups, use "HC1".')
+    y, weights = asked.input.table[1:3]
+    binary = asked.model.likelihood.support == "binary" and weights is not None
+    if sandwich and groups is None and binary and readable(y, weights):
+        y, weights = np.asarray(y), np.asarray(weights)
+        if np.any((weights > 1) & (y > 0) & (y < 1)):
+            warn(
+                "Each weight counts as that many copies of a fractional label. If the weights are "
+                "numbers of trials, these sandwich errors are far too small: use binomial().",
+                UserWarning,
+            )
+    return sandwich
 
 
-def _summary(level: Array, style: Style, asked: Request) -> Summary:
-    solved, given = solve(asked), asked.input
-    fit, found = solved.fit(given), curvature(solved.point)
-    uncertainty = uncertainty_of(solved, found, given.d)
-    n, dof, fitted, r_squared = _statistics(
-        solved.problem, solved.fitted_problem.likelihood, solved.theta, found, fit.status
+def _style(asked: Request, names: Any, classes: Any, sandwich: str | None) -> Style:
+    given, scores = asked.input, asked.model.likelihood.scores
+    if names is None:
+        names = given.names or [f"x{j}" for j in range(given.d)]
+    if isinstance(names, str) or len(names) != given.d:
+        raise ValueError(
+            f"names must be a list of {given.d} names, one a column of X, not {names!r}."
+        )
+    place = {name: j for j, name in enumerate(given.names or ())}
+    terms = tuple((term, tuple(place[c] for c in columns)) for term, columns in given.terms or ())
+    classes = classes if isinstance(classes, tuple) and len(classes) == scores else range(scores)
+    return Style(tuple(map(str, names)), terms, tuple(map(str, classes)) * (scores > 1), sandwich)
+
+
+def _clusters(groups: Any, given: Input) -> Any:
+    """Codes from 0, for the padded rows."""
+    codes, length = group_codes("groups", groups, given.n), len(given.data.X)
+    if traced(codes):
+        codes = jnp.unique(codes, return_inverse=True, size=given.n)[1]
+        return jnp.pad(codes, (0, length - given.n))
+    weights = given.table.weights
+    live = np.asarray(weights) > 0 if weights is not None and readable(weights) else slice(None)
+    if len(np.unique(codes[live])) < 2:
+        raise ValueError("groups puts all rows in one group. Clustered errors need at least two.")
+    return padded(codes.astype(np.int32), length)
+
+
+def _check_residuals(result: Summary) -> None:
+    n, dof = float(result.n), float(result.dof)
+    if (estimates_noise(result.fit.model) or result._style.sandwich == "HC1") and n <= dof + 1e-3:
+        raise ValueError(
+            f"There are too few rows for a variance: {n:g} rows leave no residual degrees of "
+            f"freedom after {dof:.0f} parameters. Add rows, or give a noise scale, as in "
+            "gaussian(1.0)."
+        )
+    if result._details.exact:
+        warn(EXACT_FIT, UserWarning)
+    elif result._style.sandwich == "HC3" and np.isnan(result._details.covariance.middle).any():
+        warn(
+            'A row has leverage 1, as the only one of its level does, so sandwich="HC3" has no '
+            'value. Use "HC1", or find the row with diagnose.',
+            UserWarning,
+        )
+
+
+def _summary(level: Array, style: Style, groups: Array | None, asked: Request) -> Summary:
+    solved = solve(asked)
+    fit, at, null = solved.fit(asked.input), curvature(solved.point), null_fit(asked, solved)
+    found = goodness(solved.problem, solved.fitted_problem.likelihood, solved.theta)
+    baseline = goodness(null.problem, null.problem.likelihood, null.theta)
+    spread = errors(solved, at, found.n, asked.input.d, style.sandwich, groups)
+    shrinkage = asked.model.prior and determinant(solved.problem, solved.theta, at)[2]
+    table = _tabulated(
+        fit, at, shrinkage, found, baseline, null.solution.status, spread, level, style
     )
-    noise = (
-        fit.model.likelihood.hyper[fit.model.likelihood.estimate[0]]
-        if estimates_noise(fit.model)
-        else None
-    )
-    robust = None
-    if style.sandwich:
-        robust = given.params(_sandwich(solved.problem, solved.theta, found))
-    columns = jax.device_put(
-        _columns(fit.params, uncertainty, robust, noise, n, dof, fitted, level)
-    )
-    stderr, lower, upper, statistic, p_value, aic, bic = columns
-    if asked.model.prior is not None:
-        statistic = p_value = None
-    return Summary(
-        fit,
-        stderr,
-        lower,
-        upper,
-        statistic,
-        p_value,
-        fitted,
-        aic,
-        bic,
-        r_squared,
-        dof,
-        n,
-        level,
-        style,
-    )
+    return jax.device_put(table).replace(fit=fit)
 
 
 @glue
-def _columns(
+def _tabulated(
     xp: Any,
-    params: Params,
-    uncertainty: Uncertainty,
-    robust: Any,
-    noise: Any,
-    n: Any,
-    dof: Any,
-    fitted: Any,
-    level: Any,
-) -> tuple:
-    coordinates, freedom, undetermined = uncertainty.coordinates, None, uncertainty.undetermined()
-    variances = (
-        uncertainty.variances() if robust is None else coordinates.joined(robust) + 0 * fitted
+    fit: Fit,
+    at: Curvature,
+    shrinkage: Array | None,
+    found: Goodness,
+    baseline: Goodness,
+    baseline_status: Array,
+    spread: Errors,
+    level: Array,
+    style: Style,
+) -> Summary:
+    n, likelihood, noisy = found.n, fit.model.likelihood, spread.freedom is not None
+    blank = xp.where(is_ok(fit.status), 0, np.nan).astype(n.dtype)
+    dof = at.rank.astype(n.dtype) - (0 if shrinkage is None else shrinkage) + blank
+    fitted = found.log_likelihood.astype(n.dtype) + blank
+    hypers = 0 if noisy else sum(value.size for value in spread.hyper_stderr.values())
+
+    # What one more Newton step would remove from the residuals is the solver's, not the data's.
+    left = found.squares - at.variances(found.gradient)
+    floor = found.rounding if likelihood.quadratic else tolerances(n).factor ** 2 * n
+    exact = (left <= floor) & (noisy or style.sandwich is not None)
+    if likelihood.quadratic:
+        varied = baseline.squares > baseline.rounding
+        r_squared = 1 - found.squares / xp.where(varied, baseline.squares, np.nan)
+    elif SUPPORTS[likelihood.support].continuous:
+        r_squared = -xp.expm1(2 * (baseline.log_likelihood - fitted) / n)
+    else:
+        r_squared = 1 - fitted / baseline.log_likelihood
+
+    coordinates = spread.covariance.uncertainty.coordinates
+    estimate, variances = coordinates.joined(fit.params), spread.covariance.variances()
+    stderr = xp.where(
+        variances == np.inf, np.inf, square_root(xp.where(variances == np.inf, 1, variances))
     )
-    if noise is not None:
-        freedom = n - dof
-        variances = variances * (noise**2 * n / freedom if robust is None else 1 + 0 * noise)
-    stderr = xp.where(undetermined, np.inf, xp.sqrt(xp.where(undetermined, 1, variances)))
-    estimate = coordinates.joined(params)
-    statistic = xp.where(stderr < np.inf, estimate / stderr, np.nan)
-    reach = critical_value(xp, (1 - level.astype(n.dtype)) / 2, freedom) * stderr
-    columns = (
-        stderr,
-        estimate - reach,
-        estimate + reach,
-        statistic,
-        2 * upper_tail(xp, statistic, freedom),
+    tested = (stderr > 0) & (stderr < np.inf) & ~exact
+    statistic = xp.where(tested, estimate / xp.where(tested, stderr, 1), np.nan)
+    reach = critical_value(xp, (1 - level.astype(n.dtype)) / 2, spread.freedom) * stderr
+    p_value = 2 * upper_tail(xp, statistic, spread.freedom)
+
+    def column(values: Any) -> Params:
+        return coordinates.split(values.astype(n.dtype))
+
+    spare = xp.where(found.observations > dof, found.observations - dof, np.nan)
+    return Summary(
+        fit=fit,
+        stderr=column(stderr),
+        lower=column(estimate - reach),
+        upper=column(estimate + reach),
+        statistic=None if fit.model.prior else column(statistic),
+        p_value=None if fit.model.prior else column(p_value),
+        log_likelihood=fitted,
+        aic=2 * (dof + hypers - fitted),
+        bic=xp.log(n) * (dof + hypers) - 2 * fitted,
+        r_squared=xp.where(is_ok(baseline_status), r_squared, np.nan) + blank,
+        dof=dof,
+        n=n,
+        level=level,
+        hyper_stderr=spread.hyper_stderr,
+        _details=Details(
+            spread.covariance,
+            spread.freedom,
+            spread.clusters,
+            deviance=None if found.deviance is None else found.deviance + blank,
+            dispersion=None if found.pearson is None else found.pearson / spare,
+            exact=exact,
+            moments=found.moments,
+        ),
+        _style=style,
     )
-    return (
-        *(coordinates.split(c.astype(n.dtype)) for c in columns),
-        2 * (dof - fitted),
-        xp.log(n) * dof - 2 * fitted,
-    )
-
-
-@over_rows
-def _statistics(
-    problem: Problem, likelihood: Any, theta: Array, at: Curvature, status: Array
-) -> tuple:
-    blank, score = jnp.where(is_ok(status), 0, jnp.nan), problem.each(objective.row_scores, theta)
-    shares = jnp.sum(at.basis * problem.penalty.hessian_times(theta, at.basis), axis=0)
-    fitted = -objective.total_loss(problem.replace(likelihood=likelihood), score)
-    dof = at.rank.astype(theta.dtype) - shares @ at.variance
-    return (
-        problem.rows.weights.sum(),
-        dof + blank,
-        fitted + blank,
-        _r_squared(problem, score) + blank,
-    )
-
-
-@over_rows
-def _sandwich(problem: Problem, theta: Array, at: Curvature) -> Params:
-    """The diagonal of `H⁻¹ (Σ weight · g² z zᵀ) H⁻¹`."""
-
-    def meat(block: Problem) -> Array:
-        g = objective.row_slopes(block, objective.row_scores(block, theta))
-        return block.rows.gram(block.rows.weights * g**2, at.basis)
-
-    bread = problem.coordinates.uncentred(at.basis) * at.variance
-    return problem.coordinates.split(jnp.sum(bread * (bread @ problem.total(meat)), axis=1))
-
-
-def _r_squared(problem: Problem, score: Array) -> Array:
-    """The gain over an intercept alone: R², McFadden's if discrete, else Cox and Snell's."""
-    rows = problem.rows
-
-    def slope(constant: Array, problem: Problem) -> Array:
-        return problem.rows.weights @ objective.row_slopes(problem, problem.rows.offset + constant)
-
-    null = rows.offset
-    if rows.intercept:
-        null += zero_of(slope, rows.sum(score - rows.offset) / problem.weight, problem)
-    if problem.likelihood.quadratic:
-        return 1 - objective.squared_residuals(problem, score) / objective.squared_residuals(
-            problem, null
-        )
-    fitted, baseline = objective.total_loss(problem, score), objective.total_loss(problem, null)
-    if problem.likelihood.support != "real":
-        return 1 - fitted / baseline
-    return -jnp.expm1(2 * (fitted - baseline) / rows.weights.sum())

@@ -1,30 +1,50 @@
-"""The result of `summary`, and how it is shown."""
+"""The result of `summary`."""
 
 import dataclasses
-import html
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jax import Array
 
 from jaxlin._extras import needs
-from jaxlin._fit.report import ADVICE
 from jaxlin._fit.result import Fit
-from jaxlin._jax.pytree import pytree, static, traced
-from jaxlin._model.model import Params, estimates_noise
-from jaxlin._model.status import HasStatus, Status
-
-LEAST_P_VALUE = 1e-30  # not far below this, float32 gives 0
+from jaxlin._infer import printing
+from jaxlin._infer.covariance import Covariance
+from jaxlin._infer.new_rows import over_lanes
+from jaxlin._infer.wald import Test, linearised, wald
+from jaxlin._input.limits import check_size
+from jaxlin._jax.pytree import Replaceable, Static, pytree, static
+from jaxlin._jax.stages import glue
+from jaxlin._model.model import Params
+from jaxlin._model.status import HasStatus
 
 
 @pytree
 class Style:
+    """The names of features, of each term's features by position, and of scores."""
+
     names: tuple[str, ...] = static()
-    sandwich: bool = static()
+    terms: tuple[tuple[str, tuple[int, ...]], ...] = static()
+    classes: tuple[str, ...] = static()
+    sandwich: str | None = static()
+
+
+class Details(NamedTuple):
+    """`exact` says whether the errors come from residuals that are only rounding."""
+
+    covariance: Covariance
+    freedom: Array | None
+    clusters: Array | None
+    deviance: Array | None
+    dispersion: Array | None
+    exact: Array
+    moments: Array
 
 
 @pytree
-class Summary(HasStatus):
+class Summary(HasStatus, Replaceable):
     """The result of `summary`. It prints as a table, unless the fit failed.
 
     Attributes:
@@ -33,14 +53,17 @@ class Summary(HasStatus):
         lower: The lower ends of the confidence or credible intervals.
         upper: Their upper ends.
         statistic: t or z, and `None` under a prior.
-        p_value: Two-sided, and `None` under a prior.
+        p_value: Two-sided, and `None` under a prior. NaN if the fit is exact.
         log_likelihood: At the estimate.
-        aic: `2·dof − 2·log_likelihood`. As in statsmodels, an estimated noise scale is not counted.
-        bic: `log(n)·dof − 2·log_likelihood`.
+        aic: `2·k − 2·log_likelihood`, where k is `dof` plus the estimated hyperparameters. As in
+            statsmodels, least squares' noise scale is not counted.
+        bic: `log(n)·k − 2·log_likelihood`.
         r_squared: R² if Gaussian, McFadden's for labels and counts, and else Cox and Snell's.
-        dof: The effective number of parameters: the sum of the leverages.
+        dof: The effective number of coefficients: the sum of the leverages.
         n: The total weight.
         level: The probability inside each interval.
+        hyper_stderr: The estimated hyperparameters' errors, by name and in their own units; `inf`
+            for one that is at its limit.
     """
 
     fit: Fit
@@ -56,6 +79,8 @@ class Summary(HasStatus):
     dof: Array
     n: Array
     level: Array
+    hyper_stderr: dict[str, Array]
+    _details: Details = dataclasses.field(repr=False)
     _style: Style = dataclasses.field(repr=False)
 
     @property
@@ -73,90 +98,124 @@ class Summary(HasStatus):
         """The features' names."""
         return self._style.names
 
+    @property
+    def cov(self) -> Array:
+        """The covariance behind `stderr`: of `coef.ravel()`, then the intercept."""
+        size = self._details.covariance.directions.shape[-2]
+        shape = (*np.shape(self.status), size, size)
+        check_size(
+            shape, self.n.dtype, purpose="cov", remedy="Use stderr or test, which need none."
+        )
+        return over_lanes(lambda one: _matrix(one._details.covariance), self)
+
+    @property
+    def deviance(self) -> Array:
+        """Twice the log-likelihood's gap to the saturated fit's. For a Gaussian it is the RSS."""
+        if self._details.deviance is None:
+            raise ValueError("This likelihood has no deviance. Pass saturated=... to likelihood().")
+        return self._details.deviance
+
+    @property
+    def dispersion(self) -> Array:
+        """Pearson's statistic over the residual degrees of freedom. For counts it should be 1."""
+        if self._details.dispersion is None:
+            raise ValueError(
+                "This likelihood has no dispersion. Pass mean=... and variance=... to likelihood()."
+            )
+        return self._details.dispersion
+
+    def test(self, what: str | Sequence[str] | Callable[[Params], Any]) -> Test:
+        """Estimate some values, and test whether all are zero, with this summary's errors.
+
+        Args:
+            what: A column's name, a formula's term, "intercept", or a list of those. Or any
+                function of `Params`, written with `jax.numpy`, for the delta method.
+
+        Examples:
+            >>> import jaxlin as jl
+            >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0], [4, 1]], [0, 2, 1, 4, 3]
+            >>> table = jl.summary(jl.Model(jl.gaussian()), X, y)
+            >>> round(float(table.test(lambda p: p.coef[0] + p.coef[1]).stderr), 3)
+            0.258
+        """
+        chosen = None if callable(what) else self._places(what)
+
+        def one_lane(one: Summary) -> Test:
+            details, shaped = one._details, lambda values: values.reshape(np.shape(chosen))
+            if callable(what):
+                estimate, jacobian, shaped = linearised(what, one.estimate)
+            else:
+                estimate, jacobian = _selected(details.covariance, one.estimate, np.ravel(chosen))
+            found = wald(estimate, jacobian, details.covariance, one.level, details.freedom)
+            values = ("estimate", "stderr", "lower", "upper")
+            found = found.replace(**{name: shaped(getattr(found, name)) for name in values})
+            return _verdict(found, details.exact, Static(one.statistic is None))
+
+        return over_lanes(one_lane, self)
+
+    def _places(self, what: Any) -> np.ndarray:
+        """Where `cov` has the named parameters."""
+        if not isinstance(what, str):
+            if (
+                not np.iterable(what)
+                or not all(isinstance(name, str) for name in what)
+                or not len(what)
+            ):
+                raise TypeError(f"test takes names or a function of Params, not {what!r}.")
+            shape = (-1, *self.fit.model.likelihood.score_shape)
+            return np.concatenate([self._places(name).reshape(shape) for name in what])
+        names, terms = [*self.names, *["intercept"] * self.fit.model.intercept], self._style.terms
+        rows = np.arange(len(names) * self.fit.model.likelihood.scores)
+        rows = rows.reshape(-1, *self.fit.model.likelihood.score_shape)
+        columns = [j for j, name in enumerate(names) if _spelling(name) == _spelling(what)]
+        columns = [j for j in columns if names[j] == what] or columns
+        if len(columns) == 1:
+            return rows[columns[0]]
+        for term, features in terms if not columns else ():
+            if _spelling(term) == _spelling(what):
+                return rows[list(features)]
+        raise ValueError(
+            f"{what!r} names {len(columns) or 'no'} columns. Give one of "
+            f"{list(dict.fromkeys([*dict(terms), *names]))}, or a function of Params."
+        )
+
+    @property
+    def _hyper_count(self) -> int:
+        lanes = np.ndim(self.status)
+        return sum(int(np.prod(np.shape(v)[lanes:])) for v in self.hyper_stderr.values())
+
     def to_frame(self) -> Any:
         """A pandas frame with a row for each parameter, the intercept last. NaN unless `ok`."""
         with needs("frames"):
             import pandas as pd
         if np.ndim(self.status):
             raise ValueError("This summary is batched. Pick one lane first, with jax.tree.map.")
-        return pd.DataFrame(self._columns(), index=pd.Index(self._terms(), name="term"))
-
-    def _terms(self) -> list[str]:
-        return [*self.names, *["intercept"] * self.fit.model.intercept]
-
-    def _columns(self) -> dict[str, np.ndarray]:
-        fields = ("estimate", "stderr", "statistic", "p_value", "lower", "upper")
-        present = {name: p for name in fields if (p := getattr(self, name)) is not None}
-        return {
-            name: np.where(
-                self.ok, np.append(p.coef, [] if p.intercept is None else p.intercept), np.nan
-            )
-            for name, p in present.items()
-        }
-
-    def _parts(self) -> tuple[str, list[list[str]], list[str]]:
-        """A title, the cells with their header, and the lines below."""
-        if traced(self) or np.ndim(self.status):
-            return f"Summary with batch shape {np.shape(self.status)}", [], []
-        model, status = self.fit.model, Status(int(self.status))
-        note = [] if status == Status.CONVERGED else [f"{status.name}: {ADVICE[status]}"]
-        if not self.ok:
-            return "No estimates", [], note
-        bayesian, tail = model.prior is not None, 50 * (1 - float(self.level))
-        family = getattr(model.likelihood.density, "__name__", "custom").strip("_<>")
-        kind = "credible" if bayesian else "confidence"
-        title = (
-            f"{'MAP' if bayesian else 'MLE'} fit of a {family} likelihood to {float(self.n):,.10g} "
-            f"rows, with {100 * float(self.level):.4g}% {kind} intervals"
-        )
-        spread = (
-            "posterior sd" if bayesian else "sandwich se" if self._style.sandwich else "std error"
-        )
-        tests = [] if bayesian else ["t" if estimates_noise(model) else "z", "p-value"]
-        header = ["", "estimate", spread, *tests, f"{tail:.4g}%", f"{100 - tail:.4g}%"]
-        columns = self._columns()
-        body = [
-            [term, *(_cell(name, values[j]) for name, values in columns.items())]
-            for j, term in enumerate(self._terms())
-        ]
-        return title, [header, *body], [*self._statistics(), *note]
-
-    def _statistics(self) -> list[str]:
-        likelihood, n, dof = self.fit.model.likelihood, float(self.n), float(self.dof)
-        r_squared = "McFadden R²" if likelihood.support != "real" else "Cox-Snell R²"
-        second = f"{'R²' if likelihood.quadratic else r_squared} {float(self.r_squared):.4f}"
-        second += f"   effective parameters {dof:.4g}"
-        if estimates_noise(self.fit.model):
-            noise = float(likelihood.hyper["scale"]) * (n / (n - dof)) ** 0.5
-            second += f"   residual sd {noise:.5g} on {n - dof:.7g} df"
-        values = {"log-likelihood": self.log_likelihood, "AIC": self.aic, "BIC": self.bic}
-        return ["   ".join(f"{name} {float(v):.2f}" for name, v in values.items()), second]
+        terms, columns = printing.columns(self)
+        return pd.DataFrame(columns, index=pd.Index(terms, name="term"))
 
     def __repr__(self) -> str:
-        title, cells, lines = self._parts()
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        rows = [
-            "  ".join([term.ljust(widths[0]), *map(str.rjust, numbers, widths[1:])])
-            for term, *numbers in cells
-        ]
-        rule = ["─" * len(row) for row in rows[:1]]
-        return "\n".join([title, *rule, *rows, *rule, *lines])
+        return printing.as_text(self)
 
     def _repr_html_(self) -> str:
-        title, cells, lines = self._parts()
-
-        def row(values: list[str], tag: str) -> str:
-            term, *numbers = map(html.escape, values)
-            cells = "".join(f"<{tag}>{number}</{tag}>" for number in numbers)
-            return f"<tr><th>{term}</th>{cells}</tr>"
-
-        rows = "".join(row(values, "td" if i else "th") for i, values in enumerate(cells))
-        table = f"<table>{rows}</table>" if rows else ""
-        footer = "<br>".join(map(html.escape, lines))
-        return f"<div><p>{html.escape(title)}</p>{table}<p>{footer}</p></div>"
+        return printing.as_html(self)
 
 
-def _cell(column: str, value: float) -> str:
-    if column == "p_value" and value < LEAST_P_VALUE:
-        return f"<{LEAST_P_VALUE}"
-    return f"{value:.{3 if column in ('statistic', 'p_value') else 5}g}"
+def _spelling(term: str) -> list[str]:
+    """Neither spaces nor the order of an interaction's factors matter."""
+    return sorted("".join(term.split()).split(":"))
+
+
+_matrix = glue(lambda _, covariance: covariance.matrix())
+
+
+@glue
+def _selected(xp: Any, covariance: Covariance, params: Params, places: Array) -> tuple[Any, Any]:
+    vector = covariance.uncertainty.coordinates.joined(params)
+    return vector[places], (places[:, None] == xp.arange(len(vector))).astype(vector.dtype)
+
+
+@glue
+def _verdict(xp: Any, test: Test, exact: Array, bayesian: Static) -> Test:
+    judged = jax.tree.map(lambda a: xp.where(exact, np.nan, a), (test.statistic, test.p_value))
+    statistic, p_value = (None, None) if bayesian.value else judged
+    return test.replace(statistic=statistic, p_value=p_value)

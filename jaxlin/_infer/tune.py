@@ -62,7 +62,7 @@ def tune(
         24.0
     """
     asked = request(model, X, y, weights, offset, solver, init, tunes_noise=True)
-    check_curvature(asked, "tune")
+    check_curvature(asked, "tune", on_face=True)
     if criterion not in ("evidence", "loo"):
         raise ValueError(f'criterion must be "evidence" or "loo", not {criterion!r}.')
     if not isinstance(per_feature, bool | np.bool_ | int):

@@ -50,12 +50,12 @@ class Uncertainty(Replaceable):
         """The variance of each row's score, or with K scores their covariance."""
         Z, shape, xp = self.design(X), self.coordinates.score_shape, namespace(X, self.rounding)
         if not shape:
-            return xp.where(self._escapes(Z), np.inf, self.curvature.variances(Z))
+            return xp.where(self.escapes(Z), np.inf, self.curvature.variances(Z))
         left, right = (m.reshape(len(X), *shape, -1) for m in (Z, self.curvature.solve(Z)))
-        escapes = self._escapes(Z).reshape(len(X), -1).any(axis=1)
-        return xp.where(escapes[:, None, None], np.inf, left @ right.swapaxes(1, 2))
+        open_ = self.escapes(Z).reshape(len(X), -1).any(axis=1)
+        return xp.where(open_[:, None, None], np.inf, left @ right.swapaxes(1, 2))
 
-    def _escapes(self, Z: Any) -> Any:
+    def escapes(self, Z: Any) -> Any:
         """Which rows reach, by more than rounding, where neither data nor prior have a say."""
         c, eps = self.curvature, np.finfo(Z.dtype).eps
         rounding = abs(Z) + (abs(Z) @ abs(c.basis)) @ abs(c.dual).T
@@ -73,7 +73,7 @@ class Uncertainty(Replaceable):
             flags = (table | table.any(axis=1, keepdims=True)).ravel()
         if not self.coordinates.intercept:
             return flags
-        intercept = self._escapes(self._at_origin())
+        intercept = self.escapes(self._at_origin())
         return xp.concatenate([flags[: -len(intercept)], intercept])
 
     def variances(self) -> Any:
@@ -88,13 +88,14 @@ class Uncertainty(Replaceable):
         return xp.where(self.undetermined(), np.inf, variances)
 
     def covariance(self) -> Any:
+        return blanked(self.unblanked(), self.undetermined())
+
+    def unblanked(self) -> Any:
+        """The same, with numbers that mean nothing where it is undetermined."""
         c, xp = self.curvature, namespace(self.rounding)
         identity = xp.eye(len(c.basis), dtype=c.basis.dtype)
         seen, null = map(self.coordinates.uncentred, (c.basis, c.null_part(identity).T))
-        matrix = seen * c.variance @ seen.T + null * c.prior_variance @ null.T
-        flags = self.undetermined()
-        blank = xp.where(identity == 1, np.inf, np.nan).astype(matrix.dtype)
-        return xp.where(flags[:, None] | flags, blank, matrix)
+        return seen * c.variance @ seen.T + null * c.prior_variance @ null.T
 
     def sample(self, mean: Params, key: Array, n: int) -> Params:
         c, (p, k) = self.curvature, self.curvature.basis.shape
@@ -106,6 +107,19 @@ class Uncertainty(Replaceable):
             changes += c.null_part(normal[:, k:] * square_root(c.prior_variance))
         changes = jnp.where(self.undetermined(), jnp.nan, self.coordinates.uncentred(changes.T).T)
         return jax.vmap(self.coordinates.split)(self.coordinates.joined(mean) + changes)
+
+
+def blanked(covariance: Any, undetermined: Any) -> Any:
+    """An undetermined parameter has variance `inf`, and covariances NaN."""
+    xp = namespace(covariance)
+    blank = xp.where(xp.eye(len(covariance), dtype=bool), np.inf, np.nan).astype(covariance.dtype)
+    return xp.where(undetermined[:, None] | undetermined, blank, covariance)
+
+
+def places(coordinates: Coordinates, d: int) -> np.ndarray:
+    """Where θ holds the first `d` features and the intercept."""
+    width, scores = len(coordinates.centre), int(np.prod(coordinates.score_shape))
+    return np.r_[: d * scores, width * scores : (width + coordinates.intercept) * scores]
 
 
 def _triangular(root: Array) -> Array:
@@ -131,14 +145,14 @@ def _unpadded(
     magnitude = xp.append(column_max + abs(coordinates.centre), xp.ones(1, column_max.dtype))
     rounding = xp.repeat(16 * np.finfo(magnitude.dtype).eps * magnitude[rows], scores)
     if d.value < width:
-        places = (rows[:, None] * scores + np.arange(scores)).ravel()
-        used = xp.argsort(c.variance == 0, stable=True)[: len(places)]
+        kept = places(coordinates, d.value)
+        used = xp.argsort(c.variance == 0, stable=True)[: len(kept)]
         c = c._replace(
-            basis=c.basis[places][:, used],
+            basis=c.basis[kept][:, used],
             variance=c.variance[used],
-            dual=c.dual[places][:, used],
-            prior_variance=c.prior_variance[places],
-            undetermined=c.undetermined[places],
+            dual=c.dual[kept][:, used],
+            prior_variance=c.prior_variance[kept],
+            undetermined=c.undetermined[kept],
         )
         shiftable = None if coordinates.shiftable is None else coordinates.shiftable[rows]
         coordinates = coordinates.replace(centre=coordinates.centre[: d.value], shiftable=shiftable)

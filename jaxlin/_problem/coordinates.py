@@ -44,6 +44,17 @@ class Coordinates(Replaceable):
             table = table - (table.mean(1, keepdims=True).T * self.shiftable).T
         return table.reshape(theta.shape)
 
+    def pulled_back(self, gradient: Any) -> Any:
+        """Gradients in the user's parameters, (p, ...), as gradients in θ."""
+        table, xp = self.table(gradient), namespace(gradient, self.centre)
+        if self.shiftable is not None:
+            table = table - (table.mean(1, keepdims=True).T * self.shiftable).T
+        if self.intercept:
+            table = xp.concatenate(
+                [table[:-1] - xp.tensordot(self.centre, table[-1], 0), table[-1:]]
+            )
+        return table.reshape(gradient.shape)
+
     def balanced(self, theta: Any) -> Any:
         """θ, shifted so that its scores are those of the user's parameters."""
         if self.shiftable is None:

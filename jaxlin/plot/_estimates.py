@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxlin._fit.result import Fit
+from jaxlin._infer.printing import columns
 from jaxlin._infer.table import Summary
 from jaxlin.plot import _canvas as canvas
 from jaxlin.plot import _inputs as inputs
@@ -30,10 +31,8 @@ def coefficients(
                 f"{type(table).__name__}."
             )
         inputs.check_single(table.status)
-    terms = {
-        label: [*table.names, *["intercept"] * (intercept and table.fit.model.intercept)]
-        for label, table in tables.items()
-    }
+    numbers = {label: columns(table, intercept=intercept) for label, table in tables.items()}
+    terms = {label: names for label, (names, _) in numbers.items()}
     order = list(dict.fromkeys(name for names in terms.values() for name in names))
 
     ax = canvas.axes(ax)
@@ -41,10 +40,7 @@ def coefficients(
     for k, (label, table) in enumerate(tables.items()):
         shift = 0.6 * (k + 0.5) / len(tables) - 0.3
         rows = np.array([order.index(name) for name in terms[label]]) + shift
-        estimate, lower, upper = (
-            np.where(table.ok, np.append(p.coef, p.intercept or 0)[: len(rows)], np.nan)
-            for p in (table.estimate, table.lower, table.upper)
-        )
+        estimate, lower, upper = (numbers[label][1][f] for f in ("estimate", "lower", "upper"))
         color, name = canvas.next_color(ax), canvas.with_failures(label, table.status)
         ax.plot(estimate, rows, "osD^v"[k % 5], color=color, markersize=4, label=name)
         bounded = np.isfinite(lower) & np.isfinite(upper)

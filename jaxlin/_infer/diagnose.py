@@ -1,0 +1,162 @@
+"""Each row's residual and influence.
+
+The leverages are those of the working least-squares problem, in which a row has its expected
+information `W = (d mean / d score)² / variance`. Unlike a curvature, that is never negative.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlin._fit.fit import request, verb
+from jaxlin._fit.solve import Request, solve
+from jaxlin._fit.solvers import Solver
+from jaxlin._infer import goodness
+from jaxlin._infer.posterior import check_curvature
+from jaxlin._jax.pytree import Static, pytree
+from jaxlin._jax.stages import stage
+from jaxlin._linalg.tolerances import tolerances
+from jaxlin._model.declare import likelihood as declare
+from jaxlin._model.likelihood import Likelihood
+from jaxlin._model.model import Model, Params, estimates_noise
+from jaxlin._model.status import HasStatus, is_ok
+from jaxlin._problem import objective
+from jaxlin._problem.curvature import Curvature, square_root
+from jaxlin._problem.factoring import curvature
+from jaxlin._problem.problem import Problem, over_rows
+
+
+@pytree
+class Diagnostics(HasStatus):
+    """The result of `diagnose`: a number for each row, and NaN unless `ok`.
+
+    Attributes:
+        fitted: The mean response.
+        residual: Pearson's: `(y − fitted) / √variance`, with a Gaussian's scale and a gamma's shape
+            taken as 1.
+        leverage: How much a row's own target sets its fitted value, from 0 to 1.
+        studentized: The residual over its standard error. If least squares estimated its noise,
+            that is estimated without the row. NaN at leverage 1.
+        cooks_distance: How far the coefficients move without the row, in their standard errors,
+            squared and divided by their number. NaN at leverage 1.
+        status: That of the fit.
+    """
+
+    fitted: Array
+    residual: Array
+    leverage: Array
+    studentized: Array
+    cooks_distance: Array
+    status: Array
+
+
+def diagnose(
+    model: Model,
+    X: Any,
+    y: Any = None,
+    *,
+    weights: Any = None,
+    offset: Any = None,
+    solver: Solver | None = None,
+    init: Params | None = None,
+) -> Diagnostics:
+    """Fit, and find the rows that the model misses or that decide it. `plot.diagnostics` draws them.
+
+    The arguments are those of `fit`. A weight counts repeats, so the numbers are those of one
+    repeat. A row of weight 0 has no residual, and no influence.
+
+    Examples:
+        >>> import jaxlin as jl
+        >>> rows = jl.diagnose(jl.Model(jl.gaussian()), [[0], [1], [2], [9]], [0, 2, 1, 4])
+        >>> [round(float(h), 2) for h in rows.leverage]
+        [0.43, 0.33, 0.27, 0.97]
+    """
+    asked = request(model, X, y, weights, offset, solver, init)
+    check_curvature(asked, "diagnose", on_face=True)
+    likelihood = model.likelihood
+    if likelihood.scores > 1:
+        raise ValueError(
+            "diagnose needs one score a row. With several, use loo for each row's loss."
+        )
+    derived = likelihood.quadratic or likelihood.support == "binary"
+    if likelihood.mean is None or not (likelihood.variance or derived):
+        raise ValueError(
+            "diagnose needs the response's mean and variance. Pass mean=... and variance=... to "
+            "likelihood(), or use loo for each row's loss."
+        )
+    return verb(_diagnose, asked, counts_rows=True)
+
+
+def _diagnose(asked: Request) -> Diagnostics:
+    solved = solve(asked)
+    point, fitted = solved.point, solved.fitted_problem.likelihood
+    score = objective.scores(point.problem, point.theta)
+    rows = point.problem.rows.replace(y=_information(point.problem, score))
+    working = point.problem.replace(likelihood=WORKING, rows=rows, gram=None)
+    leverage = curvature(point._replace(problem=working), _leverages)
+    estimated = estimates_noise(asked.model), fitted.dispersion in fitted.estimate
+    status = solved.solution.status
+    found = _influence(point.problem, score, rows.y, leverage, status, Static(estimated))
+    return Diagnostics(*map(asked.input.rows, found), status)  # type: ignore[call-arg]
+
+
+def _working(score: Array, information: Array) -> Array:
+    return -information * score**2 / 2
+
+
+WORKING = declare(_working, quadratic=True)
+
+
+@stage
+def _information(problem: Problem, score: Array) -> Array:
+    likelihood, y = problem.likelihood, problem.rows.y
+    _, slope = jax.jvp(likelihood.means, (score,), (jnp.ones_like(score),))
+    variance = goodness.variances(likelihood, score, y)
+    assert variance is not None
+    usable = problem.rows.live & (variance > 0)
+    return jnp.where(usable, slope**2 / jnp.where(usable, variance, 1), 0)
+
+
+@over_rows
+def _leverages(problem: Problem, theta: Array, at: Curvature) -> Array:
+    def of_block(block: Problem) -> Array:
+        rows = block.rows
+        q = rows.whitened(at.basis) ** 2 @ at.variance
+        return rows.masked(jnp.minimum(rows.weights, 1) * rows.y * q)
+
+    return problem.each(of_block)
+
+
+@stage
+def _influence(
+    problem: Problem,
+    score: Array,
+    information: Array,
+    leverage: Array,
+    status: Array,
+    estimated: Static,
+) -> tuple[Array, ...]:
+    """`estimated` says whether least squares' noise was, and whether another dispersion was."""
+    likelihood: Likelihood = problem.likelihood
+    rows, (noisy, dispersed) = problem.rows, estimated.value
+    residual = goodness.pearson(goodness.undispersed(likelihood), score, rows.y)
+    standard = goodness.pearson(likelihood, score, rows.y)
+    assert residual is not None and standard is not None
+    share = jnp.minimum(rows.weights, 1)
+    dof = rows.sum(leverage / jnp.where(rows.live, share, 1))
+    complement = jnp.where(1 - leverage > tolerances(score).factor, 1 - leverage, jnp.nan)
+    squares, spare = rows.sum(standard**2), problem.weight - dof
+    dispersion = without = squares / spare if noisy or dispersed else 1
+    if noisy:
+        without = (squares - share * standard**2 / complement) / (spare - share)
+    pull = objective.row_slopes(problem, score) ** 2 / jnp.where(information > 0, information, 1)
+    found = (
+        likelihood.means(score),
+        rows.masked(residual, jnp.nan),
+        leverage,
+        rows.masked(standard / square_root(without * complement), jnp.nan),
+        rows.masked(share * pull * leverage / complement**2 / (dispersion * dof)),
+    )
+    return tuple(values * jnp.where(is_ok(status), 1, jnp.nan) for values in found)

@@ -1,0 +1,157 @@
+"""How well a fit explains its rows: deviance, Pearson's statistic, and the null model for R²."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.special import xlogy
+
+from jaxlin._fit.solve import Request, Solved, solve_problem
+from jaxlin._fit.solvers import DEFAULT, fast, is_fast
+from jaxlin._input.data import Data
+from jaxlin._jax.stages import glue
+from jaxlin._jax.tracing import building
+from jaxlin._linalg.tolerances import tolerances
+from jaxlin._model.families import gaussian
+from jaxlin._model.likelihood import Likelihood
+from jaxlin._model.model import Model
+from jaxlin._problem import objective
+from jaxlin._problem.assemble import make_problem, working_model
+from jaxlin._problem.local import diagonal
+from jaxlin._problem.problem import Problem, over_rows
+from jaxlin._problem.rows import per_row
+
+ROUNDING = 4  # epsilons of a score's terms, up to which a residual is no residual
+
+
+class Goodness(NamedTuple):
+    """Weighted sums over the rows. Those that the likelihood does not define are `None`."""
+
+    n: Array
+    log_likelihood: Array
+    deviance: Array | None
+    pearson: Array | None
+    observations: Array  # the independent numbers in y
+    squares: Array  # Σ g² / h
+    rounding: Array  # what rounding alone could make of `squares`
+    gradient: Array
+    moments: Array  # the mean and deviation of y, by which `compare` recognises the rows
+
+
+@over_rows
+def goodness(problem: Problem, fitted: Likelihood, theta: Array) -> Goodness:
+    """`fitted` is the problem's likelihood, with any noise scale at its estimate."""
+    rows, plain = problem.rows, undispersed(fitted)
+    score, n = problem.each(objective.row_scores, theta), rows.weights.sum()
+    y = rows.masked(rows.y, 1)
+
+    def total(values: Array | None) -> Array | None:
+        if values is None:
+            return None
+        tame = per_row(rows.live, values) | jnp.isfinite(values)
+        return jnp.tensordot(rows.weights, jnp.where(tame, values, 0), 1).sum()
+
+    _, g, h = objective.row_terms(problem, score)
+    h, residuals = jnp.abs(diagonal(h)), pearson(plain, score, y)
+    terms = problem.reach(theta) + jnp.abs(theta) @ problem.per_place(jnp.abs(rows.centre), 0)
+    rounding = ROUNDING * tolerances(theta).eps * (terms + jnp.abs(score))
+    mean = rows.sum(y) / n
+    counted = y[:, 1] > 0 if fitted.support == "trials" else jnp.ones(len(y))
+    return Goodness(
+        n=n,
+        log_likelihood=-objective.total_loss(problem.replace(likelihood=fitted), score),
+        deviance=total(_deviances(plain, score, y)),
+        pearson=total(None if residuals is None else residuals**2),
+        observations=rows.sum(counted) * (fitted.scores - 1 if fitted.support == "classes" else 1),
+        squares=jnp.tensordot(rows.weights, g**2 / jnp.where(h > 0, h, 1), 1).sum(),
+        rounding=rows.sum(h * rounding**2).sum(),
+        gradient=problem.total(objective.block_gradient, theta),
+        moments=lax.stop_gradient(jnp.stack([mean, jnp.sqrt(rows.sum((y - mean) ** 2) / n)])),
+    )
+
+
+def undispersed(likelihood: Likelihood) -> Likelihood:
+    """With a Gaussian's scale, or a gamma's shape, at 1."""
+    name = likelihood.dispersion or (likelihood.noise if likelihood.quadratic else None)
+    return likelihood.with_hyper({name: jnp.ones_like(likelihood.hyper[name])} if name else {})
+
+
+def _deviances(likelihood: Likelihood, score: Array, y: Array) -> Array | None:
+    if likelihood.quadratic and likelihood.scores == 1:
+        _, g, h = likelihood.terms(score, y)
+        return g**2 / h
+    if (saturated := likelihood.saturated) is not None:
+        best = likelihood.rowwise(lambda _, y, **hyper: saturated(y, **hyper), score, y)
+    elif likelihood.support == "binary":
+        best = xlogy(y, y) + xlogy(1 - y, 1 - y)
+    else:
+        return None
+    return 2 * (best + likelihood.loss(score, y))
+
+
+def variances(likelihood: Likelihood, score: Array, y: Array) -> Array | None:
+    """That of each row's response: as declared, or as it follows for labels and least squares."""
+    if likelihood.mean is None:
+        return None
+    if likelihood.variance is not None:
+        shape = likelihood.means(score).shape[1:]
+        variance = likelihood.rowwise(likelihood.variance, score, y, shape=shape)
+        if likelihood.noise is None:
+            return variance
+        # A tail so heavy that there is no variance still has a scale.
+        return jnp.where(variance < jnp.inf, variance, likelihood.hyper[likelihood.noise] ** 2)
+    if likelihood.support == "binary":
+        return likelihood.means(score) * (1 - likelihood.means(score))
+    if likelihood.quadratic and likelihood.scores == 1:
+        return 1 / likelihood.terms(score, y)[2]
+    return None
+
+
+def pearson(likelihood: Likelihood, score: Array, y: Array) -> Array | None:
+    """`(response − mean) / √variance`. Among classes it is `(y − p) / √p`, as for a table."""
+    if (variance := variances(likelihood, score, y)) is None:
+        return None
+    mean, response = likelihood.means(score), likelihood.response
+    observed = (
+        y if response is None else likelihood.rowwise(lambda _, y, **__: response(y), score, y)
+    )
+    variance, gap = mean if likelihood.support == "classes" else variance, observed - mean
+    certain = (variance == 0) & (gap == 0)
+    return gap / jnp.sqrt(jnp.where(certain, 1, variance))
+
+
+def null_fit(asked: Request, solved: Solved) -> Solved:
+    """The fit with no features: it has a constant if the model does, or if its columns span one.
+
+    Small data keeps its shape, with the columns absent, so that nothing new is compiled.
+    """
+    data, likelihood = asked.input.data, working_model(solved.model)[0]
+    likelihood = likelihood.replace(estimate=()) if likelihood.quadratic else likelihood
+    padded, constant = data.present is not None, asked.model.intercept
+    ones = np.ones(data.X.shape if padded else (len(data.X), 1), data.X.dtype)
+    present = _first_if(np.False_ if constant else _spans_constant(asked), ones[0])
+    model, data = Model(likelihood, None, constant), data.replace(X=ones, present=present)
+    easy = likelihood.quadratic or (likelihood.log_concave and likelihood.support != "real")
+    solver = fast() if is_fast(asked.solver) or (easy and building()) else DEFAULT
+    shape = asked.input.n, asked.input.d if padded else 1
+    return solve_problem(make_problem(model, data), solver, shape)
+
+
+_first_if = glue(lambda xp, flag, columns: (xp.arange(len(columns)) == 0) & flag)
+
+
+def _spans_constant(asked: Request) -> Array:
+    given = asked.input
+    X, weights = lax.stop_gradient((given.data.X, given.data.weights))
+    ones = np.ones(len(X), X.dtype)
+    data = Data(X, ones, weights, 0 * ones, given.data.present)
+    problem = make_problem(Model(gaussian(1.0), intercept=False), data)
+    solver: Any = asked.solver if is_fast(asked.solver) else DEFAULT
+    return _fits_exactly(problem, solve_problem(problem, solver, (given.n, given.d)).theta)
+
+
+@over_rows
+def _fits_exactly(problem: Problem, theta: Array) -> Array:
+    squares = problem.total(objective.block_squares, theta)
+    return squares <= tolerances(theta).factor ** 2 * problem.weight

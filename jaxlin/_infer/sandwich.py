@@ -1,0 +1,89 @@
+"""The middle of the sandwich `H⁻¹ (Σ ψ ψᵀ) H⁻¹`, where ψ is a row's gradient or a cluster's.
+
+It is measured in a basis that whitens the joint information, so the bread is that basis.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlin._infer.covariance import Information
+from jaxlin._jax.pytree import Static
+from jaxlin._linalg.tolerances import tolerances
+from jaxlin._model.likelihood import Likelihood
+from jaxlin._problem import objective
+from jaxlin._problem.curvature import Curvature, square_root
+from jaxlin._problem.problem import Problem, everything, over_rows
+from jaxlin._problem.profile import from_phi, to_phi
+
+KINDS = ("HC0", "HC1", "HC3")
+
+
+class Hypers(NamedTuple):
+    """The likelihood at its estimates, and the information about them."""
+
+    likelihood: Likelihood
+    information: Information
+
+
+class Meat(NamedTuple):
+    """`matrix` is (k + m, k + m), with its correction for small samples."""
+
+    matrix: Array
+    clusters: Array | None
+
+
+def _meat(
+    problem: Problem,
+    theta: Array,
+    at: Curvature,
+    hypers: Hypers,
+    groups: Array | None,
+    kind: Static,
+) -> Meat:
+    weights, rank = problem.rows.weights, at.rank.astype(theta.dtype)
+    n, spare = weights.sum(), weights.sum() - rank
+
+    def gradients(block: Problem) -> Array:
+        return _gradients(block, theta, at, hypers, kind.value == "HC3")
+
+    if groups is None:
+        matrix = problem.total(lambda b: (psi := gradients(b)).T * b.rows.weights @ psi)
+        return Meat(matrix * (n / spare if kind.value == "HC1" else 1), None)
+    sums = jax.ops.segment_sum(weights[:, None] * problem.each(gradients), groups, len(groups))
+    count = jnp.sum(jax.ops.segment_sum(weights, groups, len(groups)) > 0, dtype=theta.dtype)
+    factor = count / jnp.where(count > 1, count - 1, jnp.nan)
+    return Meat(sums.T @ sums * factor * ((n - 1) / spare if kind.value == "HC1" else 1), count)
+
+
+meat = over_rows(_meat, everything)
+
+
+def _gradients(block: Problem, theta: Array, at: Curvature, hypers: Hypers, hc3: bool) -> Array:
+    """Each row's ψ, (n, k + m). HC3 takes the slope where the row's score would be without it."""
+    rows, score, scores = block.rows, objective.row_scores(block, theta), block.likelihood.scores
+    _, g, h = objective.row_terms(block, score)
+    U = rows.whitened(at.basis * square_root(at.variance)).reshape(len(g), scores, -1)
+    g = g.reshape(len(g), scores, 1)
+    if hc3:
+        share = jnp.minimum(rows.weights, 1)[:, None, None]
+        complement = (
+            jnp.eye(scores, dtype=g.dtype) - share * h.reshape(-1, scores, scores) @ U @ U.mT
+        )
+        inverse = 1 / complement if scores == 1 else jnp.linalg.inv(complement)
+        alone = jnp.trace(jnp.abs(inverse), axis1=1, axis2=2) * tolerances(g).factor > 1
+        g = inverse @ g * jnp.where(alone, jnp.nan, 1)[:, None, None]
+    psi, (likelihood, information) = jnp.sum(U * g, axis=1), hypers
+    if not likelihood.estimate:
+        return psi
+
+    def losses(phi: Array) -> Array:
+        moved = likelihood.with_hyper(from_phi(likelihood, phi))
+        return objective.row_losses(block.replace(likelihood=moved), score)
+
+    direct = jax.jacfwd(losses)(to_phi(likelihood))
+    through_theta = rows.whitened(information.response).reshape(len(g), scores, -1) * g
+    profiled = jnp.where(jnp.isfinite(direct), direct, 0) + through_theta.sum(axis=1)
+    return jnp.hstack([psi, profiled @ information.root])

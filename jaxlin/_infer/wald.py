@@ -1,0 +1,116 @@
+"""Wald's test of any function of the parameters, by the delta method."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from jaxlin._infer.covariance import Covariance
+from jaxlin._infer.distributions import critical_value, joint_tail
+from jaxlin._jax.pytree import Replaceable, pytree, static, traced
+from jaxlin._jax.stages import conventional, glue
+from jaxlin._linalg.tolerances import tolerances
+from jaxlin._model.model import Params
+from jaxlin._problem.curvature import square_root
+
+
+@pytree
+class Test(Replaceable):
+    """The result of `Summary.test`, or of `compare`, which has only the first three fields.
+
+    Attributes:
+        statistic: F if least squares estimated its noise, and else χ². `None` under a prior.
+        df: The number of independent restrictions.
+        p_value: For all values being zero. `None` under a prior.
+        estimate: Each value.
+        stderr: Its standard error; `inf` if the data do not determine it.
+        lower: The lower end of its interval, at the summary's level.
+        upper: The upper end.
+    """
+
+    __test__ = False  # despite its name, this is nothing for pytest to collect
+
+    statistic: Any
+    df: Any
+    p_value: Any
+    estimate: Any = None
+    stderr: Any = None
+    lower: Any = None
+    upper: Any = None
+    _name: str = static(default="χ²")
+
+    def __repr__(self) -> str:
+        if traced(self) or np.ndim(self.df):
+            return f"Test with batch shape {np.shape(self.df)}"
+        lines = []
+        if self.estimate is not None:
+            parts = self.estimate, self.stderr, self.lower, self.upper
+            columns = [np.concatenate([np.ravel(a) for a in jax.tree.leaves(p)]) for p in parts]
+            lines.append(
+                "".join(f"{name:>12}" for name in ("estimate", "stderr", "lower", "upper"))
+            )
+            lines += ["".join(f"{v:12.5g}" for v in row) for row in zip(*columns, strict=True)]
+        if self.statistic is not None:
+            statistic, df, p = map(float, (self.statistic, self.df, self.p_value))
+            lines.append(f"{self._name} {statistic:.5g} on {df:g} df, p-value {p:.3g}")
+        return "\n".join(lines)
+
+
+def linearised(fn: Callable[[Params], Any], params: Params) -> tuple[Array, Array, Callable]:
+    """The function's values as a vector, its Jacobian, and what gives a vector their shape."""
+
+    def values(params: Params) -> Any:
+        found = fn(params)
+        found = jnp.stack(found) if isinstance(found, list | tuple) else found
+        return jax.tree.map(lambda a: jnp.asarray(a, params.coef.dtype), found)
+
+    vector, unravel = ravel_pytree(params)
+    estimate, shaped = ravel_pytree(conventional(values)(params))
+    jacobian = jax.jacrev if len(estimate) < len(vector) else jax.jacfwd
+    try:
+        slopes = conventional(jacobian(lambda v: ravel_pytree(values(unravel(v)))[0]))(vector)
+    except jax.errors.TracerArrayConversionError as error:
+        raise TypeError(
+            "test differentiates the function, so write it with jax.numpy, as in "
+            "lambda p: jnp.exp(p.coef)."
+        ) from error
+    return estimate, slopes, shaped
+
+
+@glue
+def wald(
+    xp: Any, estimate: Array, jacobian: Array, covariance: Covariance, level: Array, freedom: Any
+) -> Test:
+    """For `estimate` (r,), and its Jacobian (r, p) in the user's parameters."""
+    Z = covariance.uncertainty.coordinates.pulled_back(jacobian.T).T
+    stderr = square_root(covariance.variances_of(Z))
+    reach = critical_value(xp, (1 - level.astype(Z.dtype)) / 2, freedom) * stderr
+
+    # Restrictions that follow from the others count for nothing. Whitening finds them.
+    fixed = (lambda a: a) if xp is np else jax.lax.stop_gradient
+    curvature, small = covariance.uncertainty.curvature, tolerances(Z).quasi_newton_step
+    root = fixed(xp.nan_to_num(Z @ curvature.basis * square_root(curvature.variance)))
+    lengths = xp.linalg.norm(root, axis=1)
+    lengths = xp.where(lengths > 0, lengths, np.inf)
+    vectors, values, _ = xp.linalg.svd(root / lengths[:, None], full_matrices=False)
+    real = values > small
+    whitening = (vectors / lengths[:, None] / xp.where(real, values, np.inf)).T
+    inner = covariance.of(whitening @ Z)
+    size = fixed(xp.trace(inner)) / xp.maximum(real.sum(), 1).astype(Z.dtype)
+    inner, gaps = inner / size + xp.diag(~real), whitening @ estimate
+
+    # Fewer clusters than restrictions leave the sandwich singular.
+    identity, finite = xp.eye(len(real), dtype=Z.dtype), xp.isfinite(inner).all()
+    least = xp.linalg.eigvalsh(fixed(xp.where(finite, inner, identity)))[0]
+    sound = finite & (least > 1e3 * tolerances(Z).eps) & (stderr < np.inf).all() & real.any()
+    statistic = gaps @ xp.linalg.solve(xp.where(sound, inner, identity), gaps) / size
+    df = real.sum().astype(Z.dtype)
+    statistic = xp.where(sound, statistic / (1 if freedom is None else df), np.nan)
+    p_value = joint_tail(xp, statistic, df, freedom).astype(Z.dtype)
+    ends = (end.astype(Z.dtype) for end in (estimate - reach, estimate + reach))
+    name = "χ²" if freedom is None else "F"
+    return Test(statistic, df.astype(np.int32), p_value, estimate, stderr, *ends, _name=name)
