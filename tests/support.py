@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import mpmath
 import numpy as np
 from scipy.special import expit
@@ -98,3 +99,14 @@ def largest_array(text):
     return max(
         math.prod(map(int, dims.split(","))) for dims in re.findall(r"f\d\d\[([\d,]+)\]", text)
     )
+
+
+def _ordinal(score, y, cuts):
+    below = jnp.concatenate([jnp.zeros(1), jax.nn.sigmoid(cuts - score), jnp.ones(1)])
+    return jnp.log(jnp.diff(below)[y.astype(int)])
+
+
+def ordinal(classes):
+    """Proportional odds, as the guide writes it."""
+    cuts = np.arange(classes - 1.0)
+    return jl.likelihood(_ordinal, hyper={"cuts": cuts}, estimate=["cuts"], support="count")

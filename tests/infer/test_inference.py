@@ -1,0 +1,231 @@
+"""Errors, tests and diagnostics, against autodiff of the joint likelihood and against refits."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+from support import flat, ordinal, sample, with_constant
+
+import jaxlin as jl
+
+OLS, NB = jl.Model(jl.gaussian()), jl.Model(jl.negative_binomial())
+
+
+def counts(n=60):
+    X, _ = sample(n=n)
+    rng = np.random.default_rng(1)
+    return X, 1.0 * rng.negative_binomial(2, 2 / (2 + np.exp(1 + X[:, 0] / 2)))
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+@pytest.mark.parametrize(
+    ("family", "name"),
+    [
+        (jl.negative_binomial, "size"),
+        (jl.gaussian, "scale"),
+        (lambda s=None: jl.student_t(4, s), "scale"),
+    ],
+)
+def test_the_sandwich_is_that_of_the_joint_likelihood(family, name, grouped):
+    (X, y), weights, groups = counts(), np.arange(60) % 3, np.arange(60) // 2
+    table = jl.summary(
+        jl.Model(family()), X, y, weights=weights, sandwich=True, groups=groups if grouped else None
+    )
+
+    def log_probs(v):
+        return family(v[-1]).log_prob(with_constant(X) @ v[:-1], y)
+
+    at = np.append(flat(table.estimate), table.fit.model.likelihood.hyper[name])
+    rows = np.asarray(jax.jit(jax.jacfwd(log_probs))(at))
+    bread = np.linalg.inv(jax.jit(jax.hessian(lambda v: weights @ log_probs(v)))(at))
+    sums = (rows * weights[:, None]).reshape(30, 2, -1).sum(axis=1)
+    cov = bread @ (sums.T @ sums * 30 / 29 if grouped else rows.T * weights @ rows) @ bread
+    assert_allclose(table.cov, cov[:-1, :-1], rtol=1e-6)
+    assert_allclose(table.hyper_stderr[name], cov[-1, -1] ** 0.5, rtol=1e-6)
+
+
+@pytest.mark.parametrize("sandwich", [False, "HC1", "HC3"])
+def test_weights_are_repeats(sandwich):
+    (X, y), weights = counts(30), np.arange(30) % 3
+    repeated = X.repeat(weights, 0), y.repeat(weights)
+    X[0], y[0] = np.nan, -1
+    ours, theirs = (
+        jl.summary(NB, X, y, weights=weights, sandwich=sandwich),
+        jl.summary(NB, *repeated, sandwich=sandwich),
+    )
+    for field in ("cov", "deviance", "dispersion", "bic", "r_squared"):
+        assert_allclose(getattr(ours, field), getattr(theirs, field), rtol=1e-6)
+    for a, b in zip(
+        jax.tree.leaves(jl.diagnose(NB, X, y, weights=weights))[:-1],
+        jax.tree.leaves(jl.diagnose(NB, *repeated))[:-1],
+        strict=True,
+    ):
+        assert_allclose(np.repeat(a, weights), b, rtol=1e-6)
+
+
+def test_softmax_errors_match_statsmodels():
+    (X, _), y = sample(), np.random.default_rng(0).integers(0, 3, 60)
+    model, groups = jl.Model(jl.categorical(3, reference=0)), np.arange(60) // 2
+    peer = sm.MNLogit(y, with_constant(X)).fit(disp=0, cov_type="HC0", tol=1e-12)
+    table = jl.summary(model, X, y, sandwich=True)
+    assert_allclose(table.to_frame().stderr, peer.bse.ravel(), rtol=1e-6)
+    assert_allclose([table.r_squared, table.aic], [peer.prsquared, peer.aic], rtol=1e-6)
+    two, logit = jl.Model(jl.categorical(2, reference=0)), jl.Model(jl.bernoulli())
+    for options in ({"sandwich": "HC3"}, {"groups": groups}):
+        ours, theirs = (jl.summary(m, X, y > 0, **options) for m in (two, logit))
+        assert_allclose(ours.to_frame(), theirs.to_frame(), rtol=1e-6)
+        assert_allclose(ours.dispersion, theirs.dispersion)
+
+
+def test_diagnostics_use_the_expected_information():
+    X, y = sample("binary")
+    family = sm.families.Binomial(sm.families.links.Probit())
+    peer = sm.GLM(y, with_constant(X), family).fit(tol=1e-13).get_influence(observed=False)
+    rows = jl.diagnose(jl.Model(jl.probit()), X, y)
+    assert_allclose(rows.leverage, peer.hat_matrix_diag, rtol=1e-6)
+    assert_allclose(rows.studentized, peer.resid_studentized, rtol=1e-6)
+    assert_allclose(rows.cooks_distance, peer.cooks_distance[0], rtol=1e-6)
+
+
+def test_a_row_that_stands_alone():
+    X, y = sample()
+    X[:, 2] = np.arange(60) == 7
+    rows = jl.diagnose(OLS, X, y)
+    assert_allclose(rows.leverage[7], 1)
+    assert np.flatnonzero(np.isnan(rows.cooks_distance)).tolist() == [7]
+    with pytest.warns(UserWarning, match="leverage 1"):
+        assert np.isnan(jl.summary(OLS, X, y, sandwich="HC3").stderr.coef).all()
+
+
+def test_a_limit_gives_the_simpler_models_errors():
+    X, _ = sample()
+    y = 3.0 + (np.arange(60) % 2)
+    limit, plain = jl.summary(NB, X, y), jl.summary(jl.Model(jl.poisson()), X, y)
+    assert limit.fit.model.likelihood.hyper["size"] == limit.hyper_stderr["size"] == np.inf
+    assert_allclose(
+        [limit.cov, jl.summary(NB, X, y, sandwich=True).cov],
+        [plain.cov, jl.summary(plain.fit.model, X, y, sandwich=True).cov],
+        rtol=1e-7,
+    )
+    assert jl.compare(plain, limit).p_value > 0.999
+
+
+def test_an_intercept_beside_cut_points_is_undetermined():
+    (X, y), likelihood = sample(), ordinal(3)
+    y = np.digitize(y, [0, 1])
+    proper = jl.summary(jl.Model(likelihood, intercept=False), X, y)
+    with pytest.warns(jl.FitWarning, match="RANK_DEFICIENT"):
+        table = jl.summary(jl.Model(likelihood), X, y)
+    assert_allclose(table.stderr.coef, proper.stderr.coef, rtol=1e-5)
+    assert table.stderr.intercept == np.inf and np.isinf(table.hyper_stderr["cuts"]).all()
+
+
+@pytest.mark.parametrize("n", [60, 5000])
+@pytest.mark.parametrize(("likelihood", "kind"), [(jl.gaussian(), "real"), (jl.poisson(), "count")])
+def test_r_squared_is_centred_if_the_columns_span_a_constant(likelihood, kind, n):
+    X, y = sample(kind, n)
+    first, bare = np.arange(n) % 2, jl.Model(likelihood, intercept=False)
+    expected = jl.summary(jl.Model(likelihood), np.c_[X, first], y).r_squared
+    assert_allclose(jl.summary(bare, np.c_[X, 3 * first, 1 - first], y).r_squared, expected)
+    if kind == "real":
+        assert_allclose(jl.summary(bare, X, y).r_squared, sm.OLS(y, X).fit().rsquared)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("n", [60, 5000])
+def test_an_exact_fit_has_no_p_values(n, dtype):
+    X, noise = (a.astype(dtype) for a in sample(n=n))
+    for y in (0.1 + 0.7 * X[:, 0], 1e4 + 0 * noise):
+        with pytest.warns(UserWarning, match="exact"):
+            table = jl.summary(OLS, X, y)
+        assert np.isnan([*table.p_value.coef, table.test("x1").p_value]).all()
+    assert np.isnan(table.r_squared) and "exact" in str(table)
+    faint = X[:, 0] + 300 * np.finfo(dtype).eps * noise
+    assert np.isfinite(jl.summary(OLS, X, faint).p_value.coef).all()
+
+
+def test_contrasts_of_aliased_columns():
+    (X, y), level = sample(), np.arange(60) % 3
+    with pytest.warns(jl.FitWarning, match="RANK_DEFICIENT"):
+        table = jl.summary(OLS, np.c_[np.eye(3)[level], X], y)
+    proper = jl.summary(OLS, np.c_[np.eye(3)[level, 1:], X], y).test(["x0", "x1"])
+    pairs = table.test(lambda p: p.coef[:3] - jnp.roll(p.coef[:3], 1))
+    assert pairs.df == 2
+    assert_allclose([pairs.statistic, pairs.stderr[1]], [proper.statistic, proper.stderr[0]])
+    assert table.test("x0").stderr == np.inf and np.isnan(table.test("x0").p_value)
+
+
+def test_a_test_takes_names_terms_and_functions():
+    X, y = sample()
+    frame = pd.DataFrame({"y": y, "x": X[:, 0], "g": list("abc") * 20})
+    table = jl.summary(OLS, jl.frames.design("y ~ x * g", frame), level=0.9)
+    one = table.test("x")
+    assert_allclose([one.lower, one.p_value], [table.lower.coef[0], table.p_value.coef[0]])
+    assert table.test(["g", "g : x", "x", "x"]).df == 5
+    assert_allclose(table.test("intercept").stderr, table.stderr.intercept)
+    assert_allclose(
+        table.test(lambda p: {"ratio": jnp.exp(p.coef)}).stderr["ratio"],
+        np.exp(table.estimate.coef) * table.stderr.coef,
+    )
+    with pytest.raises(ValueError, match=r"'h' names no columns.*'x:g'"):
+        table.test("h")
+    with pytest.raises(TypeError, match=r"jax\.numpy"):
+        table.test(lambda p: np.exp(p.coef))
+    few = jl.summary(OLS, X, y, groups=np.arange(60) % 3)
+    assert np.isnan(few.test(["x0", "x1", "x2"]).p_value) and "so few groups" in str(few)
+
+
+def test_compare_refuses_what_is_not_nested_on_the_same_rows():
+    X, y = sample()
+    small, large = jl.summary(OLS, X[:, :1], y), jl.summary(OLS, X, y)
+    assert jl.compare(small, jl.summary(OLS, X[::-1], y[::-1])).df == 2
+    for other, cause in [
+        (jl.summary(OLS, X[1:], y[1:]), "numbers of rows"),
+        (jl.summary(OLS, X, y + 0.01 * X[:, 0]), "targets"),
+        (
+            jl.summary(jl.Model(jl.gaussian(1.0), jl.gaussian_prior(1.0)), X, y),
+            "maximum likelihood",
+        ),
+        (jl.summary(jl.Model(jl.bernoulli()), X, y > 0), "density"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            jl.compare(small, other)
+    with pytest.raises(ValueError, match="smaller model first"):
+        jl.compare(large, small)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"sandwich": "no"}, "sandwich must be"),
+        ({"sandwich": "HC3", "groups": np.arange(60)}, "HC1"),
+        ({"groups": np.zeros(60)}, "one group"),
+        ({"groups": np.arange(59)}, "a label for each row"),
+        ({"groups": [None, *"a" * 59]}, "missing"),
+        ({"groups": pd.Series(np.arange(60), np.arange(60)[::-1])}, "different orders"),
+    ],
+)
+def test_bad_options(options, message):
+    X, y = sample()
+    with pytest.raises(ValueError, match=message):
+        jl.summary(OLS, pd.DataFrame(X), y, **options)
+
+
+def test_under_jit_and_vmap():
+    (X, y), groups = sample(), 10 * (np.arange(60) // 3)
+
+    def numbers(y, groups):
+        small, large = (jl.summary(OLS, X[:, :d], y, solver=jl.fast()) for d in (1, 3))
+        robust = jl.summary(OLS, X, y, groups=groups, solver=jl.fast())
+        tests = jl.compare(small, large), robust.test(["x0", "x2"])
+        return [t.p_value for t in tests], jl.diagnose(OLS, X, y, solver=jl.fast()).studentized
+
+    lanes = jax.jit(jax.vmap(numbers, (0, None)))(np.stack([y, -2 * y]), groups)
+    for ours, theirs in zip(*map(jax.tree.leaves, (lanes, numbers(y, groups))), strict=True):
+        assert_allclose(ours[0], theirs, rtol=1e-7)
+    batch = jax.vmap(lambda y: jl.summary(OLS, X, y))(np.stack([y, 2 * y]))
+    assert_allclose(batch.test("x1").stderr, batch.stderr.coef[:, 1])
+    assert batch.cov.shape == (2, 4, 4)
