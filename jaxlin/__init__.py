@@ -43,8 +43,10 @@ from jaxlin._model.families import (
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model, Params
 from jaxlin._model.prior import Prior
+from jaxlin._model.priors.correlated import correlated_prior
 from jaxlin._model.priors.gaussian import gaussian_prior
 from jaxlin._model.priors.laplace import laplace_prior
+from jaxlin._model.priors.own import prior
 from jaxlin._model.status import Status
 from jaxlin._study.mle_vs_map import mle_vs_map
 from jaxlin._study.study import Study
@@ -70,6 +72,7 @@ __all__ = [
     "categorical",
     "classify",
     "compare",
+    "correlated_prior",
     "cross_validate",
     "descent",
     "diagnose",
@@ -96,6 +99,7 @@ __all__ = [
     "poisson",
     "posterior",
     "predict",
+    "prior",
     "probit",
     "quantile",
     "score",

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from jaxlin._fit import solvers
 from jaxlin._fit.cautions import check_scale, check_weights
-from jaxlin._fit.plan import check_curvature_fits
+from jaxlin._fit.plan import check_fit_size
 from jaxlin._fit.report import report
 from jaxlin._fit.result import Fit
 from jaxlin._fit.solve import Request, solve
@@ -13,7 +13,7 @@ from jaxlin._fit.solvers import Direct, Solver
 from jaxlin._input.data import read
 from jaxlin._jax.meshes import on_any_mesh
 from jaxlin._methods.descent import Descent
-from jaxlin._model.model import Model, Params
+from jaxlin._model.model import Model, Params, in_order
 from jaxlin._model.status import HasStatus
 
 Result = TypeVar("Result", bound=HasStatus)
@@ -57,7 +57,7 @@ def fit(
         >>> round(float(result.coef[0]), 4), round(float(result.intercept), 4)
         (0.5714, 1.0)
     """
-    return verb(_fit, request(model, X, y, weights, offset, solver, init))
+    return verb(_fit, request(model, X, y, weights, offset, solver, init, may_be_empty=True))
 
 
 def request(
@@ -67,10 +67,9 @@ def request(
     # An optimiser's steps and draws are defined on the user's own shapes.
     given = read(model, X, y, weights, offset, pad=isinstance(solver, Direct), **options)
     if isinstance(solver, Direct) or solver.stops:
-        check_curvature_fits(given.n, given.d, 1, given.data.X.dtype)
-    return Request(
-        model, given, solver, None if init is None else given.checked("init", init, model)
-    )
+        check_fit_size(model, given.n, given.d, given.data.X.dtype)
+    init = None if init is None else given.checked("init", init, model)
+    return Request(in_order(model, given.names), given, solver, init)
 
 
 def verb(core: Callable[[Request], Result], asked: Request, *, counts_rows: bool = False) -> Result:

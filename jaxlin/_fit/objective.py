@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxlin._input.data import read
 from jaxlin._jax.stages import stage
-from jaxlin._model.model import Model, Params
+from jaxlin._model.model import Model, Params, in_order
 from jaxlin._model.prior import Prior
 from jaxlin._problem.assemble import make_problem
 from jaxlin._problem.objective import block_loss
@@ -36,6 +36,7 @@ def objective(
             "objective needs a known noise scale, and a value for any other hyperparameter. Give "
             "one, as in gaussian(1.0)."
         )
+    model = in_order(model, given.names)
     known = model.replace(likelihood=model.likelihood.replace(estimate=()))
     problem = make_problem(known, given.data, plain=True)
     return lambda params: objective_at(problem, model.prior, given.checked("params", params, model))

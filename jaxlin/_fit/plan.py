@@ -15,6 +15,7 @@ from jaxlin._methods.newton import Newton
 from jaxlin._methods.normal_equations import AccurateRefinement, NormalEquations, Refinement
 from jaxlin._methods.proximal import ProximalNewton, ProximalStep
 from jaxlin._methods.starts import GivenStart, LeastSquaresStart
+from jaxlin._model.model import Model
 from jaxlin._problem.problem import Problem
 
 ALWAYS_REFINE = 1024  # entries of Z up to which least squares gets every digit
@@ -103,6 +104,13 @@ def _smooth(problem: Problem, solver: Direct, n: int, d: int) -> tuple[type[Meth
     wanted = solver.name != "newton" and not problem.likelihood.estimate
     shared = wanted and problem.stream is None and problem.penalty.independent
     return (LBFGS, Newton) if dear and shared else (Newton,)
+
+
+def check_fit_size(model: Model, n: int, d: int, dtype: np.dtype) -> None:
+    """With many scores a fit can do without the Hessian, unless the prior is dense."""
+    if model.prior is not None and model.prior.dense:
+        return check_curvature_fits(d, d, model.likelihood.scores, dtype)
+    return check_curvature_fits(n, d, 1, dtype)
 
 
 def check_curvature_fits(n: int, d: int, scores: int, dtype: np.dtype, verb: str = "") -> None:

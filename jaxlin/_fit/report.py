@@ -31,7 +31,8 @@ ADVICE = {
     Status.MAX_STEPS: "the solver stopped short of a minimum. With descent, raise max_steps, "
     "change the learning rate, or set precondition=True. Otherwise try 64-bit mode, an init, or "
     "solver=newton(max_steps=1000). If the likelihood is your own, check that it gives "
-    "log p(y | score), not a loss, and takes (score, y) in that order.",
+    "log p(y | score), not a loss, and takes (score, y) in that order. With at=params, the "
+    "objective does not curve upwards there in every direction.",
     Status.DIVERGED: "the objective or the coefficients left the finite numbers. Lower the "
     "learning rate, rescale the data, or give an init at which the log-density is finite.",
     Status.INVALID_INPUT: "The input is invalid: a hyperparameter is NaN or out of range, init "

@@ -22,7 +22,7 @@ from jaxlin._input.data import Data, Input
 from jaxlin._jax.pytree import Static
 from jaxlin._jax.stages import stage
 from jaxlin._model.likelihood import Likelihood
-from jaxlin._model.model import Model, check_model
+from jaxlin._model.model import Model, check_model, in_order
 from jaxlin._model.support import SUPPORTS
 from jaxlin._problem import statistics
 from jaxlin._problem.assemble import Form, assemble, rows_of, working_model
@@ -98,6 +98,9 @@ class _Job:
         if self.statistics is None:
             d = chunk.X.shape[1]
             check_model(self.model, d)
+            assert self.stream.first is not None
+            self.model = in_order(self.model, self.stream.first.names)
+            self.likelihood, self.prior = working_model(self.model)
             check_curvature_fits(d, d, self.likelihood.scores, chunk.X.dtype)
             self.anchor, self.empty = (
                 np.asarray(chunk.X)[0].copy(),

@@ -64,7 +64,8 @@ def _by_evidence(
     if not goal.tunes_noise:
         return _usable(ok, Assessment(-log_evidence(problem, theta, log_det), 1 / certain, certain))
     squares = problem.total(objective.block_squares, theta)
-    flat = jnp.minimum(jnp.sum(problem.penalty.flat), rank).astype(theta.dtype)
+    flat = jnp.minimum(problem.penalty.improper, rank).astype(theta.dtype)
+    log_det -= problem.penalty.log_det()
     # With no noise, the only draws from the prior are the combinations that the data determine.
     freedom = jnp.where(noiseless, jnp.round(rank - shrinkage), problem.rows.weights.sum()) - flat
     variance = (jnp.where(noiseless, 0, squares) + 2 * problem.penalty.value(theta)) / freedom

@@ -25,7 +25,7 @@ def check(prior: Prior, goal: Goal) -> None:
             "Under a prior with a kink, leave-one-out's loss jumps as features enter, so only one "
             "factor can be searched. Use per_feature=False, or gaussian_prior()."
         )
-    precision = prior.per_feature()["precision"]
+    precision = getattr(prior, "precision", 0.0)
     if (
         goal.tunes_noise
         and not traced(precision)

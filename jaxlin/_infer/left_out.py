@@ -123,7 +123,7 @@ def _of_several(problem: Problem, theta: Array, at: Curvature) -> LeftOut:
 
 def _trusted(problem: Problem, score: Array, change: Array, complement: Array) -> Array:
     """Whether the step is too short to change much the curvature of this row, or of the others."""
-    if problem.likelihood.quadratic and problem.penalty.independent:
+    if problem.likelihood.quadratic and not problem.penalty.curved:
         return jnp.ones(len(score), bool)
     (_, g, before), (_, _, after) = (
         objective.row_terms(problem, s) for s in (score, score + change)

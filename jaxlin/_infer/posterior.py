@@ -8,12 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxlin._fit.adopt import adopt
 from jaxlin._fit.fit import request, verb
 from jaxlin._fit.plan import check_curvature_fits
 from jaxlin._fit.result import Fit
-from jaxlin._fit.solve import Request, solve
-from jaxlin._fit.solvers import Solver
+from jaxlin._fit.solve import Request, Solved, solve
+from jaxlin._fit.solvers import Solver, is_fast
 from jaxlin._infer import intervals
+from jaxlin._infer.as_prior import as_prior
 from jaxlin._infer.new_rows import NewRows, check_level, new_rows, over_lanes, scores
 from jaxlin._infer.uncertainty import Uncertainty, uncertainty_of
 from jaxlin._input.arrays import check_key
@@ -21,6 +23,7 @@ from jaxlin._input.limits import check_size
 from jaxlin._jax.pytree import Static, hyperparameter, pytree
 from jaxlin._jax.stages import glue, stage
 from jaxlin._model.model import Model, Params, estimates_noise
+from jaxlin._model.prior import Prior
 from jaxlin._model.status import HasStatus, is_ok
 from jaxlin._problem import objective
 from jaxlin._problem.curvature import Curvature
@@ -92,6 +95,16 @@ class Posterior(HasStatus):
 
         return over_lanes(one_lane, self)
 
+    def as_prior(self) -> Prior:
+        """This posterior as a `correlated_prior` over all parameters, for the data that come next.
+
+        It has the structure of any `correlated_prior` of its size, so it can be the carry of a
+        `lax.scan`. It holds no names: later columns must come in the same order.
+        """
+        return over_lanes(
+            lambda one: as_prior(one._uncertainty, one.fit.params, one.fit.model.prior), self
+        )
+
     def _scores(self, rows: NewRows) -> tuple[Array, Array]:
         """The mean and variance of each row's score, for one lane."""
         return scores(rows, self.fit.params), _variance(self._uncertainty, rows.X)
@@ -107,6 +120,7 @@ def posterior(
     X: Any,
     y: Any = None,
     *,
+    at: Params | None = None,
     weights: Any = None,
     offset: Any = None,
     solver: Solver | None = None,
@@ -117,15 +131,23 @@ def posterior(
     The arguments are those of `fit`. `predict` and `loss` integrate over the result. Estimated
     hyperparameters are fixed at their estimates; `summary` allows for their uncertainty.
 
+    Args:
+        at: Parameters to centre it on, with no fit, such as a trained network's last layer.
+
     Examples:
         >>> import jaxlin as jl
         >>> model = jl.Model(jl.gaussian(1.0), jl.gaussian_prior(1.0), intercept=False)
         >>> round(float(jl.posterior(model, [[1.0], [2.0]], [1.0, 2.0]).cov[0, 0]), 4)
         0.1667
     """
-    asked = request(model, X, y, weights, offset, solver, init)
+    if at is not None and ((solver is not None and not is_fast(solver)) or init is not None):
+        raise ValueError("With at=params nothing is fitted, so leave out solver and init.")
+    asked = request(model, X, y, weights, offset, solver, init, may_be_empty=True)
     check_curvature(asked, "posterior")
-    return verb(_posterior, asked, counts_rows=True)
+    if at is None:
+        return verb(lambda asked: _posterior(asked, solve(asked)), asked, counts_rows=True)
+    at = asked.input.checked("at", at, model)
+    return verb(lambda asked: _posterior(asked, adopt(asked, at)), asked, counts_rows=True)
 
 
 def check_curvature(asked: Request, purpose: str, *, on_face: bool = False) -> None:
@@ -145,11 +167,11 @@ def check_curvature(asked: Request, purpose: str, *, on_face: bool = False) -> N
             "none at its zeros. Use gaussian_prior() for errors and intervals, or a bootstrap over "
             "weights; to choose the rate, use cross_validate or loo."
         )
-    check_curvature_fits(given.n, given.d, likelihood.scores, given.data.X.dtype, purpose)
+    rows = given.d if prior is not None and prior.dense else given.n
+    check_curvature_fits(rows, given.d, likelihood.scores, given.data.X.dtype, purpose)
 
 
-def _posterior(asked: Request) -> Posterior:
-    solved = solve(asked)
+def _posterior(asked: Request, solved: Solved) -> Posterior:
     found, problem = curvature(solved.point), solved.fitted_problem
     if estimates_noise(asked.model):
         found = _scaled(found, problem.likelihood.hyper[problem.likelihood.noise or ""])
@@ -172,6 +194,7 @@ def _evidence(problem: Problem, theta: Array, status: Array, log_det: Array, man
 
 
 def log_evidence(problem: Problem, theta: Array, log_det: Array) -> Array:
-    """Laplace's formula. The prior's normaliser is inside `log_det`, but for flat coordinates."""
-    flat = jnp.sum(problem.penalty.flat, dtype=theta.dtype)
-    return (flat * math.log(math.tau) - log_det) / 2 - objective.value(problem, theta)
+    """Laplace's formula. A flat direction has density 1."""
+    improper, log_det = problem.penalty.improper, log_det - problem.penalty.log_det()
+    volume = improper.astype(theta.dtype) * math.log(math.tau) - log_det
+    return volume / 2 - objective.value(problem, theta)

@@ -37,7 +37,9 @@ def score(result: Fit | Posterior | Params, X: Any, *, offset: Any = None) -> Ar
 
 def _apply(fn: Any, rows: Any, result: Any) -> Array:
     """`fn(rows, lane)` for each lane of a result."""
-    return on_any_mesh(lambda rows: over_lanes(functools.partial(fn, rows), result), rows)
+    return on_any_mesh(
+        lambda rows, result: over_lanes(functools.partial(fn, rows), result), rows, result
+    )
 
 
 def predict(result: Fit | Posterior, X: Any, *, offset: Any = None) -> Array:

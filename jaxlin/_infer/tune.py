@@ -48,8 +48,9 @@ def tune(
 ) -> Fit:
     """Find the best prior scale, and return the fit whose `model` has it.
 
-    An unknown noise scale is tuned too. An optimum at the boundary is exactly 0 or `inf`. Flat
-    and pinned coefficients stay so. The other arguments are those of `fit`.
+    It searches one factor that widens the whole prior, or for your own prior its one `positive`
+    hyperparameter. An unknown noise scale is tuned too. An optimum at the boundary is exactly 0 or
+    `inf`. Flat and pinned coefficients stay so. The other arguments are those of `fit`.
 
     Args:
         criterion: "evidence" maximises `log_evidence`, and "loo" minimises `loo`'s mean loss.
@@ -74,9 +75,22 @@ def tune(
             "from any finite scale, as in gaussian_prior(1.0)."
         )
     goal = Goal(criterion, bool(per_feature), model.likelihood.estimates_noise)
-    if model.prior is not None and model.prior.kinked:
-        kinked_tuning.check(model.prior, goal)
+    if model.prior is not None:
+        _check(model.prior, goal)
     return verb(functools.partial(_tune, goal), asked, counts_rows=True)
+
+
+def _check(prior: Prior, goal: Goal) -> None:
+    if prior.kinked:
+        kinked_tuning.check(prior, goal)
+    if goal.per_feature and prior.dense:
+        raise ValueError(
+            "This prior has no scale for each feature. Use per_feature=False, or gaussian_prior()."
+        )
+    if goal.tunes_noise and prior.curved:
+        raise ValueError(
+            "Tuning your own prior needs a known noise scale. Give one, as in gaussian(1.0)."
+        )
 
 
 def _tunable(scale: Any) -> Any:
@@ -180,6 +194,10 @@ def _range(problem: Problem, prior: Prior, goal: Goal) -> tuple[Array, Array]:
             jnp.isnan(ratio), 1 / jnp.where(_tunable(scale), scale, 1), ratio
         ), headroom
     least, most = jnp.nan_to_num(jnp.nanmin(ratio), nan=1), jnp.nan_to_num(jnp.nanmax(ratio), nan=1)
+    if prior.curved:  # its hyperparameter may be a scale, a precision, or have no units at all
+        precision = (jnp.stack([least, most]) * scale) ** -2 / scale
+        least = jnp.minimum(jnp.minimum(least, eps**0.5 * precision[1]), eps**0.2)
+        return least, jnp.maximum(most * headroom, jnp.maximum(precision[0], 1) * eps**-0.2) / least
     return least, most / least * headroom
 
 
@@ -189,6 +207,8 @@ def _search(task: Task, top: Array) -> tuple[Array, Array, Array]:
     factor, ends, converged = line_search.search(lambda f: task.assessed(f)[::2], top)
     if task.goal.per_feature:
         return _search_each(task, factor, top)
+    if task.prior.curved:  # which has no limits at 0 and inf
+        return factor, np.False_, converged
     factor, noiseless = _at_ends(factor, ends, top, task.goal)
     return factor, noiseless, converged
 

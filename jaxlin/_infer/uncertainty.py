@@ -100,7 +100,7 @@ class Uncertainty(Replaceable):
     def sample(self, mean: Params, key: Array, n: int) -> Params:
         c, (p, k) = self.curvature, self.curvature.basis.shape
         if p <= SMALL:
-            changes = jax.random.normal(key, (n, p), c.basis.dtype) @ _triangular(c.root())
+            changes = jax.random.normal(key, (n, p), c.basis.dtype) @ triangular(c.root())
         else:
             normal = jax.random.normal(key, (n, k + p), c.basis.dtype)
             changes = normal[:, :k] * square_root(c.variance) @ c.basis.T
@@ -122,7 +122,7 @@ def places(coordinates: Coordinates, d: int) -> np.ndarray:
     return np.r_[: d * scores, width * scores : (width + coordinates.intercept) * scores]
 
 
-def _triangular(root: Array) -> Array:
+def triangular(root: Array) -> Array:
     """The one upper triangle with the same `RᵀR`, so that draws depend on no choice of basis."""
     fixed = ~jnp.any(root != 0, axis=0)
     triangle = jnp.linalg.qr(jnp.vstack([root, jnp.diag(fixed)]), mode="r")

@@ -11,7 +11,7 @@ from jaxlin._input.designs import Terms, check_formula
 from jaxlin._input.padding import padded, padded_shape, trimmed
 from jaxlin._input.tables import Table, per_feature, shaped
 from jaxlin._input.validity import NO_WEIGHT, check_values, is_label, readable
-from jaxlin._jax.pytree import Replaceable, pytree
+from jaxlin._jax.pytree import Replaceable, pytree, traced
 from jaxlin._jax.stages import glue
 from jaxlin._jax.tracing import building, on_host
 from jaxlin._labels import Names
@@ -95,6 +95,7 @@ def read(
     *,
     pad: bool = True,
     tunes_noise: bool = False,
+    may_be_empty: bool = False,
 ) -> Input:
     """Check a verb's arguments, and convert them. Invalid concrete values raise."""
     check_model(model, None, tunes_noise=tunes_noise)
@@ -103,9 +104,9 @@ def read(
     n, d = table.X.shape
     check_model(model, d, tunes_noise=tunes_noise)
     check_formula(X, y, intercept=model.intercept, trials=likelihood.support == "trials")
-    if n == 0:
-        raise ValueError("X has no rows: there is nothing to fit.")
     table = _converted(table)
+    if n == 0:
+        table, n = _stand_in(model, table, may_be_empty), 1
     X, y, weights, offset = table[:4]
     if readable(X, y, weights, offset, model) and all(map(on_host, jax.tree.leaves(table[:4]))):
         check_table(likelihood, table)
@@ -114,6 +115,8 @@ def read(
     if shape is None:
         data = Data(X, y, weights, offset)
     else:
+        if model.prior is not None and model.prior.dense:  # its matrix has the user's size
+            shape = shape[0], d
         weights = np.ones(n, X.dtype) if weights is None else weights
         offset = np.zeros((n, *likelihood.score_shape), X.dtype) + (
             0 if offset is None else np.asarray(offset)
@@ -123,6 +126,26 @@ def read(
     if not building():  # once, and not again for each stage
         data = jax.tree.map(lambda a: a if isinstance(a, jax.Array) else _placed(a), data)
     return Input(data, table, n, d)
+
+
+def _stand_in(model: Model, table: Table, allowed: bool) -> Table:
+    """For no rows, one row of zeros whose weight is lost in rounding. It leaves a proper prior."""
+    prior, likelihood, (_, d), dtype = model.prior, model.likelihood, table.X.shape, table.X.dtype
+    proper: Any = allowed and prior is not None and not (likelihood.unknown or likelihood.estimate)
+    if proper and prior is not None:
+        covered = prior.covers_intercept(d, likelihood.scores, model.intercept)
+        proper = (covered or not model.intercept) and prior.is_proper()
+    if not traced(proper) and not proper:
+        raise ValueError(
+            "X has no rows: there is nothing to fit. Only fit and posterior take none, with known "
+            "hyperparameters and a prior that is proper in every parameter, even the intercept."
+        )
+    weights = (proper * np.full(1, np.finfo(dtype).tiny ** 0.5)).astype(dtype)
+    y = np.ones((1, *table.y.shape[1:]), dtype) / (
+        likelihood.scores if table.y.ndim > 1 and likelihood.support == "classes" else 1
+    )
+    offset = None if table.offset is None else np.zeros((), dtype)
+    return table._replace(X=np.zeros((1, d), dtype), y=y, weights=weights, offset=offset)
 
 
 def _placed(array: np.ndarray) -> Any:

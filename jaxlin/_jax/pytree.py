@@ -42,6 +42,8 @@ def hyperparameter(name: str, value: Any) -> Any:
     if traced(value):
         array = value if isinstance(value, jax.Array) else jax.numpy.asarray(value)
         return array if array.dtype.kind == "f" else array.astype(float)
+    if np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked values. Fill them in.")
     if np.asarray(value).dtype.kind not in "biuf":
         raise TypeError(f"{name} must be a real number or an array of them, not {value!r}.")
     return np.array(value, np.float64)

@@ -128,6 +128,7 @@ class Careful(Method):
         gentle = gradient @ state.step <= -0.8 * state.slope
         finite = jnp.isfinite(value + sums.curvature) & jnp.isfinite(gradient).all()
         small = ~sums.restless | (level & (-state.slope <= state.enough))
+        small &= penalty.holds_over(state.theta.high, state.step, tolerances(problem).newton_step)
         accepted = finite & (lower | (level & gentle) | (state.pure & small))
 
         forward = self._newton(problem, state._replace(theta=trial, value=value), sums, gradient)
@@ -143,7 +144,7 @@ class Careful(Method):
 
     def _newton(self, problem: Problem, state: State, sums: Sums, gradient: Array) -> State:
         """Newton's step with `|H|` for `H`, which always descends, plus a push off any saddle."""
-        prior = state.basis.T @ problem.penalty.hessian_times(state.theta.high, state.basis)
+        prior = problem.penalty.hessian_in(state.theta.high, state.basis)
         whitening = whiten(sums.hessian + prior, self.space.live)
         basis = state.basis @ whitening.transform
         whitened = gradient @ basis

@@ -58,10 +58,11 @@ class Newton(Method):
         error = tol.eps * inflation(problem, factor, jnp.diag(hessian), sums.curvature).sum()
         sound = error <= tol.factor
         near = problem.reach(newton) <= tol.newton_step * sums.unit + problem.rounding(trial)
+        near &= problem.penalty.holds_over(trial, newton, tol.newton_step)
         certified = sound & near & jnp.isfinite(sums.unit)
 
         value, worse = at.value, overshot(gradient, at.step, at.slope)
-        if not (problem.likelihood.log_concave and problem.penalty.independent):
+        if problem.penalty.curved or not problem.likelihood.log_concave:
             value = sums.loss + problem.penalty.value(trial)  # a slope alone could hide a ridge
             worse |= value > at.value + tol.factor * (jnp.abs(value) + problem.weight)
         retry, steps = worse & ~certified, state.steps + 1

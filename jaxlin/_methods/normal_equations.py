@@ -35,7 +35,7 @@ class NormalEquations(Method):
     """One step from the prior's mean, which lanes that differ in its precision share.
 
     Attributes:
-        norms: Those of the columns of `Z`, and 0 for the intercept.
+        norms: Those of the columns of `Z`, and 0 for a flat intercept.
         error: The relative error of `factor`.
         hopeful: Whether refinement can reach the tolerance.
     """
@@ -53,15 +53,22 @@ class NormalEquations(Method):
         assert problem.gram is not None
         tol, (factor, inflation, h) = tolerances(problem), gram_factor(problem)
         features = jnp.arange(len(inflation)) < problem.coef_count
+        if problem.penalty.dense:
+            features = ~problem.penalty.flat
         error = problem.gram.error(factor, h, jnp.where(features, inflation, 0).sum())
         hopeful = problem.valid & is_uniform(problem) & (error < CONTRACTION)
         hopeful &= tol.eps * jnp.sqrt(inflation.max()) < tol.least_squares
-        return cls(factor, h, jnp.sqrt(jnp.diag(problem.gram.matrix)) * features, error, hopeful)
+        squares = jnp.diag(problem.gram.matrix)
+        norms = (
+            problem.penalty.norms(h * squares) / h**0.5 if problem.penalty.dense else squares**0.5
+        )
+        return cls(factor, h, norms * features, error, hopeful)
 
     def init(self, problem: Problem, before: Solution) -> State:
         start = problem.penalty.mean
         if problem.rows.intercept:
-            start = start.at[-1].set(problem.level)
+            covered = problem.penalty.dense and ~problem.penalty.flat[-1]
+            start = start.at[-1].set(jnp.where(covered, start[-1], problem.level))
         return State(pair(start), jnp.int32(0), jnp.bool_(False), self.hopeful)
 
     def measure(self, block: Problem, state: State) -> tuple[Array, Array]:

@@ -67,7 +67,7 @@ class LeastSquaresStart(GivenStart):
         return self.theta
 
     def allowance(self, problem: Problem, candidate: Array) -> Array:
-        return problem.penalty.value(candidate)
+        return problem.penalty.value(candidate) - problem.penalty.value(problem.penalty.origin)
 
 
 def _moments(block: Problem) -> tuple[Array, Array]:
@@ -80,5 +80,5 @@ def _moments(block: Problem) -> tuple[Array, Array]:
 def _rough_solution(problem: Problem, gram: Array, moment: Array) -> Array:
     """Least squares at any rank. Of the prior it heeds only the pins."""
     ridge = tolerances(gram).factor * jnp.diag(gram) + problem.weight * problem.noise_floor
-    factor = cholesky(gram, jnp.where(problem.penalty.pinned, jnp.inf, ridge))
-    return problem.penalty.origin + factor.solve(moment)
+    factor = cholesky(gram, jnp.where(problem.penalty.precision == jnp.inf, jnp.inf, ridge))
+    return problem.penalty.held(problem.penalty.origin + factor.solve(moment))

@@ -17,8 +17,10 @@ class Model(Replaceable):
 
     Attributes:
         likelihood: Such as `gaussian()`, `bernoulli()` or your own `likelihood(...)`.
-        prior: A `gaussian_prior`, or `None` for maximum likelihood.
-        intercept: Whether the score has an intercept, whose prior is flat.
+        prior: Such as `gaussian_prior(1.0)` or `laplace_prior(1.0)`, or `None` for maximum
+            likelihood.
+        intercept: Whether the score has an intercept. Its prior is flat, unless a
+            `correlated_prior` covers it.
     """
 
     likelihood: Likelihood
@@ -31,8 +33,8 @@ class Params:
     """The parameters of `score = X @ coef + intercept`.
 
     Attributes:
-        coef: Shape (d,).
-        intercept: A number, or `None` in a model without one.
+        coef: Shape (d,), or (d, K) with K scores.
+        intercept: A number, or K of them, or `None` in a model without one.
     """
 
     coef: Any
@@ -62,19 +64,27 @@ def check_model(model: Any, d: int | None, *, tunes_noise: bool = False) -> None
     if model.prior is None:
         return
     if not isinstance(model.prior, Prior):
-        raise TypeError(f"prior must be None or come from gaussian_prior(), not {model.prior!r}.")
+        raise TypeError(
+            "prior must be None or come from gaussian_prior(), laplace_prior(), "
+            f"correlated_prior() or prior(log_prob), not be {model.prior!r}."
+        )
     if model.prior.kinked and model.likelihood.smoothed is not None:
         raise ValueError(
             "A prior with a kink, such as laplace_prior(), needs a smooth likelihood. Use huber() "
             "in place of laplace(), or gaussian_prior() with quantile()."
         )
     if d is not None:
-        model.prior.check_length(d)
+        model.prior.check_shape(d, model.likelihood.scores, model.intercept)
     if model.likelihood.estimates_noise and model.likelihood.unknown and not tunes_noise:
         raise ValueError(
             "Under a prior, the fit depends on the noise scale, which is unknown. Give a scale, "
             "as in gaussian(1.0), or call tune to estimate it."
         )
+
+
+def in_order(model: Model, names: tuple[str, ...] | None) -> Model:
+    """The model for columns with these names."""
+    return model.replace(prior=model.prior and model.prior.in_order(names))
 
 
 def estimates_noise(model: Model) -> bool:

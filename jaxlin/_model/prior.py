@@ -7,7 +7,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxlin._jax.pytree import Replaceable, pytree
+from jaxlin._jax.pytree import Replaceable, hyperparameter, pytree
+from jaxlin._labels import Names, feature_order, index_names
 from jaxlin._linalg.factor import Factor, cholesky
 
 
@@ -18,12 +19,14 @@ class Layout(NamedTuple):
         xp: NumPy or `jax.numpy`.
         present: For each column of `X`, whether it is the user's and not padding.
         held: For each score, whether it is held at 0.
+        shifts: Whether adding one number to all scores changes no likelihood.
     """
 
     xp: Any
     present: Any
     intercept: bool
     held: Any
+    shifts: bool
     dtype: Any
 
     def spread(self, values: Any, absent: float = 0, intercept: float = 0) -> Any:
@@ -45,7 +48,9 @@ class Penalty(Replaceable):
         precision: (p,): 0 where there is no such term, and `inf` where θ is pinned to its mean.
         mean: (p,).
         independent: Whether that sum is the whole penalty.
-        kinked: Whether it is a `KinkedPenalty`.
+        kinked: Whether it has a corner at 0, and so no curvature there.
+        curved: Whether its curvature changes with θ.
+        dense: Whether it needs a p × p matrix, however few the rows. It then has a `root`.
     """
 
     precision: Array
@@ -53,6 +58,8 @@ class Penalty(Replaceable):
 
     independent: ClassVar[bool] = True
     kinked: ClassVar[bool] = False
+    curved: ClassVar[bool] = False
+    dense: ClassVar[bool] = False
 
     @property
     def pinned(self) -> Array:
@@ -62,6 +69,11 @@ class Penalty(Replaceable):
     def flat(self) -> Array:
         """The places that nothing holds."""
         return self.precision == 0
+
+    @property
+    def improper(self) -> Array:
+        """The number of dimensions that `value` and `log_det` leave without a normaliser."""
+        return jnp.sum(self.flat)
 
     @property
     def origin(self) -> Array:
@@ -104,11 +116,34 @@ class Penalty(Replaceable):
         """The Hessian at θ, times a matrix."""
         return self.finite_precision[:, None] * basis
 
+    def hessian_in(self, theta: Array, basis: Array) -> Array:
+        """`basisᵀ H basis`."""
+        return basis.T @ self.hessian_times(theta, basis)
+
+    def free_axes(self) -> Array:
+        """The axes that `pinned` speaks of."""
+        return jnp.eye(len(self.mean), dtype=self.mean.dtype)
+
+    def norms(self, squares: Array) -> Array:
+        """The sizes that `factor` rounds relative to, given the diagonal of the data's Hessian."""
+        return jnp.sqrt(squares)
+
+    def log_det(self) -> Any:
+        """That of any precision which `factor` leaves in its determinant."""
+        return 0
+
+    def holds_over(self, theta: Array, step: Array, tolerance: float) -> Any:
+        """Whether the curvature at θ holds over a step, so that Newton's model is right."""
+        return True
+
 
 class Prior(Replaceable):
     """A prior on the coefficients, as `gaussian_prior` makes. Its numbers are pytree leaves."""
 
-    kinked: ClassVar[bool] = False  # whether the density has a corner, and so no curvature
+    # As in `Penalty`.
+    kinked: ClassVar[bool] = False
+    curved: ClassVar[bool] = False
+    dense: ClassVar[bool] = False
 
     @property
     def scale(self) -> Any:
@@ -136,8 +171,15 @@ class Prior(Replaceable):
         """Whether the numbers are valid, for when a transformation hid them from the factory."""
         raise NotImplementedError
 
-    def per_feature(self) -> dict[str, Any]:
-        """The fields that may hold one number for each feature, by the name that users know."""
+    def is_proper(self) -> Any:
+        """Whether it is flat in none of the parameters that it covers."""
+        return np.True_
+
+    def covers_intercept(self, d: int, scores: int, intercept: bool) -> bool:
+        return False
+
+    def per_feature(self) -> dict[str, str]:
+        """The fields that may hold one number for each feature, and the names that users know."""
         return {}
 
     @property
@@ -145,10 +187,30 @@ class Prior(Replaceable):
         """Whether the penalty is one precision times `|coef − mean|² / 2`."""
         return False
 
-    def check_length(self, d: int) -> None:
-        for name, value in self.per_feature().items():
-            if np.shape(value) not in ((), (d,)):
+    def check_shape(self, d: int, scores: int = 1, intercept: bool = False) -> None:
+        for field, name in self.per_feature().items():
+            if (shape := np.shape(getattr(self, field))) not in ((), (d,)):
                 raise ValueError(
-                    f"The prior's {name} has shape {np.shape(value)}, but there are {d} "
-                    "features. Give one number or one a feature; to try many, use jax.vmap."
+                    f"The prior's {name} has shape {shape}, but there are {d} features. Give one "
+                    "number or one a feature; to try many, use jax.vmap."
                 )
+
+    def in_order(self, names: Names | None) -> "Prior":
+        """The prior for columns with these names, if its own values came with labels."""
+        order = feature_order(getattr(self, "names", None), names)
+        if order is None:
+            return self
+        values = {field: getattr(self, field) for field in self.per_feature()}
+        return self.replace(**{k: v[order] for k, v in values.items() if v.ndim}, names=names)
+
+
+def labelled(**values: Any) -> tuple[list[Any], Names | None]:
+    """A prior's arguments as leaves, and their labels. Series follow the order of the first."""
+    labels = {name: index_names(value) for name, value in values.items()}
+    names, leaves = next(filter(None, labels.values()), None), []
+    for name, value in values.items():
+        leaf, order = hyperparameter(name, value), feature_order(labels[name], names, name)
+        if names and leaf.ndim and not labels[name]:
+            raise ValueError(f"Give {name} as a series with the same labels too, or label none.")
+        leaves.append(leaf if order is None else leaf[order])
+    return leaves, names

@@ -47,7 +47,8 @@ def make_problem(model: Model, data: Data, *, plain: bool = False, gram: bool = 
     """The problem of fitting `model` to `data`. It is differentiable in both."""
     likelihood, prior = working_model(model)
     n, d = data.X.shape
-    gram &= is_least_squares(likelihood) and not plain and d > 0 and (d <= n or prior.isotropic)
+    gram &= is_least_squares(likelihood) and not plain and d > 0 and not prior.curved
+    gram &= d <= n or prior.isotropic or prior.dense
     path = gram and prior.isotropic and model.prior is not None and traced(model)
     form = Form(model.intercept, prior.isotropic, plain, gram, path)
     problem = _make(likelihood, prior, data, Static(form))
@@ -112,7 +113,9 @@ def assemble(
     """A problem from its rows and their statistics."""
     likelihood, prior = jax.tree.map(lambda a: jnp.asarray(a, anchor.dtype), (likelihood, prior))
     present = jnp.ones(len(anchor), bool) if present is None else present
-    shift = columns.moment / targets.weight if form.intercept and not form.plain else -anchor
+    covered = prior.covers_intercept(len(anchor), likelihood.scores, form.intercept)
+    centred = form.intercept and not form.plain and not covered
+    shift = columns.moment / targets.weight if centred else -anchor
     valid = prior.is_valid() & ~targets.invalid & ~targets.coding.mixed
     valid &= jnp.isfinite(columns.moment + anchor).all() & (targets.weight > 0)
     for flag in likelihood.validity().values():
@@ -142,9 +145,10 @@ def _penalty(
 ) -> tuple[Penalty, Any]:
     """Where softmax is free to shift, the first class's place is pinned at 0."""
     place = np.arange(likelihood.scores)
-    layout = Layout(xp, present, form.value.intercept, place == likelihood.reference, like.dtype)
-    penalty = prior.penalty(layout)
-    if form.value.plain or not likelihood.shift_invariant:
+    shifts = likelihood.shift_invariant and not form.value.plain
+    held = place == likelihood.reference
+    penalty = prior.penalty(Layout(xp, present, form.value.intercept, held, shifts, like.dtype))
+    if not shifts:
         return penalty, None
     shiftable = penalty.flat.reshape(-1, len(place)).all(axis=1)
     pins = (shiftable[:, None] & (place == 0)).ravel()
@@ -166,7 +170,7 @@ def with_prior(problem: Problem, prior: Prior) -> Problem:
 
 def _gram_of(X: Array, weights: Array, centre: Array, present: Array, form: Static) -> Gram:
     rows = Rows(X, weights, weights, weights, centre, form.value.intercept)
-    if X.shape[1] > X.shape[0]:
+    if X.shape[1] > X.shape[0] and form.value.isotropic:
         matrix, present = kernel(rows), jnp.ones(len(X), bool)
     else:
         matrix = rows.total(lambda block: block.square(block.weights))

@@ -59,7 +59,11 @@ class Coordinates(Replaceable):
         """θ, shifted so that its scores are those of the user's parameters."""
         if self.shiftable is None:
             return theta
-        return self._moved(self.table(self.uncentred(theta)), 1).reshape(theta.shape)
+        return self.centred(self.uncentred(theta))
+
+    def centred(self, vector: Any) -> Any:
+        """The user's parameters, or a basis (p, k) of changes to them, about the centre."""
+        return self._moved(self.table(vector), 1).reshape(vector.shape)
 
     def anchored(self, theta: Any) -> Any:
         """θ, with the first of each set of values that may shift at 0."""
@@ -90,4 +94,4 @@ class Coordinates(Replaceable):
         return self.split(self.uncentred(theta))
 
     def to_theta(self, params: Params) -> Any:
-        return self.anchored(self._moved(self.table(self.joined(params)), 1).ravel())
+        return self.anchored(self.centred(self.joined(params)))

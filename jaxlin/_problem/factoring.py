@@ -98,8 +98,12 @@ def _judged(factor: Factor, error: Array, ok: Array) -> tuple[Curvature, Array]:
 def _from_gram(problem: Problem, ok: Array) -> tuple[Curvature, Array]:
     assert problem.gram is not None
     factor, inflations, h = gram_factor(problem)
-    norms = jnp.sqrt(jnp.diag(problem.gram.matrix) + problem.weight * problem.noise_floor)
-    bound, estimate = inflations.sum(), h * factor.amplification(norms)
+    squares = jnp.diag(problem.gram.matrix) + problem.weight * problem.noise_floor
+    bound = inflations.sum()
+    if problem.penalty.dense:
+        estimate = factor.amplification(problem.penalty.norms(h * squares))
+    else:  # these norms are the same in every lane
+        estimate = h * factor.amplification(jnp.sqrt(squares))
     amplification = jnp.where(jnp.isfinite(bound) & (estimate > 0), estimate, bound)
     error = problem.gram.error(factor, h, jnp.minimum(amplification, bound))
     found, doubtful = _judged(factor, error, ok)
@@ -192,7 +196,7 @@ def _following(problem: Problem, theta: Array, fixed: Curvature) -> Curvature:
     that are not exact are NaN.
     """
     live, precision = fixed.variance > 0, problem.penalty.finite_precision
-    basis = fixed.basis * jnp.sqrt(fixed.variance)
+    basis = problem.penalty.free((fixed.basis * jnp.sqrt(fixed.variance)).T).T
     near_identity = objective.hessian(problem, theta, basis) + jnp.diag(~live)
     lower = jnp.linalg.cholesky(near_identity)
     prior_only, many = jnp.any(fixed.prior_variance > 0), fixed.undetermined.any()

@@ -69,7 +69,8 @@ def inflation(problem: Problem, factor: Factor, hessian_diagonal: Array, curvatu
     It is `inf` if the Hessian may be singular. Equal terms, as from dummies, all round one way,
     so a sum's error can grow with the length of a block and with the number of blocks.
     """
-    result = factor.inflation(jnp.sqrt(hessian_diagonal + curvature * problem.noise_floor))
+    squares = hessian_diagonal + curvature * problem.noise_floor
+    result = factor.inflation(problem.penalty.norms(squares))
     length = jnp.minimum(problem.count, block_rows(len(problem.present)))
     drift = jnp.finfo(result.dtype).eps * (length + problem.count / length) / 4
     return jnp.where(drift * result.sum() < 1, result, jnp.inf)
@@ -79,7 +80,10 @@ def gram_factor(problem: Problem) -> tuple[Factor, Array, Array]:
     """For tall least squares: the Hessian's factor, its inflations, and the common curvature."""
     assert problem.gram is not None
     h = common_curvature(problem)
-    factor = problem.gram.factor(h, problem.penalty.precision, problem.shared_precision)
+    if problem.gram.spectrum is None:
+        factor = problem.penalty.factor(problem.penalty.mean, h * problem.gram.matrix)
+    else:
+        factor = problem.gram.spectrum.factor(h, problem.shared_precision)
     return (
         factor,
         inflation(problem, factor, h * jnp.diag(problem.gram.matrix), h * problem.weight),

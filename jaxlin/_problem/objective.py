@@ -103,7 +103,7 @@ def gradient(problem: Problem, theta: Array) -> Array:
 def hessian(problem: Problem, theta: Array, basis: Array) -> Array:
     """`basisᵀ H basis`."""
     data = problem.total(_block_hessian, theta, basis)
-    return data + basis.T @ problem.penalty.hessian_times(theta, basis)
+    return data + problem.penalty.hessian_in(theta, basis)
 
 
 def _block_hessian(block: Problem, theta: Array, basis: Array) -> Array:

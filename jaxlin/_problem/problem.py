@@ -66,8 +66,8 @@ class Problem(Replaceable):
 
     @property
     def wide(self) -> bool:
-        """Whether there are more columns than rows. The rows of a stream are uncounted."""
-        return 0 < self.rows.X.shape[0] < self.rows.X.shape[1]
+        """Whether methods should avoid a d × d matrix. The rows of a stream are uncounted."""
+        return 0 < self.rows.X.shape[0] < self.rows.X.shape[1] and not self.penalty.dense
 
     @property
     def coef_count(self) -> int:

@@ -68,6 +68,8 @@ def _refactored(state: Factoring, found: Root) -> Factoring:
 
 @stage
 def _space_from(problem: Problem, root: Array) -> Space:
+    if problem.penalty.dense:
+        return _with_prior(problem, root)
     precision = problem.coordinates.table(problem.penalty.precision)
     if not problem.rows.score_shape:
         return _for_one_score(problem, root, precision)
@@ -100,3 +102,24 @@ def _for_one_score(problem: Problem, root: Array, precision: Array) -> Space:
     lengths = jnp.where(live, jnp.hypot(norms(root @ basis), norms(prior_root * basis)), 1)
     metric = jnp.where(prior_root > 0, prior_root, 1)
     return Space(basis / lengths, basis * metric * (metric * lengths), lengths, live, undetermined)
+
+
+def _with_prior(problem: Problem, root: Array) -> Space:
+    """Under a dense penalty, its root counts as more rows, and all that is not pinned is flat."""
+    penalty: Any = problem.penalty
+    scores, axes = problem.likelihood.scores, penalty.free_axes()
+    seen = jnp.eye(scores, dtype=root.dtype) - problem.likelihood.shift_invariant / scores
+    stacked, free = jnp.vstack([jnp.kron(root, seen), penalty.root]), ~penalty.pinned
+    stored = problem.weight**0.5 * problem.per_place(jnp.abs(problem.rows.centre), 0)
+    noise = tolerances(root).eps * ((8 + 8 * len(axes) ** 0.5) * norms(stacked) + stored)
+    basis, live, undetermined = subspace(
+        stacked @ axes,
+        noise @ jnp.abs(axes),
+        jnp.where(free, jnp.inf, jnp.zeros_like(noise)),
+        intercept=False,
+        mixed=False,
+    )
+    basis = jnp.where(live, axes @ basis, 0)
+    lengths = jnp.where(live, norms(stacked @ basis), 1)
+    reached = jnp.abs(axes) @ undetermined > tolerances(root).flat
+    return Space(basis / lengths, basis * lengths, lengths, live, reached)

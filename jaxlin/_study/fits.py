@@ -38,7 +38,7 @@ def criterion(likelihood: Likelihood, prior: PriorOf) -> str | None:
     """What tunes the prior. A kink in the prior leaves no evidence, and one in the loss nothing."""
     if likelihood.smoothed is not None:
         return None
-    return "loo" if getattr(prior(1.0), "kinked", False) else "evidence"
+    return "loo" if prior(1.0).kinked else "evidence"
 
 
 def fit_priors(
@@ -55,14 +55,14 @@ def fit_priors(
         likelihood = _with_noise(likelihood, _largest(protocol, rows, order))
     train, scaling, tried = _prepare(protocol, likelihood, rows, scales, order, size)
     judge = criterion(likelihood, prior)
-    verb: Any = {None: fit, "evidence": posterior, "loo": loo}[judge]
 
     def one_prior(scale: Array) -> tuple[Any, Any]:
-        result = _call(verb, Model(likelihood, prior(scale)), train)
-        if judge is None:
-            return _essentials(result), None
-        merit = result.mean_loss if judge == "loo" else result.log_evidence
-        return _essentials(result.fit), merit
+        model = Model(likelihood, prior(scale))
+        if judge == "evidence":
+            belief = _call(posterior, model, train)
+            return _essentials(belief.fit), belief.log_evidence
+        merit = None if judge is None else -_call(loo, model, train).mean_loss
+        return _essentials(_call(fit, model, train)), merit
 
     fits, merit = jax.vmap(one_prior)(tried)
     flat = None
@@ -70,7 +70,7 @@ def fit_priors(
         isinstance(scales, np.ndarray) and max(scales) < np.inf
     ):
         flat = _essentials(_call(fit, Model(likelihood, gaussian_prior(np.inf)), train))
-    return _choose(tried, fits, flat, merit, 1.0 if judge == "evidence" else -1.0), scaling
+    return _choose(tried, fits, flat, merit), scaling
 
 
 def _call(verb: Callable[..., Any], model: Model, train: Rows, **options: Any) -> Any:
@@ -109,8 +109,8 @@ def _prepare(
 
 
 @stage
-def _choose(tried: Array, fits: tuple, flat: tuple | None, merit: Array | None, sign: Any) -> Fits:
-    """Put the `flat` fit where the scale is `inf`, and keep one candidate: most `sign · merit`."""
+def _choose(tried: Array, fits: tuple, flat: tuple | None, merit: Array | None) -> Fits:
+    """Put the `flat` fit where the scale is `inf`, and keep one candidate: that of most `merit`."""
     if flat is not None:
         fits = jax.vmap(
             lambda scale, one: jax.tree.map(
@@ -123,6 +123,6 @@ def _choose(tried: Array, fits: tuple, flat: tuple | None, merit: Array | None, 
     if merit is None:
         return every
     given = len(tried) - len(CANDIDATES)
-    merit = jnp.where(jnp.isnan(merit), -jnp.inf, sign * merit)[given:]
+    merit = jnp.where(jnp.isnan(merit), -jnp.inf, merit)[given:]
     best = jnp.where(merit.max() > -jnp.inf, merit.argmax(), TYPICAL)
     return jax.tree.map(lambda a: a[jnp.append(np.arange(given), given + best)], every)

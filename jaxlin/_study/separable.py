@@ -31,9 +31,9 @@ def limits(
     """A `Limit` in the shape of `fits.theta`. Its direction is 0 unless the fit is separable."""
     if likelihood.support not in SUPPORTS:
         return None
-    run = functools.partial(_on_host, likelihood.support, getattr(likelihood, "reference", None))
+    run = functools.partial(_on_host, likelihood.support, likelihood.reference)
     arguments = (
-        _flat_features(prior, rows.X.shape[1]),
+        _flat_features(prior),
         rows,
         orders,
         sizes,
@@ -50,12 +50,9 @@ def limits(
     return found._replace(finite=jnp.where(separable, found.finite, fits.theta))
 
 
-def _flat_features(prior: Any, d: int) -> Any:
+def _flat_features(prior: Any) -> Any:
     """The features that the prior leaves free at every scale, as far as it declares them."""
-    try:
-        return prior.scale == np.inf if np.shape(prior.scale) in ((), (d,)) else np.False_
-    except (AttributeError, NotImplementedError, ValueError):  # a prior need not have a scale
-        return np.False_
+    return np.False_ if prior.dense else prior.scale == np.inf
 
 
 def _on_host(support: str, reference: int | None, *arguments: Any) -> Limit:

@@ -1,6 +1,5 @@
 """The study's rows: read once, shuffled for each repeat, and cut to each training size."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -8,9 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._fit.objective import objective
 from jaxlin._input.arrays import working_dtype
-from jaxlin._input.tables import shaped
+from jaxlin._input.data import read as checked
 from jaxlin._jax.pytree import pytree, static, traced
 from jaxlin._jax.stages import stage
 from jaxlin._model.likelihood import Likelihood
@@ -32,15 +30,8 @@ class Rows(NamedTuple):
 
 def read(likelihood: Likelihood, X: Any, y: Any, weights: Any, offset: Any) -> Rows:
     """Check the arguments as a fit would, fill in the defaults, and drop rows of weight 0."""
-    checked = likelihood
-    if getattr(likelihood, "unknown", False):
-        hyper = {name: 1.0 if value is None else value for name, value in likelihood.hyper.items()}
-        checked = dataclasses.replace(likelihood, hyper=jax.tree.map(np.asarray, hyper))
-    objective(Model(checked), X, y, weights=weights, offset=offset)  # raises, and compiles nothing
-
-    scores, targets = score_shape(likelihood), getattr(likelihood, "targets", 1)
-    y_shapes = ((), scores) if likelihood.support == "classes" else ((targets,) * (targets > 1),)
-    table = shaped(X, y, weights, offset, y_shapes=y_shapes, score_shape=scores)[:4]
+    table = checked(Model(likelihood), X, y, weights, offset, pad=False).table[:4]
+    scores = likelihood.score_shape
     xp: Any = jnp if traced(table) else np
     (X, y, weights, offset), dtype = table, working_dtype(*table)
     if likelihood.support == "binary":
@@ -53,14 +44,9 @@ def read(likelihood: Likelihood, X: Any, y: Any, weights: Any, offset: Any) -> R
     return rows if traced(weights) else rows.take(np.asarray(weights) > 0)
 
 
-def score_shape(likelihood: Likelihood) -> tuple[int, ...]:
-    scores = getattr(likelihood, "scores", 1)
-    return (scores,) * (scores > 1)
-
-
 def response(likelihood: Likelihood, y: Any) -> Any:
     """What the mean predicts: `y`, or for a target of several columns the number it stands for."""
-    declared = getattr(likelihood, "response", None)
+    declared = likelihood.response
     return y if declared is None else jax.vmap(declared)(y)
 
 
@@ -95,7 +81,7 @@ def typical_coefficient(likelihood: Likelihood, rows: Rows, standardize: bool = 
     """The size of coefficient with which a typical feature would explain a typical target."""
     spread = standardizer(rows.X, weights=rows.weights).scale
     spread = 1.0 if standardize else (spread ** (1 / max(len(spread), 1))).prod()
-    if likelihood.support not in ("real", "weighted") or score_shape(likelihood):
+    if likelihood.support not in ("real", "weighted") or likelihood.score_shape:
         return 1 / spread
     residual = response(likelihood, rows.y) - rows.offset
     return standardizer(residual, weights=rows.weights).scale[0] / spread

@@ -84,10 +84,12 @@ def prior_and_likelihood(
     labels = _labels(model, X)
     if (prior := model.prior) is None:
         raise ValueError("The model has no prior. Give one, such as gaussian_prior(1.0).")
-    flat_prior = dataclasses.replace(prior, precision=np.zeros_like(prior.precision))
-    flat = dataclasses.replace(model, prior=flat_prior)
+    known = (
+        model.likelihood.replace(estimate=()) if model.likelihood.estimated else model.likelihood
+    )
+    flat = Model(known, None, model.intercept)
     mle, best = (fit(one, X, y, weights=weights, offset=offset) for one in (flat, model))
-    centre = np.broadcast_to(prior.mean, best.coef.shape)
+    centre = np.resize(getattr(prior, "mean", 0.0), best.coef.shape)
     centre = _place(Params(centre, best.params.intercept))
     peak = _place((mle if mle.ok else best).params)
     u, v = _window(np.vstack([centre, peak, _place(best.params)]), margin=0.7)
@@ -96,7 +98,7 @@ def prior_and_likelihood(
     misfit = objective(flat, X, y, weights=weights, offset=offset)
     for name, function, color, dashes in (
         ("likelihood", misfit, canvas.ORANGE, "-"),
-        ("prior", lambda params: -prior.log_prob(params.coef), canvas.BLUE, "--"),
+        ("prior", lambda params: -prior.log_density(params, None), canvas.BLUE, "--"),
     ):
         height = _over(function, model, u, v, len(y))
         low, touching = np.nanmin(height), float(function(best.params))

@@ -8,9 +8,10 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxlin._jax.pytree import hyperparameter, pytree, traced
+from jaxlin._jax.pytree import pytree, static, traced
 from jaxlin._jax.stages import glue, stage
-from jaxlin._model.prior import Layout, Penalty, Prior
+from jaxlin._labels import Names
+from jaxlin._model.prior import Layout, Penalty, Prior, labelled
 
 
 @pytree
@@ -19,6 +20,7 @@ class GaussianPrior(Prior):
 
     precision: Any
     mean: Any
+    names: Names | None = static(default=None)
 
     @property
     def scale(self) -> Any:
@@ -35,7 +37,7 @@ class GaussianPrior(Prior):
     def log_prob(self, coef: ArrayLike) -> Array:
         """The log-density of all coefficients. A flat one adds 0, as does one on its pin."""
         coef = jnp.asarray(coef)
-        self.check_length(coef.shape[-1] if coef.ndim else 1)
+        self.check_shape(coef.shape[-1] if coef.ndim else 1)
         return _log_prob(self, coef)
 
     def penalty(self, layout: Layout) -> Penalty:
@@ -44,8 +46,11 @@ class GaussianPrior(Prior):
     def is_valid(self) -> Any:
         return (self.precision >= 0).all() & (abs(self.mean) < np.inf).all()
 
-    def per_feature(self) -> dict[str, Any]:
-        return {"scale or precision": self.precision, "mean": self.mean}
+    def is_proper(self) -> Any:
+        return (self.precision > 0).all()
+
+    def per_feature(self) -> dict[str, str]:
+        return {"precision": "scale or precision", "mean": "mean"}
 
 
 _scale_of = glue(lambda _, precision: precision**-0.5)
@@ -76,7 +81,8 @@ def gaussian_prior(scale: Any = None, *, precision: Any = None, mean: Any = 0.0)
 
     Args:
         scale: The standard deviation, in the units of `X`: one number, or one a feature.
-            `inf` is flat, and 0 pins a coefficient to its mean.
+            `inf` is flat, and 0 pins a coefficient to its mean. A series is matched to a frame's
+            columns by its labels.
         precision: `1 / scale²`. Give this or `scale`.
         mean: One number, or one a feature.
 
@@ -87,12 +93,12 @@ def gaussian_prior(scale: Any = None, *, precision: Any = None, mean: Any = 0.0)
     if (scale is None) == (precision is None):
         raise TypeError("Give exactly one of scale and precision, as in gaussian_prior(1.0).")
     name, value = ("precision", precision) if scale is None else ("scale", scale)
-    value, mean = hyperparameter(name, value), hyperparameter("mean", mean)
+    (value, mean), names = labelled(**{name: value}, mean=mean)
     if not traced(value) and not np.all(value >= 0):
         raise ValueError(f"The prior's {name} must be 0 or more (inf is allowed), not {value}.")
     if not traced(mean) and not np.isfinite(mean).all():
         raise ValueError(f"The prior's mean must be finite, not {mean}.")
-    return GaussianPrior(value if scale is None else precision_of(value), mean)
+    return GaussianPrior(value if scale is None else precision_of(value), mean, names)
 
 
 @glue

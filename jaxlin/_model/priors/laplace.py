@@ -9,10 +9,11 @@ from jax import Array
 from jax.scipy.special import erfc
 from jax.typing import ArrayLike
 
-from jaxlin._jax.pytree import hyperparameter, pytree, traced
+from jaxlin._jax.pytree import pytree, static, traced
 from jaxlin._jax.stages import glue, stage
+from jaxlin._labels import Names
 from jaxlin._model.kinked import KinkedPenalty
-from jaxlin._model.prior import Layout, Prior
+from jaxlin._model.prior import Layout, Prior, labelled
 from jaxlin._model.priors.gaussian import times
 
 NEAR_LASSO = 1 / 128  # the greatest precision/rate² for the series, where erfc is still far from 0
@@ -25,6 +26,7 @@ class LaplacePrior(Prior):
 
     rate: Any
     precision: Any
+    names: Names | None = static(default=None)
 
     kinked: ClassVar[bool] = True
 
@@ -39,7 +41,7 @@ class LaplacePrior(Prior):
     def log_prob(self, coef: ArrayLike) -> Array:
         """The log-density of all coefficients. A flat one adds 0, as does one on its pin."""
         coef = jnp.asarray(coef)
-        self.check_length(coef.shape[-1] if coef.ndim else 1)
+        self.check_shape(coef.shape[-1] if coef.ndim else 1)
         return _log_prob(self, coef)
 
     def penalty(self, layout: Layout) -> KinkedPenalty:
@@ -49,8 +51,11 @@ class LaplacePrior(Prior):
     def is_valid(self) -> Any:
         return (self.rate >= 0).all() & (self.precision >= 0).all()
 
-    def per_feature(self) -> dict[str, Any]:
-        return {"scale or rate": self.rate, "precision": self.precision}
+    def is_proper(self) -> Any:
+        return ((self.rate > 0) | (self.precision > 0)).all()
+
+    def per_feature(self) -> dict[str, str]:
+        return {"rate": "scale or rate", "precision": "precision"}
 
 
 @glue
@@ -102,10 +107,9 @@ def laplace_prior(scale: Any = None, *, rate: Any = None, precision: Any = 0.0) 
     """
     if (scale is None) == (rate is None):
         raise TypeError("Give exactly one of scale and rate, as in laplace_prior(1.0).")
-    first = ("rate", rate) if scale is None else ("scale", scale)
-    values = {name: hyperparameter(name, v) for name, v in (first, ("precision", precision))}
-    for name, value in values.items():
-        if not traced(value) and not np.all(value >= 0):
-            raise ValueError(f"The prior's {name} must be 0 or more (inf is allowed), not {value}.")
-    rate = values["rate"] if scale is None else _reciprocal(values["scale"])
-    return LaplacePrior(rate, values["precision"])
+    first, value = ("rate", rate) if scale is None else ("scale", scale)
+    (value, precision), names = labelled(**{first: value}, precision=precision)
+    for name, given in ((first, value), ("precision", precision)):
+        if not traced(given) and not np.all(given >= 0):
+            raise ValueError(f"The prior's {name} must be 0 or more (inf is allowed), not {given}.")
+    return LaplacePrior(value if scale is None else _reciprocal(value), precision, names)

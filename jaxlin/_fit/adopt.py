@@ -1,0 +1,48 @@
+"""Taking given parameters for a fit's, with a status that says only what the curvature is there."""
+
+import jax.numpy as jnp
+
+from jaxlin._fit.noise import with_noise
+from jaxlin._fit.solve import Request, Solved
+from jaxlin._fit.solvers import is_fast
+from jaxlin._jax.stages import stage
+from jaxlin._methods.method import Solution, unsolved
+from jaxlin._model.model import Params, estimates_noise
+from jaxlin._model.status import Status, is_ok
+from jaxlin._problem.assemble import make_problem
+from jaxlin._problem.curvature import Curvature
+from jaxlin._problem.factoring import frozen
+from jaxlin._problem.problem import Problem
+
+
+def adopt(asked: Request, params: Params) -> Solved:
+    """Least squares' noise comes from the residuals there. Other hyperparameters must be known."""
+    model = asked.model
+    if model.likelihood.unknown and not estimates_noise(model):
+        raise ValueError(
+            f"With at=params nothing is fitted, so give {model.likelihood.estimate[0]} a value."
+        )
+    problem = make_problem(model, asked.input.data)
+    solved = Solved(problem, _given(problem, params), None if is_fast(asked.solver) else ())
+    solution = _judged(solved.solution, frozen(solved.point), solved.thorough)
+    noisy = estimates_noise(model)
+    return solved._replace(
+        solution=solution, model=with_noise(model, problem, solution) if noisy else model
+    )
+
+
+@stage
+def _given(problem: Problem, params: Params) -> Solution:
+    coordinates = problem.coordinates
+    theta, params = coordinates.to_theta(params), coordinates.split(coordinates.joined(params))
+    return unsolved(problem, theta).ended(problem, theta, int(Status.CONVERGED), params=params)
+
+
+@stage
+def _judged(solution: Solution, found: Curvature, thorough: tuple | None) -> Solution:
+    """A Hessian that is not positive definite shows that this is no minimum."""
+    status = jnp.where(found.undetermined.any(), int(Status.RANK_DEFICIENT), solution.status)
+    failure = Status.UNCERTIFIED if thorough is None else Status.MAX_STEPS
+    status = jnp.where(jnp.isfinite(found.log_det), status, int(failure))
+    status = jnp.where(is_ok(solution.status), status, solution.status)
+    return solution._replace(status=status, rank=found.rank.astype(jnp.int32))

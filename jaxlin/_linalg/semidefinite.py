@@ -1,0 +1,71 @@
+"""Semidefinite matrices as a whitening and a null space, for NumPy and JAX alike.
+
+Eigenvectors have no derivative at a repeated eigenvalue, so they only choose a fixed basis. What is
+measured in that basis is differentiable for as long as the rank stays.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import lax
+
+
+def fixed(xp: Any, value: Any) -> Any:
+    return value if xp is np else lax.stop_gradient(value)
+
+
+class Split(NamedTuple):
+    """What a symmetric `M` is made of.
+
+    Attributes:
+        whitening: `W`, with `W M Wᵀ = I` but for rows of zeros. `W M` is a root of `M`.
+        null: The orthogonal projector on the null space.
+        least: The least eigenvalue of `M` scaled to a unit diagonal, so in no units.
+        asymmetry: The largest entry of `|M − Mᵀ|`, scaled likewise.
+    """
+
+    whitening: Any
+    null: Any
+    least: Any
+    asymmetry: Any
+
+
+def split(xp: Any, matrix: Any, eps: Any, *, scaled: bool = True) -> Split:
+    """`eps` is the rounding of the entries. Unless they are `scaled`, their size is about 1."""
+    own, identity = fixed(xp, xp.diag(matrix)), xp.eye(len(matrix), dtype=matrix.dtype)
+    largest = xp.max(abs(own))
+    units = (
+        xp.sqrt(xp.where(own > 0, own, xp.where(largest > 0, largest, 1)))
+        if scaled
+        else 1 + 0 * own
+    )
+    matrix = matrix / units / units[:, None]
+    asymmetry, matrix = abs(matrix - matrix.T).max(), (matrix + matrix.T) / 2
+    values, vectors = xp.linalg.eigh(fixed(xp, xp.nan_to_num(matrix)))
+    rounding = (
+        2 * (eps + len(matrix) ** 0.5 * np.finfo(matrix.dtype).eps) * xp.maximum(values[-1], 1)
+    )
+    null = values <= xp.maximum(rounding, -4 * values[0])
+
+    basis = xp.where(null, 0, vectors / xp.sqrt(xp.where(null, 1, values)))
+    near_identity = basis.T @ matrix @ basis + xp.diag(null)
+    change = near_identity - fixed(xp, near_identity)  # its value is I, but for rounding
+    whitening = xp.linalg.solve(xp.linalg.cholesky(identity + change), basis.T)
+    turned = (vectors - whitening.T @ (whitening @ matrix @ vectors)) / units[:, None]
+    turned = turned - fixed(xp, turned) + vectors / units[:, None]
+    spanning = xp.linalg.qr(xp.where(null, turned, vectors / units[:, None]))[0] * null
+    return Split(whitening / units, spanning @ spanning.T, values[0], asymmetry)
+
+
+def null_space(xp: Any, projectors: Any) -> Any:
+    """The projector on what is orthogonal to every projector of a sum."""
+    return split(xp, projectors, np.finfo(projectors.dtype).eps ** 0.5, scaled=False).null
+
+
+def axes_of(xp: Any, first: Any, second: Any) -> tuple[Any, Any, Any]:
+    """Orthonormal columns, and which of them span each of two orthogonal projectors' ranges."""
+    values, vectors = xp.linalg.eigh(fixed(xp, xp.nan_to_num(2 * first + second)))
+    in_first, in_second = values > 1.5, abs(values - 1) < 0.5
+    rest = vectors - (first + second) @ vectors
+    followed = xp.where(in_first, first @ vectors, xp.where(in_second, second @ vectors, rest))
+    return xp.linalg.qr(followed)[0], in_first, in_second

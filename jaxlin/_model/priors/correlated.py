@@ -1,0 +1,224 @@
+"""A Gaussian prior with a full matrix, which may be singular."""
+
+import math
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxlin._jax.pytree import hyperparameter, pytree, static, traced
+from jaxlin._jax.stages import glue, stage
+from jaxlin._labels import Names, column_names, feature_order, index_names
+from jaxlin._linalg.semidefinite import axes_of, split
+from jaxlin._model.coupled import CoupledPenalty, coupled, log_det
+from jaxlin._model.prior import Layout, Prior
+
+
+@pytree
+class CorrelatedPrior(Prior):
+    """Made by `correlated_prior`. A root keeps twice the digits that the matrix would.
+
+    Attributes:
+        root: (m, m), with `rootᵀ root` the precision along the axes that have one.
+        axes: Orthonormal columns, (m, m).
+        pinned: (m,), 1 for an axis with no variance, and else 0.
+        flat: (m,), 1 for an axis with no precision, and else 0.
+    """
+
+    mean: Any
+    root: Any
+    axes: Any
+    pinned: Any
+    flat: Any
+    names: Names | None = static(default=None)
+
+    dense: ClassVar[bool] = True
+
+    @property
+    def covariance(self) -> Any:
+        """Zero along what is pinned, and left at zero along what is flat."""
+        return _covariance(self)
+
+    @property
+    def precision(self) -> Any:
+        """Zero along what is flat, and left at zero along what is pinned."""
+        return _precision(self)
+
+    @property
+    def scale(self) -> Any:
+        """The root of the largest variance."""
+        return _scale(self)
+
+    def widened(self, factor: Any) -> "CorrelatedPrior":
+        return _widened(self, factor)
+
+    def log_prob(self, coef: ArrayLike) -> Array:
+        """The log-density of m values. A flat axis adds 0, as does one on its pin."""
+        coef = jnp.asarray(coef)
+        if coef.shape[-1:] != self.mean.shape[-1:]:
+            raise ValueError(f"The prior covers {len(self.mean)} values, not shape {coef.shape}.")
+        return _log_prob(self, coef)
+
+    def log_density(self, params: Any, reference: int | None) -> Array:
+        table = params.coef.reshape(len(params.coef), -1)
+        if self.covers_intercept(*table.shape, params.intercept is not None):
+            table = jnp.vstack([table, params.intercept.reshape(1, -1)])
+        if len(table) != len(self.mean):
+            return self.log_prob(table.ravel())
+        return self.log_prob(
+            (table if reference is None else jnp.delete(table, reference, 1)).T
+        ).sum()
+
+    def covers_intercept(self, d: int, scores: int, intercept: bool) -> bool:
+        return intercept and len(self.mean) in (d + 1, (d + 1) * scores)
+
+    def penalty(self, layout: Layout) -> CoupledPenalty:
+        covered = self.covers_intercept(len(layout.present), len(layout.held), layout.intercept)
+        return coupled(layout, covered, self.mean, self.root, self.axes, self.pinned, self.flat)
+
+    def is_valid(self) -> Any:
+        return (abs(self.root) < np.inf).all() & (abs(self.mean) < np.inf).all()
+
+    def is_proper(self) -> Any:
+        return (self.flat == 0).all()
+
+    def check_shape(self, d: int, scores: int = 1, intercept: bool = False) -> None:
+        sizes = sorted({d, d + intercept, d * scores, (d + intercept) * scores})
+        if np.shape(self.root) not in [(m, m) for m in sizes]:
+            raise ValueError(
+                f"The prior's matrix has shape {np.shape(self.root)}, but for {d} features and "
+                f"intercept={intercept} its size must be {' or '.join(map(str, sizes))}. To try "
+                "many, use jax.vmap."
+            )
+
+    def in_order(self, names: Names | None) -> "CorrelatedPrior":
+        if self.names is None or names is None:
+            return self
+        order = feature_order(self.names[: len(names)], names)
+        if order is None:
+            return self
+        order = np.r_[order, len(order) : len(self.mean)]
+        moved = {"mean": self.mean[order], "root": self.root[:, order], "axes": self.axes[order]}
+        return self.replace(**moved, names=(*names, *self.names[len(names) :]))
+
+
+@glue
+def _precision(xp: Any, prior: CorrelatedPrior) -> Any:
+    proper = prior.axes * (1 - prior.pinned - prior.flat)
+    root = prior.root @ proper @ proper.T
+    return root.T @ root
+
+
+@glue
+def _covariance(xp: Any, prior: CorrelatedPrior) -> Any:
+    rest = prior.pinned + prior.flat
+    triangle = xp.linalg.qr(xp.vstack([prior.root @ prior.axes * (1 - rest), xp.diag(rest)]), "r")
+    root = xp.linalg.solve(triangle.T, (prior.axes * (1 - rest)).T)
+    return root.T @ root
+
+
+@glue
+def _scale(xp: Any, prior: CorrelatedPrior) -> Any:
+    largest = xp.diag(_covariance(prior)).max()
+    return xp.where(
+        largest > 0, xp.sqrt(largest + (largest == 0)), xp.where(prior.flat.any(), np.inf, 0)
+    )
+
+
+@glue
+def _widened(xp: Any, prior: CorrelatedPrior, factor: Any) -> CorrelatedPrior:
+    proper, edge = 1 - prior.pinned - prior.flat, (factor == 0) | (factor == np.inf)
+    return prior.replace(
+        root=xp.where(edge, 0, prior.root / xp.where(edge, 1, factor)),
+        pinned=prior.pinned + proper * (factor == 0),
+        flat=prior.flat + proper * (factor == np.inf),
+    )
+
+
+@stage
+def _log_prob(prior: CorrelatedPrior, values: Array) -> Array:
+    dtype = jnp.result_type(1.0 * values, jnp.float32)
+    gap, proper = values - prior.mean, (prior.pinned + prior.flat) == 0
+    rounding = jnp.finfo(dtype).eps ** 0.5 * jnp.linalg.norm(abs(values) + abs(prior.mean), axis=-1)
+    off = jnp.max(abs(gap @ prior.axes) * prior.pinned, axis=-1) > rounding
+    normaliser = log_det(prior.root, prior.axes, proper) - proper.sum() * math.log(math.tau)
+    density = (normaliser - jnp.sum((gap @ prior.root.T) ** 2, axis=-1)) / 2
+    return jnp.where(off, -jnp.inf, density).astype(dtype)
+
+
+def from_parts(xp: Any, mean: Any, root: Any, pinned: Any, flat: Any) -> CorrelatedPrior:
+    """`pinned` and `flat` are projectors."""
+    axes, *flags = axes_of(xp, pinned, flat)
+    return CorrelatedPrior(mean, root, axes, *(flag.astype(root.dtype) for flag in flags))
+
+
+@glue
+def _made(xp: Any, covariance: Any, precision: Any, mean: Any, eps: Any) -> tuple:
+    """The prior, which is NaN if the matrix is unfit, and the two measures of that."""
+    matrix = precision if covariance is None else covariance
+    root, null, least, asymmetry = split(xp, matrix, eps)
+    faults = xp.stack([asymmetry, -least]) > eps**0.5
+    root = root + 0 * matrix + xp.where(faults.any(), np.nan, 0).astype(root.dtype)
+    mean = xp.zeros(len(matrix), matrix.dtype) + mean.astype(matrix.dtype)
+    if covariance is None:
+        return from_parts(xp, mean, root @ matrix, 0 * null, null), faults
+    return from_parts(xp, mean, root, null, 0 * null), faults
+
+
+def correlated_prior(
+    covariance: Any = None, *, precision: Any = None, mean: Any = 0.0
+) -> CorrelatedPrior:
+    """A Gaussian prior with a full matrix.
+
+    The matrix is (d, d), or (d + 1, d + 1) to cover the intercept, last. With K scores those apply
+    to each score, and one of the size and order of a posterior's `cov` covers them all.
+
+    Args:
+        covariance: If it is singular, its null space is pinned to the mean.
+        precision: Give this or `covariance`. If it is singular, as a smoothing penalty is, the
+            prior is flat along its null space.
+        mean: One number, or one for each row of the matrix.
+
+    Examples:
+        >>> import jaxlin as jl
+        >>> alike = jl.correlated_prior(precision=[[1, -1], [-1, 1]])
+        >>> model = jl.Model(jl.gaussian(1.0), alike, intercept=False)
+        >>> [round(float(c), 4) for c in jl.fit(model, [[1, 0], [0, 1]], [3, 0]).coef]
+        [2.0, 1.0]
+    """
+    if (covariance is None) == (precision is None):
+        raise TypeError("Give exactly one of covariance and precision, as a matrix.")
+    name, given = ("precision", precision) if covariance is None else ("covariance", covariance)
+    matrix, centre = hyperparameter(name, given), hyperparameter("mean", mean)
+    if matrix.ndim != 2 or not 0 < len(matrix) == matrix.shape[1]:
+        raise ValueError(
+            f"The prior's {name} must be a square matrix, not shape {matrix.shape}. For independent "
+            "coefficients use gaussian_prior; to try many, use jax.vmap."
+        )
+    if centre.shape not in ((), matrix.shape[:1]):
+        raise ValueError(
+            f"The prior's mean must be one number or {len(matrix)}, not {centre.shape}."
+        )
+    for label, value in ((name, matrix), ("mean", centre)):
+        if not traced(value) and not np.isfinite(value).all():
+            raise ValueError(f"The prior's {label} must be finite. A zero pins, or is flat.")
+    names = index_names(given) or index_names(mean)
+    if (order := feature_order(index_names(given) and column_names(given), names)) is not None:
+        matrix = matrix[:, order]
+    if (order := feature_order(index_names(mean), names, "The prior's mean")) is not None:
+        centre = centre[order]
+
+    dtype = matrix.dtype if traced(given) else np.asarray(given).dtype
+    eps = np.asarray(jnp.finfo(dtype if dtype.kind == "f" else float).eps, matrix.dtype)
+    prior, faults = _made(*((None, matrix) if covariance is None else (matrix, None)), centre, eps)
+    if not traced(faults) and faults[0]:
+        raise ValueError(f"The prior's {name} is not symmetric. For a root R, pass R.T @ R.")
+    if not traced(faults) and faults[1]:
+        least = np.linalg.eigvalsh(matrix)[0]
+        raise ValueError(
+            f"The prior's {name} has a negative eigenvalue, {least:.3g}, so it describes no "
+            "Gaussian. It must be positive semidefinite."
+        )
+    return prior.replace(names=names)

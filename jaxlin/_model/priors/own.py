@@ -1,0 +1,165 @@
+"""A prior from any smooth log-density of one coefficient."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxlin._jax.pytree import hyperparameter, pytree, static, traced
+from jaxlin._jax.stages import glue, stage
+from jaxlin._linalg.factor import Factor, cholesky
+from jaxlin._model.prior import Layout, Penalty, Prior
+
+
+@pytree
+class OwnPrior(Prior):
+    """Made by `prior`, whose arguments these fields hold."""
+
+    hyper: dict[str, Any]
+    density: Callable[..., Any] = static()
+    positive: tuple[str, ...] = static()
+
+    dense: ClassVar[bool] = True
+    curved: ClassVar[bool] = True
+
+    @property
+    def scale(self) -> Any:
+        """The one hyperparameter that is listed in `positive`."""
+        if len(self.positive) != 1 or np.ndim(self.hyper[self.positive[0]]):
+            raise ValueError(
+                "Your own prior is tuned by its one positive hyperparameter. List exactly one "
+                'number, as in prior(log_prob, hyper={"scale": 1.0}, positive=["scale"]).'
+            )
+        return self.hyper[self.positive[0]]
+
+    def widened(self, factor: Any) -> "OwnPrior":
+        return self.replace(hyper=self.hyper | {self.positive[0]: _times(self.scale, factor)})
+
+    def log_prob(self, coef: ArrayLike) -> Array:
+        """The log-density of all coefficients."""
+        return _log_prob(self, jnp.asarray(coef))
+
+    def each(self, coef: Array) -> Array:
+        """The log-density of each."""
+
+        def of_one(value: Array) -> Array:
+            result = jnp.asarray(self.density(value, **self.hyper))
+            if result.ndim:
+                raise ValueError(
+                    "A prior's log_prob must give one number for one coefficient, not shape "
+                    f"{result.shape}. To vary a hyperparameter use jax.vmap; to give features "
+                    "different scales, rescale their columns."
+                )
+            return result.astype(coef.dtype)
+
+        return jnp.vectorize(of_one)(coef)
+
+    def penalty(self, layout: Layout) -> "SmoothPenalty":
+        prior = jax.tree.map(lambda a: layout.xp.asarray(a, layout.dtype), self)
+        pins = layout.spread(0.0, absent=np.inf)
+        return SmoothPenalty(pins, layout.spread(0.0), prior, layout.spread(1.0) > 0)
+
+    def is_valid(self) -> Any:
+        valid = np.True_
+        for name, value in self.hyper.items():
+            valid &= (
+                (value > 0) & (value < np.inf) if name in self.positive else value == value
+            ).all()
+        return valid
+
+
+_times = glue(lambda _, value, factor: value * factor)
+
+
+@stage
+def _log_prob(prior: OwnPrior, coef: Array) -> Array:
+    return prior.each(jnp.atleast_1d(coef).astype(jnp.result_type(1.0 * coef, jnp.float32))).sum(-1)
+
+
+@pytree
+class SmoothPenalty(Penalty):
+    """`−Σ log_prob(θ)` where it `applies`. That holds its own normaliser."""
+
+    prior: OwnPrior
+    applies: Array
+
+    independent: ClassVar[bool] = False
+    dense: ClassVar[bool] = True
+    curved: ClassVar[bool] = True
+
+    @property
+    def flat(self) -> Array:
+        return (self.precision == 0) & ~self.applies
+
+    @property
+    def improper(self) -> Array:
+        return jnp.sum(~self.pinned)
+
+    @property
+    def root(self) -> Array:
+        """Only its pattern matters: it shows which places the prior determines."""
+        own = jnp.abs(self.curvatures(self.mean))
+        return jnp.diag(jnp.sqrt(jnp.where((own > 0) & (own < jnp.inf), own, 1)) * self.applies)
+
+    def value(self, theta: Array) -> Array:
+        densities = self.prior.each(jnp.where(self.applies, theta, 1))
+        return -jnp.where(self.applies, densities, 0).sum()
+
+    def gradient(self, theta: Array) -> Array:
+        return jax.grad(self.value)(theta)
+
+    def curvatures(self, theta: Array) -> Array:
+        return jax.jvp(self.gradient, (theta,), (jnp.ones_like(theta),))[1]
+
+    def hessian_times(self, theta: Array, basis: Array) -> Array:
+        return self.curvatures(theta)[:, None] * basis
+
+    def factor(self, theta: Array, hessian: Array) -> Factor:
+        return cholesky(hessian + jnp.diag(self.curvatures(theta)), self.precision)
+
+    def holds_over(self, theta: Array, step: Array, tolerance: float) -> Any:
+        before, after = self.curvatures(theta), self.curvatures(theta + step)
+        return jnp.all(abs(after - before) <= tolerance * (abs(before) + self.gradient(theta) ** 2))
+
+
+def prior(
+    log_prob: Callable[..., Any],
+    *,
+    hyper: Mapping[str, Any] | None = None,
+    positive: Sequence[str] = (),
+) -> OwnPrior:
+    """Make a prior from the log-density of one coefficient. The intercept's prior is flat.
+
+    If it is not log-concave, a fit is a strict local minimum, found from zero or from `init`. Define
+    the function once, outside any loop: a new function object compiles anew.
+
+    Args:
+        log_prob: A smooth `log_prob(coef, **hyper)`, written with `jax.numpy`. The evidence needs
+            its normalising constant.
+        hyper: Hyperparameters by name. They can be mapped over and differentiated.
+        positive: Those that are invalid unless above zero. If there is one, `tune` searches it.
+
+    Examples:
+        >>> import jax.scipy.stats
+        >>> def cauchy(coef, scale):
+        ...     return jax.scipy.stats.cauchy.logpdf(coef, scale=scale)
+        >>> own = prior(cauchy, hyper={"scale": 2.5}, positive=["scale"])
+        >>> round(float(own.log_prob([0.0])), 4)
+        -2.061
+    """
+    if not callable(log_prob):
+        raise TypeError(f"log_prob must be a function of one coefficient, not {log_prob!r}.")
+    values = {name: hyperparameter(name, value) for name, value in (hyper or {}).items()}
+    positive = (positive,) if isinstance(positive, str) else tuple(positive)
+    if missing := set(positive) - set(values):
+        raise ValueError(f"positive names {sorted(missing)}, which hyper does not hold.")
+    for name, value in values.items():
+        alone = OwnPrior({name: value}, log_prob, positive)
+        if not traced(value) and not alone.is_valid():
+            rule = "finite and above 0" if name in positive else "a number"
+            raise ValueError(f"The prior's {name} must be {rule}, not {value}.")
+    return OwnPrior(values, log_prob, positive)
