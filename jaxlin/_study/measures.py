@@ -11,7 +11,7 @@ from jaxlin._jax.stages import stage
 from jaxlin._model.status import Status
 from jaxlin._study.fits import Fits
 from jaxlin._study.margin import Limit
-from jaxlin._study.splits import Protocol, Rows, response, score_shape
+from jaxlin._study.splits import Protocol, Rows, response
 from jaxlin._study.study import Cells
 from jaxlin.features import Standardizer
 
@@ -109,5 +109,5 @@ def _error(likelihood: Any, score: Array, y: Array, leading: Array | None) -> Ar
 def _mean(likelihood: Any, score: Array) -> Array:
     """The mean response. With none declared it is the score, or the first of several."""
     if likelihood.mean is None:
-        return score[:, 0] if score_shape(likelihood) else score
+        return score[:, 0] if likelihood.score_shape else score
     return jax.vmap(lambda one: likelihood.mean(one, **likelihood.hyper))(score).astype(score.dtype)

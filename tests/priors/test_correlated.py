@@ -1,0 +1,260 @@
+"""Priors with a full matrix, and data in turn, against closed forms."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import linalg, optimize, stats
+from support import central_difference, flat, sample, with_constant
+
+import jaxlin as jl
+
+NOISE = jl.gaussian(0.7)
+
+
+def covariance(m, rank=None, seed=0):
+    root = np.random.default_rng(seed).normal(size=(m, rank or 2 * m))
+    return root @ root.T / m
+
+
+def kernel(lengthscale, m=4):
+    return jnp.exp(-(jnp.subtract.outer(jnp.arange(m), jnp.arange(m)) ** 2) / lengthscale**2 / 2)
+
+
+def roughness(m, order=2):
+    differences = np.diff(np.eye(m), order, axis=0)
+    return differences.T @ differences
+
+
+def conditioned(Z, y, mean, cov):
+    """A Gaussian process's formulas, which never invert the prior's covariance."""
+    marginal = Z @ cov @ Z.T + 0.49 * np.eye(len(y))
+    gain = np.linalg.solve(marginal, Z @ cov).T
+    evidence = stats.multivariate_normal(Z @ mean, marginal).logpdf(y)
+    return mean + gain @ (y - Z @ mean), cov - gain @ Z @ cov, evidence
+
+
+@pytest.mark.parametrize(
+    ("n", "cov"),
+    [
+        (60, covariance(4)),
+        (2, covariance(4)),
+        (60, covariance(4, rank=2)),
+        (60, np.diag([1, 0, 4, 0.0])),
+        (60, np.zeros((4, 4))),
+        (60, np.asarray(kernel(8.0, 30))),
+    ],
+    ids=["full", "wide", "singular", "pins", "zero", "smooth kernel"],
+)
+def test_the_posterior_is_the_closed_form(n, cov):
+    (X, y), mean = sample(n=n, d=len(cov) - 1), np.linspace(-1, 1, len(cov))
+    model = jl.Model(NOISE, jl.correlated_prior(cov, mean=mean))
+    belief, expected = jl.posterior(model, X, y), conditioned(with_constant(X), y, mean, cov)
+    assert belief.status == jl.Status.CONVERGED
+    assert_allclose(flat(belief.fit.params), expected[0], atol=1e-9)
+    assert_allclose(belief.cov, expected[1], atol=1e-9)
+    assert_allclose(belief.log_evidence, expected[2], rtol=1e-9)
+    assert_allclose(model.prior.covariance, cov, atol=1e-12)
+    left_out = conditioned(with_constant(X)[1:], y[1:], mean, cov)[0]
+    assert_allclose(jl.loo(model, X, y).score[0], with_constant(X)[0] @ left_out, atol=1e-9)
+
+
+@pytest.mark.parametrize("strength", [0, 3.0, 1e14])
+def test_a_smoothing_penalty_is_flat_along_lines(strength):
+    X, y = sample(d=4)
+    X += 100
+    result = jl.fit(jl.Model(NOISE, jl.correlated_prior(precision=strength * roughness(4))), X, y)
+    lines = linalg.null_space(roughness(4)) if strength > 1e9 else np.eye(4)
+    Z = (X - X.mean(axis=0)) @ lines / 0.7
+    hessian = Z.T @ Z + (strength < 1e9) * strength * lines.T @ roughness(4) @ lines
+    assert_allclose(result.coef, lines @ np.linalg.solve(hessian, Z.T @ y / 0.7), rtol=1e-9)
+
+
+def test_what_neither_data_nor_prior_see_is_undetermined():
+    X, y = sample(d=4)
+    model = jl.Model(NOISE, jl.correlated_prior(precision=roughness(4, 1)))
+    with pytest.warns(jl.FitWarning, match="RANK_DEFICIENT"):
+        result = jl.fit(model, X - X.mean(axis=1, keepdims=True), y)
+    assert_allclose(result.coef.sum(), 0, atol=1e-12)
+    with pytest.warns(jl.FitWarning, match="SEPARABLE"):
+        jl.fit(model.replace(likelihood=jl.bernoulli()), X, X.sum(axis=1) > 0)
+    assert jl.fit(model.replace(likelihood=jl.bernoulli()), X, X[:, 0] > 0).ok
+
+
+@pytest.mark.parametrize("scales", [[0.5, 2, 1], [np.inf, 2, 1]])
+@pytest.mark.parametrize(
+    "likelihood",
+    [jl.student_t(), jl.categorical(3), jl.categorical(3, reference=1), jl.quantile(0.3)],
+    ids=["student_t", "softmax", "reference", "quantile"],
+)
+def test_a_diagonal_matrix_is_the_independent_prior(likelihood, scales):
+    X, y = sample()
+    y = np.digitize(y, [0, 1]) if likelihood.scores > 1 else y
+    priors = jl.gaussian_prior(scales), jl.correlated_prior(precision=np.diag(np.power(scales, -2.0)))
+    theirs, ours = (jl.Model(likelihood, prior) for prior in priors)
+    params = jl.fit(theirs, X, y).params
+    assert_allclose(jl.fit(ours, X, y).coef, params.coef, atol=1e-7)
+    assert_allclose(jl.objective(ours, X, y)(params), jl.objective(theirs, X, y)(params))
+    if likelihood.smoothed is None:
+        a, b = jl.posterior(ours, X, y), jl.posterior(theirs, X, y)
+        assert_allclose(a.cov, b.cov, atol=1e-7)
+        assert np.isinf(scales[0]) or np.isclose(a.log_evidence, b.log_evidence, rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda t: jl.correlated_prior(kernel(t[0]), mean=t[1]),
+        lambda t: jl.correlated_prior(t[0] * jnp.eye(4)),
+        lambda t: jl.correlated_prior(jnp.outer(v := t[0] ** jnp.arange(4), v), mean=t[1]),
+        lambda t: jl.correlated_prior(precision=t[1] * jnp.outer(v := t[0] ** jnp.arange(4), v)),
+    ],
+    ids=["kernel", "repeated eigenvalues", "turning pins", "turning flats"],
+)
+def test_derivatives_in_the_matrix(make):
+    (X, y), at, direction = sample("binary"), np.array([1.3, 0.4]), np.array([1.0, 0.7])
+
+    def outputs(t):
+        belief = jl.posterior(jl.Model(jl.bernoulli(), make(t)), X, y)
+        return jnp.concatenate([belief.fit.coef, belief.cov.ravel(), belief.log_evidence[None]])
+
+    slopes = jax.jvp(outputs, (at,), (direction,))[1]
+    assert_allclose(slopes, central_difference(outputs, at, direction), rtol=1e-5, atol=1e-8)
+
+
+@pytest.mark.parametrize("noise", [0.7, None])
+def test_tune_widens_the_whole_matrix(noise):
+    (X, y), cov = sample(), covariance(4)
+    tuned = jl.tune(jl.Model(jl.gaussian(noise), jl.correlated_prior(cov)), X, y).model
+    Z = with_constant(X)
+
+    def cost(v):
+        variance = np.exp(v[1]) if noise is None else noise**2
+        marginal = np.exp(v[0]) * Z @ cov @ Z.T + variance * np.eye(60)
+        return -stats.multivariate_normal(0 * y, marginal).logpdf(y)
+
+    best = np.exp(optimize.minimize(cost, [0, 0], method="Nelder-Mead", tol=1e-10).x)
+    assert_allclose(tuned.prior.covariance, best[0] * cov, rtol=1e-4)
+    assert_allclose(tuned.likelihood.hyper["scale"], noise or best[1] ** 0.5, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"covariance": [[1, 0.5], [0.4, 1]]}, "not symmetric"),
+        ({"precision": [[1, 1.001], [1.001, 1]]}, "negative eigenvalue, -0.001"),
+        ({"covariance": np.diag([1e-8, -1e-9])}, "negative eigenvalue"),
+        ({"covariance": [1.0, 2.0]}, "square matrix"),
+        ({"covariance": np.diag([1, np.inf])}, "finite"),
+        ({"covariance": np.eye(2), "mean": np.ones(3)}, "mean"),
+        ({"covariance": np.eye(5)}, "must be 3 or 4"),
+    ],
+)
+def test_bad_matrices(options, message):
+    with pytest.raises(ValueError, match=message):
+        jl.fit(jl.Model(NOISE, jl.correlated_prior(**options)), *sample())
+
+
+def test_a_bad_matrix_spoils_only_its_lane():
+    def status(scale):
+        return jl.fit(jl.Model(NOISE, jl.correlated_prior(scale * np.eye(3))), *sample()).status
+
+    assert jax.vmap(status)(np.array([1, -1, 0, np.nan])).tolist() == [0, 5, 0, 5]
+
+
+@pytest.mark.parametrize("make", ["gaussian", "laplace", "correlated"])
+def test_a_prior_is_matched_to_columns_by_its_labels(make):
+    (X, y), names, order = sample(), list("abc"), list("cab")
+    frame, scales = pd.DataFrame(X, columns=names), pd.Series([0.01, 0.1, 1], names)
+    matrix = pd.DataFrame(covariance(3) / 100, names, names)
+    factory, plain, shuffled = {
+        "gaussian": (jl.gaussian_prior, scales, scales[order]),
+        "laplace": (jl.laplace_prior, scales, scales[order]),
+        "correlated": (jl.correlated_prior, matrix, matrix.loc[order, names[::-1]]),
+    }[make]
+    expected, model = jl.fit(jl.Model(NOISE, factory(plain.to_numpy())), X, y), jl.Model(NOISE, factory(shuffled))
+    assert_allclose(jl.fit(model, frame, y).coef, expected.coef)
+    assert_allclose(jl.fit_stream(model, lambda: [(frame, y)]).coef, expected.coef)
+    with pytest.raises(ValueError, match="has the index"):
+        jl.fit(model, frame.rename(columns={"a": "z"}), y)
+
+
+@pytest.mark.filterwarnings("ignore:RANK_DEFICIENT")
+@pytest.mark.parametrize(
+    ("prior", "first"),
+    [
+        (None, 20),
+        (None, 2),
+        (jl.gaussian_prior([1, 0, np.inf], mean=0.2), 20),
+        (jl.gaussian_prior(2.0), 2),
+        (jl.correlated_prior(covariance(4, rank=3)), 0),
+    ],
+    ids=["flat", "undetermined", "pinned", "wide", "no rows"],
+)
+def test_data_in_turn_equals_data_at_once(prior, first):
+    X, y = sample()
+    X = X * [1, 100, 0.01] + [0, 2000, 0]
+    early = jl.posterior(jl.Model(NOISE, prior), X[:first], y[:first])
+    late = jl.posterior(jl.Model(NOISE, early.as_prior()), X[first:], y[first:])
+    whole = jl.posterior(jl.Model(NOISE, prior), X, y)
+    assert_allclose(flat(late.fit.params), flat(whole.fit.params), rtol=1e-7)
+    assert_allclose(late.cov, whole.cov, rtol=1e-6, atol=1e-13)
+    if early.status == jl.Status.CONVERGED:
+        assert_allclose(early.log_evidence + late.log_evidence, whole.log_evidence, rtol=1e-7)
+
+
+@pytest.mark.parametrize("likelihood", [jl.categorical(3), jl.categorical(3, reference=0)])
+def test_a_softmax_posterior_is_its_own_prior(likelihood):
+    X, y = sample()
+    belief = jl.posterior(jl.Model(likelihood, jl.gaussian_prior(1.0)), X, np.digitize(y, [0, 1]))
+    again = jl.posterior(jl.Model(likelihood, belief.as_prior()), X[:0], y[:0])
+    assert_allclose(again.fit.coef, belief.fit.coef, atol=1e-9)
+    assert_allclose(again.cov, belief.cov, atol=1e-9)
+
+
+def test_the_posterior_is_the_carry_of_a_scan():
+    (X, y), start = sample(), jl.correlated_prior(covariance(4))
+
+    def learn(prior, batch):
+        belief = jl.posterior(jl.Model(NOISE, prior), *batch, solver=jl.fast())
+        return belief.as_prior(), belief.log_evidence
+
+    first, nothing = learn(start, (X[:0], y[:0]))
+    last, evidences = jax.lax.scan(learn, first, (X[:, None], y[:, None]))
+    expected = conditioned(with_constant(X), y, np.zeros(4), covariance(4))
+    for ours, theirs in zip((last.mean, last.covariance, nothing + evidences.sum()), expected, strict=True):
+        assert_allclose(ours, theirs, rtol=1e-9)
+
+
+def test_no_rows_need_a_proper_prior():
+    X, y = np.zeros((0, 2)), np.zeros(0)
+    alone = jl.Model(jl.poisson(), jl.gaussian_prior([2, 3], mean=0.5), intercept=False)
+    belief = jl.posterior(alone, X, y)
+    assert_allclose([belief.fit.coef, np.diag(belief.cov)], [[0.5, 0.5], [4, 9]])
+    for model in (alone.replace(intercept=True), alone.replace(prior=jl.gaussian_prior(np.inf))):
+        with pytest.raises(ValueError, match="no rows"):
+            jl.fit(model, X, y)
+    with pytest.raises(ValueError, match="no rows"):
+        jl.loo(alone, X, y)
+    lanes = jax.vmap(lambda s: jl.fit(alone.replace(prior=jl.gaussian_prior(s)), X, y).status)
+    assert lanes(np.array([1, np.inf])).tolist() == [0, jl.Status.INVALID_INPUT]
+
+
+@pytest.mark.parametrize("n", [60, 2])
+def test_a_posterior_at_given_parameters(n):
+    (X, y), at = sample("binary", n), jl.Params(np.array([0.3, -1, 2]), np.array(0.5))
+    model = jl.Model(jl.bernoulli(), jl.gaussian_prior(2.0))
+    belief, cost = jl.posterior(model, X, y, at=at), jl.objective(model, X, y)
+    hessian = jax.jit(jax.hessian(lambda v: cost(jl.Params(v[:3], v[3]))))(flat(at))
+    assert belief.ok and belief.fit.steps == 0
+    assert_allclose(flat(belief.fit.params), flat(at))
+    assert_allclose(belief.cov, np.linalg.inv(hessian), rtol=1e-9)
+    volume = np.linalg.slogdet(hessian / (2 * np.pi))[1] / 2
+    assert_allclose(belief.log_evidence, -cost(at) - volume)
+    if n > 2:
+        evidence = lambda at: jl.posterior(model, X, y, at=at).log_evidence  # noqa: E731
+        assert_allclose(jax.jvp(evidence, (at,), (at,))[1], central_difference(evidence, at, at), rtol=1e-6)
+        with pytest.warns(jl.FitWarning, match="curve upwards"):
+            jl.posterior(jl.Model(jl.student_t()), X, y + 100, at=at)

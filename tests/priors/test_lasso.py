@@ -1,0 +1,138 @@
+"""The lasso and the elastic net, against scikit-learn and their optimality conditions."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import integrate
+from sklearn.linear_model import ElasticNet, Lasso
+from support import central_difference, flat, sample
+
+import jaxlin as jl
+
+UNIT = jl.gaussian(1.0)
+
+
+def lasso(rate, likelihood=UNIT, **options):
+    return jl.Model(likelihood, jl.laplace_prior(rate=rate, **options))
+
+
+def assert_optimal(result, X, y, rate, weights=None):
+    """The conditions, from the gradient of the likelihood alone."""
+    likelihood = result.model.likelihood.replace(estimate=())
+    slopes = jax.grad(jl.objective(jl.Model(likelihood), X, y, weights=weights))(result.params)
+    coef, slope = np.asarray(result.coef).T, np.asarray(slopes.coef).T
+    assert_allclose(slopes.intercept, 0, atol=1e-6)
+    assert_allclose((slope + rate * np.sign(coef))[coef != 0], 0, atol=1e-6)
+    assert np.all((abs(slope) <= rate + 1e-6)[coef == 0])
+
+
+@pytest.mark.parametrize("precision", [0.0, 3.0])
+@pytest.mark.parametrize("shape", [(60, 10), (30, 100)])
+def test_the_path_is_scikit_learns(shape, precision):
+    (X, y), n = sample(n=shape[0], d=shape[1]), shape[0]
+    vanishing = abs(X.T @ (y - y.mean())).max()
+    rates = vanishing * np.array([0.3, 1, 0.02, 2, 0.999])
+    fits = jax.vmap(lambda rate: jl.fit(lasso(rate, precision=precision), X, y))(rates)
+    assert (fits.status == jl.Status.CONVERGED).all()
+    for rate, coef in zip(rates, fits.coef, strict=True):
+        peer = ElasticNet((rate + precision) / n, l1_ratio=rate / (rate + precision), tol=1e-14, max_iter=10**6)
+        expected = peer.fit(X, y).coef_
+        assert_allclose(coef, expected, atol=1e-9)
+        assert_array_equal(coef == 0, abs(expected) < 1e-14)
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "kind"),
+    [
+        (jl.bernoulli(), "binary"),
+        (jl.negative_binomial(), "count"),
+        (jl.huber(), "real"),
+        (jl.student_t(), "real"),
+        (jl.categorical(3), 3),
+        (jl.categorical(4), 4),
+    ],
+)
+def test_every_smooth_likelihood_with_weights_and_a_rate_for_each_feature(likelihood, kind):
+    X, y = sample(kind if isinstance(kind, str) else "real", d=10)
+    y = y if isinstance(kind, str) else np.digitize(y, [-0.5, 0.5, 1.5][: kind - 1])
+    rate, weights = np.r_[0, np.linspace(1, 9, 9)], np.arange(60) % 3
+    result = jl.fit(lasso(rate, likelihood), X, y, weights=weights)
+    assert 0 < np.sum(result.coef == 0) < result.coef.size
+    assert_optimal(result, X, y, rate, weights)
+
+
+def test_statuses():
+    X, y = sample(d=4)
+    twins = np.c_[X, X[:, 0]]
+    with pytest.warns(jl.FitWarning, match="RANK_DEFICIENT"):
+        shared = jl.fit(lasso(1.0), twins, y)
+    assert_allclose(shared.coef[np.array([0, 4])], jl.fit(lasso(1.0), X, y).coef[0] / 2)
+    assert not jl.fit(lasso(1e3), twins, y).coef.any()
+    assert jl.fit(lasso(1.0, precision=0.1), twins, y).status == jl.Status.CONVERGED
+    assert_allclose(jl.fit(lasso(0.0), X, y).coef, jl.fit(jl.Model(UNIT), X, y).coef)
+    assert jl.fit(lasso(0.01, jl.bernoulli()), X, X[:, 0] > 0).ok
+    for rate, labels in [(0.0, X[:, 0] > 0), (1.0, 0 * y)]:
+        with pytest.warns(jl.FitWarning, match="SEPARABLE"):
+            jl.fit(lasso(rate, jl.bernoulli()), X, labels)
+
+
+def test_units_and_float32():
+    (X, y), units = sample(d=10), np.logspace(-4, 4, 10)
+    expected = jl.fit(lasso(5.0), X, y).coef
+    assert_allclose(jl.fit(lasso(5 * units), (X + 100) * units, y).coef * units, expected, rtol=1e-8)
+    assert_allclose(jl.fit(lasso(5.0), X.astype("f4"), y.astype("f4")).coef, expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("likelihood", "kind"), [(UNIT, "real"), (jl.bernoulli(), "binary")])
+def test_derivatives_and_streams(likelihood, kind):
+    X, y = sample(kind, d=10)
+    direction = 1.0, np.random.default_rng(1).normal(size=X.shape)
+
+    def coef(args):
+        return jl.fit(lasso(args[0], likelihood), args[1], y).coef
+
+    slopes = jax.jvp(coef, ((3.0, X),), (direction,))[1]
+    assert_allclose(slopes, central_difference(coef, (3.0, X), direction), atol=1e-7)
+    streamed = jl.fit_stream(lasso(3.0, likelihood), lambda: [(X[:25], y[:25]), (X[25:], y[25:])])
+    assert_allclose(streamed.coef, coef((3.0, X)), rtol=1e-7)
+
+
+def test_choosing_the_rate():
+    X, y = sample(d=10)
+    X[:, 3:] = np.random.default_rng(1).normal(size=(60, 7))
+    left_out, weights = jl.loo(lasso(5.0), X, y), 1 - np.eye(60)
+    refits = jax.vmap(lambda w: jl.fit(lasso(5.0), X, y, weights=w))(weights)
+    exact = np.isclose(left_out.score, np.diag(jl.score(refits, X)), rtol=1e-9)
+    assert_array_equal(left_out.reliable, exact)
+    assert 0.5 < exact.mean() < 1
+
+    tuned = jl.tune(lasso(1.0), X, y, criterion="loo").model
+    grid = jax.vmap(lambda rate: jl.loo(lasso(rate), X, y).mean_loss)(np.geomspace(0.1, 100, 40))
+    assert jl.loo(tuned, X, y).mean_loss < grid.min() + 0.02 * np.ptp(grid)
+
+    folds = np.asarray(jl.kfold(jax.random.key(0), 60, 3))
+    peer = Lasso(5 / 40, tol=1e-14).fit(X[~folds[1]], y[~folds[1]])
+    held_out = jl.cross_validate(lasso(5.0), X, y, folds=folds).score[folds[1]]
+    assert_allclose(held_out, peer.predict(X[folds[1]]))
+
+
+@pytest.mark.parametrize("optimizer", [optax.sgd(0.3), optax.sgd(0.1, 0.8), optax.adam(0.03)])
+def test_descent_takes_proximal_steps(optimizer):
+    X, y = sample(d=10)
+    result = jl.fit(lasso(5.0), X, y, solver=jl.descent(optimizer, max_steps=5000, tol=1e-7))
+    assert_allclose(flat(result.params), flat(jl.fit(lasso(5.0), X, y).params), rtol=1e-3)
+
+
+def test_the_estimators():
+    X, y = sample(d=10)
+    ours = jl.estimators.Regressor(prior=jl.laplace_prior, prior_scale=1 / 6).fit(X, y)
+    assert_allclose(ours.coef_, Lasso(0.1, tol=1e-14).fit(X, y).coef_, rtol=1e-8)
+
+
+@pytest.mark.parametrize(("rate", "precision"), [(2, 0), (2, 1e-3), (2, 3), (0, 3)])
+def test_the_density_is_normalised(rate, precision):
+    log_prob = jax.jit(jl.laplace_prior(rate=rate, precision=precision).log_prob)
+    assert_allclose(integrate.quad(lambda c: jnp.exp(log_prob(c)), 0, np.inf)[0], 0.5)

@@ -1,0 +1,97 @@
+"""A user's own prior, against SciPy's optimiser and against the Gaussian."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.scipy.stats import cauchy, norm
+from numpy.testing import assert_allclose
+from scipy import optimize
+from support import central_difference, flat, sample, with_constant
+
+import jaxlin as jl
+
+
+def heavy(coef, scale):
+    return cauchy.logpdf(coef, scale=scale)
+
+
+def bell(coef, scale):
+    return norm.logpdf(coef, scale=scale)
+
+
+def by_precision(coef, scale):
+    return norm.logpdf(coef, scale=scale**-0.5)
+
+
+def own(density, scale):
+    return jl.prior(density, hyper={"scale": scale}, positive=["scale"])
+
+
+@pytest.mark.parametrize(("n", "scale"), [(60, 2.5), (60, 0.05), (60, 1e-6), (4, 1.0)])
+def test_a_fit_is_a_strict_local_minimum(n, scale):
+    X, y = sample("binary", n, 5)
+    theta = flat(jl.fit(jl.Model(jl.bernoulli(), own(heavy, scale)), X, y).params)
+
+    def cost(v):
+        score = with_constant(X) @ v
+        return jnp.sum(jnp.logaddexp(0, score) - y * score) - heavy(v[:-1], scale).sum()
+
+    slope, hessian = jax.jit(jax.grad(cost)), jax.jit(jax.hessian(cost))
+    assert np.linalg.eigvalsh(hessian(theta))[0] > 0
+    assert_allclose(theta, optimize.root(slope, theta, jac=hessian, tol=1e-14).x, rtol=1e-7)
+
+
+@pytest.mark.parametrize("likelihood", [jl.gaussian(1.0), jl.categorical(3)])
+def test_the_gaussian_written_out_is_the_gaussian(likelihood):
+    X, y = sample()
+    y = np.digitize(y, [0, 1])
+    ours, theirs = jl.Model(likelihood, own(bell, 0.5)), jl.Model(likelihood, jl.gaussian_prior(0.5))
+    a, b = jl.posterior(ours, X, y), jl.posterior(theirs, X, y)
+    assert_allclose(a.cov, b.cov, atol=1e-9)
+    assert_allclose(a.log_evidence, b.log_evidence)
+    assert_allclose(jl.loo(ours, X, y).score, jl.loo(theirs, X, y).score, atol=1e-8)
+
+
+@pytest.mark.parametrize("units", [1e-4, 1e4])
+@pytest.mark.parametrize(("density", "power"), [(bell, 1), (by_precision, -2)])
+def test_tune_searches_the_positive_hyperparameter(density, power, units):
+    (X, y), noise = sample(), jl.gaussian(1.0)
+    expected = jl.tune(jl.Model(noise, jl.gaussian_prior(1.0)), X * units, y).model.prior.scale
+    tuned = jl.tune(jl.Model(noise, own(density, 1.0)), X * units, y).model.prior
+    assert_allclose(tuned.hyper["scale"], expected**power, rtol=1e-4)
+
+
+def test_derivatives():
+    X, y = sample("binary")
+
+    def outputs(scale):
+        belief = jl.posterior(jl.Model(jl.bernoulli(), own(heavy, scale)), X, y)
+        return jnp.append(belief.fit.coef, belief.log_evidence)
+
+    assert_allclose(jax.jacrev(outputs)(0.5), central_difference(outputs, 0.5, 1.0), rtol=1e-6)
+
+
+def two_wells(coef):
+    return -((coef**2 - 1) ** 2)
+
+
+def test_a_start_on_a_saddle_moves_off_it():
+    X, y = sample()
+    X[:, 2] = 0
+    result = jl.fit(jl.Model(jl.gaussian(1.0), jl.prior(two_wells)), X, y)
+    assert_allclose(abs(result.coef[2]), 1)
+
+
+def test_a_kink_is_no_false_minimum():
+    with pytest.warns(jl.FitWarning, match="MAX_STEPS"):
+        jl.fit(jl.Model(jl.gaussian(1.0), jl.prior(lambda coef: -1e3 * jnp.abs(coef))), *sample())
+
+
+def test_bad_declarations():
+    with pytest.raises(ValueError, match="above 0"):
+        own(heavy, -1.0)
+    with pytest.raises(ValueError, match="one number for one coefficient"):
+        jl.fit(jl.Model(jl.gaussian(1.0), own(heavy, np.ones(3))), *sample())
+    with pytest.raises(ValueError, match="List exactly one"):
+        jl.tune(jl.Model(jl.gaussian(1.0), jl.prior(two_wells)), *sample())
