@@ -71,7 +71,7 @@ def undefined(order: int, where: Array, value: Array) -> Array:
 
     Adding it to a result says that those derivatives do not exist, or are not known.
     """
-    return jnp.zeros((), value.dtype)
+    return jnp.zeros_like(value.sum() * where)
 
 
 @undefined.defjvp

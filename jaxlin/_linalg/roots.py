@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlin._jax.meshes import varying_like
+
 Increasing = Callable[[Array, Any], Array]
 GROWTH = 16  # of each step, until the zero is bracketed
 
@@ -73,7 +75,6 @@ def _bisect(fn: Callable[[Array], Array], guess: Array, step: Array, *, whole: b
         return low, high, trial, jnp.where(bracketed, step, GROWTH * step)
 
     low, high = jnp.full_like(guess, -1 if whole else -jnp.inf), jnp.full_like(guess, jnp.inf)
-    low, high, _, _ = lax.while_loop(
-        lambda s: unfinished(s).any(), narrow, (low, high, guess, step)
-    )
+    first = varying_like(lambda: (guess, fn(guess)))((low, high, guess, step))
+    low, high, _, _ = lax.while_loop(lambda state: unfinished(state).any(), narrow, first)
     return jnp.where(low == -jnp.inf, jnp.nan, high)

@@ -6,11 +6,13 @@ rescaled row space of `Z`, which has at most min(n, p) dimensions. Searching onl
 collinear columns and d > n ordinary problems of full rank, with no d × d matrix.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+
+from jaxlin._jax.meshes import varying_like
 
 
 class Subspace(NamedTuple):
@@ -88,7 +90,7 @@ def _relations(columns: Array) -> tuple[Array, Array, Array, Array]:
         An orthonormal basis of the columns; the coefficients, (k, d); which of the k are real;
         and which columns take part in a dependence.
     """
-    q, r, order = jax.scipy.linalg.qr(columns, mode="economic", pivoting=True)
+    q, r, order = _pivoted_qr(columns)
     k, d = r.shape
     real = jnp.arange(k) < jnp.sum(jnp.abs(jnp.diag(r)) > 1)
     q, r = jnp.where(real, q, 0), jnp.where(real[:, None], r, 0)  # the rest may have underflowed
@@ -108,5 +110,36 @@ def _relations(columns: Array) -> tuple[Array, Array, Array, Array]:
 def _orthonormal(matrix: Array) -> Array:
     """The Q of a pivoted QR. Large rows go first, which keeps the small ones accurate."""
     order = jnp.argsort(-jnp.abs(matrix).max(axis=1))
-    q, _, _ = jax.scipy.linalg.qr(matrix[order], mode="economic", pivoting=True)
+    q, _, _ = _pivoted_qr(matrix[order])
     return jnp.zeros_like(q).at[order].set(q)
+
+
+def _pivoted_qr(matrix: Array) -> tuple[Array, Array, Array]:
+    """Q, R and the order of the columns. Only LAPACK has this, so elsewhere the order comes first."""
+
+    typed = varying_like(lambda: matrix)
+
+    def by_lapack(matrix: Array) -> Any:
+        q, r, order = jax.scipy.linalg.qr(matrix, mode="economic", pivoting=True)
+        return q, r, typed(order)
+
+    def in_two_steps(matrix: Array) -> Any:
+        order = pivots(matrix)
+        return *jnp.linalg.qr(matrix[:, order]), typed(order)
+
+    return lax.platform_dependent(matrix, cpu=by_lapack, default=in_two_steps)
+
+
+def pivots(matrix: Array) -> Array:
+    """The columns in order: each is the longest once those before are projected out."""
+
+    def take(state: tuple[Array, Array], step: Array) -> tuple[tuple[Array, Array], None]:
+        rest, turn = state
+        lengths = jnp.where(turn > step, norms(rest), -1)
+        j = jnp.argmax(lengths)
+        unit = rest[:, j] / jnp.where(lengths[j] > 0, lengths[j], 1)
+        return (rest - jnp.outer(unit, unit @ rest), turn.at[j].set(step)), None
+
+    steps = jnp.arange(min(matrix.shape), dtype=jnp.int32)
+    last = jnp.full_like(matrix[0], len(steps), jnp.int32)
+    return jnp.argsort(lax.scan(take, (matrix, last), steps)[0][1]).astype(jnp.int32)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlin._jax.meshes import varying_like
 from jaxlin._jax.pytree import Replaceable, pytree, select, static
 from jaxlin._linalg.l1 import subgradient
 from jaxlin._methods.proximal_descent import proximal_step
@@ -16,6 +17,10 @@ from jaxlin._problem.problem import Problem
 from jaxlin._problem.subproblem import kinked
 
 ROWS_DRAWN_AT_ONCE = 2**16
+UNUSABLE = {  # by the name of the optimiser's state
+    "LookaheadState": "lookahead keeps two sets of parameters",
+    "DifferentiallyPrivateAggregateState": "it needs a gradient for each row, and not their mean",
+}
 
 
 @pytree
@@ -85,7 +90,7 @@ def run(problem: Problem, course: Course, solver: Descent) -> tuple[Array, Run, 
             return optax.apply_updates(state.position, change), memory
 
         if penalty is None:
-            position, optimizer_state = moved(grad, value=value, grad=grad, value_fn=value_fn)
+            position, optimizer_state = moved(grad, **_extras(value, grad, value_fn))
         else:
             rate = problem.coordinates.split(penalty.free(penalty.rate) / total_weight)
             position, optimizer_state = proximal_step(moved, grad, rate)
@@ -108,9 +113,10 @@ def run(problem: Problem, course: Course, solver: Descent) -> tuple[Array, Run, 
 
     epochs, length = _schedule(len(problem.rows.y), solver)
     position = _first_position(problem, course)
-    state = jax.tree.map(
-        jnp.asarray, Run(position, optimizer.init(position), jnp.int32(0), jnp.bool_(False))
-    )
+    memory = optimizer.init(position)
+    _check_usable(memory)
+    state = jax.tree.map(jnp.asarray, Run(position, memory, jnp.int32(0), jnp.bool_(False)))
+    state = varying_like(lambda: (update(state, None), course.near, solver.key))(state)
     if solver.stops and not solver.record:
         state = lax.while_loop(
             lambda state: ~state.stopped & (state.steps < solver.max_steps),
@@ -129,7 +135,31 @@ def run(problem: Problem, course: Course, solver: Descent) -> tuple[Array, Run, 
 def _first_position(problem: Problem, course: Course) -> Any:
     if course.basis is not None:
         return jnp.zeros(course.basis.shape[1], course.start.dtype)
-    return problem.coordinates.split(course.start)
+    return jax.tree.map(
+        jnp.atleast_1d, problem.coordinates.split(course.start)
+    )  # SM3 needs an axis
+
+
+def _extras(value: Array, grad: Any, value_fn: Callable[[Any], Array]) -> dict[str, Any]:
+    """What line searches, Polyak's steps, Sophia and SAM ask for, by the names that each uses."""
+    functions = {"value_fn": value_fn, "obj_fn": value_fn}
+    return {
+        "value": value,
+        "grad": grad,
+        "grad_fn": lambda at, _: jax.grad(value_fn)(at),
+    } | functions
+
+
+def _check_usable(memory: Any) -> None:
+    def reason(node: Any) -> str | None:
+        return UNUSABLE.get(type(node).__name__)
+
+    for node in jax.tree.leaves(memory, is_leaf=lambda node: reason(node) is not None):
+        if reason(node):
+            raise ValueError(
+                f"descent cannot use this optimiser: {reason(node)}. Write the loop yourself, "
+                "around jaxlin.objective."
+            )
 
 
 def _schedule(n: int, solver: Descent) -> tuple[int, int]:

@@ -81,7 +81,7 @@ class LBFGS(Method):
         score = rows.scores(state.theta + state.step)
         # With K scores, `v · Hv` for random signs `v` has the mean of `diag(H)`, at 1/K the cost.
         signs = np.random.default_rng(0).choice([-1, 1], score.shape) if score.ndim > 1 else 1
-        probe = jnp.broadcast_to(jnp.asarray(signs, score.dtype), score.shape)
+        probe = jnp.zeros_like(score) + jnp.asarray(signs, score.dtype)
         g, h = jax.jvp(lambda s: likelihood.slopes(s, rows.y)[1], (score,), (probe,))
         if not likelihood.log_concave:  # NaN stands in for a test, which would be a reduction
             h = jnp.where((h >= 0) & (score.ndim == 1), h, jnp.nan)

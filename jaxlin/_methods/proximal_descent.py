@@ -19,8 +19,8 @@ def proximal_step(
 
     try:
         above = update(jax.tree.map(jnp.add, gradient, rate))[0]
-    except TypeError as error:
-        if "value" not in str(error):
+    except (TypeError, ValueError) as error:
+        if not any(name in str(error) for name in ("value", "_fn")):
             raise
         raise ValueError(
             "Under a prior with a kink, descent takes proximal steps, which an optimiser that "

@@ -133,7 +133,7 @@ class Likelihood(Replaceable):
         """Each row's loss, slope and curvature. With K scores those are (K,) and (K, K)."""
 
         def along(direction: Array) -> tuple[Array, Array, Array]:
-            tangent = jnp.broadcast_to(direction, score.shape)
+            tangent = jnp.zeros_like(score) + direction
             (loss, g), (_, h) = jax.jvp(lambda s: self.slopes(s, y), (score,), (tangent,))
             return loss, g, h
 

@@ -92,7 +92,10 @@ def test_what_neither_data_nor_prior_see_is_undetermined():
 def test_a_diagonal_matrix_is_the_independent_prior(likelihood, scales):
     X, y = sample()
     y = np.digitize(y, [0, 1]) if likelihood.scores > 1 else y
-    priors = jl.gaussian_prior(scales), jl.correlated_prior(precision=np.diag(np.power(scales, -2.0)))
+    priors = (
+        jl.gaussian_prior(scales),
+        jl.correlated_prior(precision=np.diag(np.power(scales, -2.0))),
+    )
     theirs, ours = (jl.Model(likelihood, prior) for prior in priors)
     params = jl.fit(theirs, X, y).params
     assert_allclose(jl.fit(ours, X, y).coef, params.coef, atol=1e-7)
@@ -174,7 +177,10 @@ def test_a_prior_is_matched_to_columns_by_its_labels(make):
         "laplace": (jl.laplace_prior, scales, scales[order]),
         "correlated": (jl.correlated_prior, matrix, matrix.loc[order, names[::-1]]),
     }[make]
-    expected, model = jl.fit(jl.Model(NOISE, factory(plain.to_numpy())), X, y), jl.Model(NOISE, factory(shuffled))
+    expected, model = (
+        jl.fit(jl.Model(NOISE, factory(plain.to_numpy())), X, y),
+        jl.Model(NOISE, factory(shuffled)),
+    )
     assert_allclose(jl.fit(model, frame, y).coef, expected.coef)
     assert_allclose(jl.fit_stream(model, lambda: [(frame, y)]).coef, expected.coef)
     with pytest.raises(ValueError, match="has the index"):
@@ -224,7 +230,9 @@ def test_the_posterior_is_the_carry_of_a_scan():
     first, nothing = learn(start, (X[:0], y[:0]))
     last, evidences = jax.lax.scan(learn, first, (X[:, None], y[:, None]))
     expected = conditioned(with_constant(X), y, np.zeros(4), covariance(4))
-    for ours, theirs in zip((last.mean, last.covariance, nothing + evidences.sum()), expected, strict=True):
+    for ours, theirs in zip(
+        (last.mean, last.covariance, nothing + evidences.sum()), expected, strict=True
+    ):
         assert_allclose(ours, theirs, rtol=1e-9)
 
 
@@ -255,6 +263,8 @@ def test_a_posterior_at_given_parameters(n):
     assert_allclose(belief.log_evidence, -cost(at) - volume)
     if n > 2:
         evidence = lambda at: jl.posterior(model, X, y, at=at).log_evidence  # noqa: E731
-        assert_allclose(jax.jvp(evidence, (at,), (at,))[1], central_difference(evidence, at, at), rtol=1e-6)
+        assert_allclose(
+            jax.jvp(evidence, (at,), (at,))[1], central_difference(evidence, at, at), rtol=1e-6
+        )
         with pytest.warns(jl.FitWarning, match="curve upwards"):
             jl.posterior(jl.Model(jl.student_t()), X, y + 100, at=at)

@@ -46,7 +46,10 @@ def test_a_fit_is_a_strict_local_minimum(n, scale):
 def test_the_gaussian_written_out_is_the_gaussian(likelihood):
     X, y = sample()
     y = np.digitize(y, [0, 1])
-    ours, theirs = jl.Model(likelihood, own(bell, 0.5)), jl.Model(likelihood, jl.gaussian_prior(0.5))
+    ours, theirs = (
+        jl.Model(likelihood, own(bell, 0.5)),
+        jl.Model(likelihood, jl.gaussian_prior(0.5)),
+    )
     a, b = jl.posterior(ours, X, y), jl.posterior(theirs, X, y)
     assert_allclose(a.cov, b.cov, atol=1e-9)
     assert_allclose(a.log_evidence, b.log_evidence)

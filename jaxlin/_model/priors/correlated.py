@@ -139,7 +139,7 @@ def _widened(xp: Any, prior: CorrelatedPrior, factor: Any) -> CorrelatedPrior:
 
 @stage
 def _log_prob(prior: CorrelatedPrior, values: Array) -> Array:
-    dtype = jnp.result_type(1.0 * values, jnp.float32)
+    dtype = jnp.promote_types((1.0 * values).dtype, jnp.float32)
     gap, proper = values - prior.mean, (prior.pinned + prior.flat) == 0
     rounding = jnp.finfo(dtype).eps ** 0.5 * jnp.linalg.norm(abs(values) + abs(prior.mean), axis=-1)
     off = jnp.max(abs(gap @ prior.axes) * prior.pinned, axis=-1) > rounding

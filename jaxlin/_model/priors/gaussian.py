@@ -66,7 +66,7 @@ def times(xp: Any, precision: Any, factor: Any) -> Any:
 
 @stage
 def _log_prob(prior: GaussianPrior, coef: Array) -> Array:
-    dtype = jnp.result_type(1.0 * coef, jnp.float32)
+    dtype = jnp.promote_types((1.0 * coef).dtype, jnp.float32)
     gap = jnp.atleast_1d(coef - prior.mean).astype(dtype)
     precision = jnp.asarray(prior.precision, dtype)
     pinned = precision == jnp.inf

@@ -68,7 +68,7 @@ def _reciprocal(xp: Any, value: Any) -> Any:
 @stage
 def _log_prob(prior: LaplacePrior, coef: Array) -> Array:
     """The normaliser is `√(2π/precision) · exp(x²) · erfc(x)`, where `x = rate/√(2·precision)`."""
-    dtype = jnp.result_type(1.0 * coef, jnp.float32)
+    dtype = jnp.promote_types((1.0 * coef).dtype, jnp.float32)
     coef = jnp.atleast_1d(coef).astype(dtype)
     rate, precision = jnp.asarray(prior.rate, dtype), jnp.asarray(prior.precision, dtype)
     pinned = (rate == jnp.inf) | (precision == jnp.inf)

@@ -77,7 +77,9 @@ _times = glue(lambda _, value, factor: value * factor)
 
 @stage
 def _log_prob(prior: OwnPrior, coef: Array) -> Array:
-    return prior.each(jnp.atleast_1d(coef).astype(jnp.result_type(1.0 * coef, jnp.float32))).sum(-1)
+    return prior.each(
+        jnp.atleast_1d(coef).astype(jnp.promote_types((1.0 * coef).dtype, jnp.float32))
+    ).sum(-1)
 
 
 @pytree
