@@ -12,7 +12,7 @@ import numpy as np
 
 import jaxlin as jl
 from jaxlin._extras import needs
-from jaxlin._infer.predict import decision
+from jaxlin._infer.predict import class_odds, decision
 from jaxlin._infer.predictive import check_mean
 from jaxlin._input.designs import check_formula, layout_of
 from jaxlin._input.tables import per_feature, vector
@@ -34,6 +34,7 @@ with needs("estimators"):
 
 __all__ = ["Classifier", "Regressor"]
 
+_LABELS = ("binary", "classes")
 _FLOATS = (np.float64, np.float32)
 # So many spare rows of so few features cost next to nothing, even if the data are wide.
 _SPARE_ROWS, _FEW_FEATURES = 256, 64
@@ -74,7 +75,8 @@ class _Estimator(BaseEstimator):
         if likelihood.support not in supports:
             raise ValueError(
                 f"{type(self).__name__} cannot use a likelihood whose support is "
-                f'"{likelihood.support}". Use Classifier for "binary", and else Regressor.'
+                f'"{likelihood.support}". Use Classifier for labels, Regressor for one number a row, '
+                "and else jaxlin.fit."
             )
         if self.tune not in (None, "evidence", "loo"):
             raise ValueError(f'tune must be None, "evidence" or "loo", not {self.tune!r}.')
@@ -109,7 +111,7 @@ class _Estimator(BaseEstimator):
 
     def _fit(
         self, model: jl.Model, X: np.ndarray, y: np.ndarray, weights: np.ndarray
-    ) -> tuple[np.ndarray, float]:
+    ) -> tuple[np.ndarray, Any]:
         """Set the attributes that both estimators have, and return `coef` and `intercept`."""
         X, y, weights = (_padded(part, _bucket(*X.shape)) for part in (X, y, weights))
         with jax.enable_x64(True):
@@ -122,14 +124,15 @@ class _Estimator(BaseEstimator):
             result = jax.tree.map(np.array, result)
         self.model_, self.status_ = result.model, jl.Status(result.status)
         self.prior_scale_ = np.inf if model.prior is None else result.model.prior.scale
-        return np.asarray(result.coef), float(result.intercept) if model.intercept else 0.0
+        return np.asarray(result.coef), np.array(result.intercept, float)[()]
 
     def _apply(self, link: Callable[[Likelihood, Any], jax.Array], X: Any) -> np.ndarray:
         """`link(likelihood, score)` for each row. NumPy finds the scores, with no compiling."""
         if not (hasattr(self, "feature_names_in_") or by_position(column_names(X), self._columns)):
             X = by_name(X, self._columns)  # scikit-learn checks only names that it recorded
         X = validate_data(self, unmasked(X), reset=False, dtype=_FLOATS)
-        score = X @ self.coef_.ravel() + self.intercept_
+        score = X @ self.coef_.T + self.intercept_
+        score = score.reshape(len(X), *self.model_.likelihood.score_shape)
         with jax.enable_x64(True):
             values = link(self.model_.likelihood, _padded(score, _bucket(len(score), 1)))
         return np.array(values)[: len(score)]
@@ -142,7 +145,7 @@ class Regressor(RegressorMixin, _Estimator):
     """A linear model of real numbers or counts. With no arguments it is `Ridge(alpha=1)`.
 
     Args:
-        likelihood: Any with support "real" or "count", such as `huber()` or `poisson()`. `None` is
+        likelihood: Any for one number a row, such as `huber()` or `poisson()`. `None` is
             Gaussian noise, whose scale is 1 under a fixed prior, and otherwise estimated.
         prior: A function from a scale to a prior: `laplace_prior` is the lasso. `None` is Gaussian.
         prior_scale: Its scale, for a Gaussian the standard deviation: one number, or one a
@@ -169,7 +172,7 @@ class Regressor(RegressorMixin, _Estimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to `X`, (n, d), and `y`, (n,). A weight counts repeats of its row."""
         noise = None if self.tune or self._flat else 1.0
-        model = self._model(X, jl.gaussian(noise), supports=("real", "count"))
+        model = self._model(X, jl.gaussian(noise), supports=("real", "count", "positive"))
         X, y, weights = self._read(X, y, sample_weight, y_numeric=True)
         self.coef_, self.intercept_ = self._fit(model, X, y, weights)
         return self
@@ -187,10 +190,11 @@ class Regressor(RegressorMixin, _Estimator):
 
 
 class Classifier(ClassifierMixin, _Estimator):
-    """A linear model of two classes. With no arguments it is `LogisticRegression(C=1)`.
+    """A linear model of any number of classes. With no arguments it is `LogisticRegression(C=1)`.
 
     Args:
-        likelihood: Any with support "binary", such as `probit()`. `None` is `bernoulli()`.
+        likelihood: Any for labels, such as `probit()`. `None` is `bernoulli()` for two classes,
+            and else `categorical`.
         prior: A function from a scale to a prior: `laplace_prior` is the lasso. `None` is Gaussian.
         prior_scale: Its scale, for a Gaussian the standard deviation: one number, or one a
             feature. `None` or `inf` is maximum likelihood. scikit-learn's `C` is `prior_scale**2`.
@@ -199,9 +203,9 @@ class Classifier(ClassifierMixin, _Estimator):
         fit_intercept: Whether the score has an intercept, whose prior is flat.
 
     Attributes:
-        classes_: The two labels, sorted. The second is the positive class.
-        coef_: Shape (1, d).
-        intercept_: Shape (1,), and 0 without an intercept.
+        classes_: The labels, sorted. Of two, the second is the positive class.
+        coef_: Shape (1, d) for two classes, and else (K, d).
+        intercept_: Shape (1,) or (K,), and 0 without an intercept.
         prior_scale_: The prior's scale, after any tuning.
         model_: The `Model`, with what was tuned, for `jaxlin.summary` and the like.
         status_: How the fit ended, as a `Status`.
@@ -215,38 +219,46 @@ class Classifier(ClassifierMixin, _Estimator):
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to `X`, (n, d), and any two labels `y`, (n,). A weight counts repeats of its row."""
-        model = self._model(X, jl.bernoulli(), supports=("binary",))
+        """Fit to `X`, (n, d), and any labels `y`, (n,). A weight counts repeats of its row."""
+        model = self._model(X, jl.bernoulli(), supports=_LABELS)
         X, y, weights = self._read(X, y, sample_weight)
         check_classification_targets(y)
-        classes, codes = np.unique(y, return_inverse=True)
-        if len(classes) > 2:
-            raise ValueError(
-                f"Only binary classification is supported. y has {len(classes)} classes, so wrap "
-                "the estimator in sklearn.multiclass.OneVsRestClassifier."
-            )
-        if np.ptp(codes[weights != 0]) == 0:
+        classes = np.unique(y[weights != 0])
+        if len(classes) < 2:
             raise ValueError("y has one class only, among the rows with weight. It needs two.")
-        coef, intercept = self._fit(model, X, codes, weights)
-        self.classes_, self.coef_, self.intercept_ = classes, coef[None], np.array([intercept])
+        if self.likelihood is None and len(classes) > 2:
+            model = model.replace(likelihood=jl.categorical(len(classes)))
+        if len(classes) != max(model.likelihood.scores, 2):
+            limit = "Only binary classification is supported by" * (model.likelihood.scores == 1)
+            raise ValueError(
+                f"{limit or f'There are {model.likelihood.scores} classes in'} this likelihood, "
+                f"but y has {len(classes)} classes. Leave likelihood as None, for softmax."
+            )
+        coef, intercept = self._fit(model, X, np.searchsorted(classes, y), weights)
+        self.classes_, self.coef_ = classes, coef.reshape(len(coef), -1).T
+        self.intercept_ = np.atleast_1d(intercept)
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """The log-odds of `classes_[1]`, (n,). For `bernoulli()` that is the score itself."""
+        """For two classes the log-odds of `classes_[1]`, (n,), and else each one's score, (n, K)."""
         check_is_fitted(self)
         return self._apply(_log_odds, X)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The likelier class, (n,). A tie goes to `classes_[0]`."""
-        positive = self.decision_function(X) > 0
-        return self.classes_[positive.astype(int)]
+        """The likeliest class, (n,). A tie goes to the earlier of `classes_`."""
+        odds = self.decision_function(X)
+        return self.classes_[odds.argmax(axis=1) if odds.ndim > 1 else (odds > 0).astype(int)]
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The logarithm of `predict_proba`, accurate far into the tails."""
-        return -np.logaddexp(0, np.outer(self.decision_function(X), [1, -1]))
+        odds = self.decision_function(X)
+        if odds.ndim == 1:
+            return -np.logaddexp(0, np.outer(odds, [1, -1]))
+        odds = odds - odds.max(axis=1, keepdims=True)
+        return odds - np.logaddexp.reduce(odds, axis=1, keepdims=True)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The probability of each of `classes_`, (n, 2)."""
+        """The probability of each of `classes_`, (n, K)."""
         return np.exp(self.predict_log_proba(X))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -256,16 +268,21 @@ class Classifier(ClassifierMixin, _Estimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
+        tags.classifier_tags.multi_class = getattr(self.likelihood, "scores", 3) > 2
         return tags
 
 
 @jax.jit
 def _mean(likelihood: Any, score: jax.Array) -> jax.Array:
-    return likelihood.rowwise(likelihood.mean, score)
+    return likelihood.means(score)
 
 
-_log_odds = jax.jit(decision)
+@jax.jit
+def _log_odds(likelihood: Likelihood, score: jax.Array) -> jax.Array:
+    if likelihood.scores == 1:
+        return decision(likelihood, score)
+    odds = class_odds(likelihood, score)
+    return odds[:, 1] - odds[:, 0] if likelihood.scores == 2 else odds
 
 
 def _check_rows(X: Any, y: Any, sample_weight: Any) -> None:

@@ -31,6 +31,16 @@ def case_problem(case):
     return model, np.array(case["X"], case["dtype"]), np.array(case["y"], real), weights
 
 
+def assert_meets(case, status, params):
+    expect = case["expect"]
+    assert status == jl.Status[expect["status"].upper()]
+    if expect["coef"] is not None:
+        error = np.linalg.norm(np.asarray(params.coef, float) - expect["coef"])
+        assert error <= expect["rtol"] * np.linalg.norm(expect["coef"])
+    if expect["intercept"] is not None:
+        np.testing.assert_allclose(params.intercept, expect["intercept"], rtol=expect["rtol"])
+
+
 def sample(kind="real", n=60, d=3, seed=0):
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(n, d))
@@ -76,12 +86,12 @@ def central_difference(fn, x, direction, step=1e-5):
 
 @contextlib.contextmanager
 def compilations():
-    """A list that gains an entry whenever XLA compiles."""
+    """A list that gains a function's name whenever XLA compiles."""
     seen = []
 
-    def listen(event, _seconds, **_):
+    def listen(event, _seconds, fun_name="", **_):
         if event.endswith("backend_compile_duration"):
-            seen.append(event)
+            seen.append(fun_name)
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlin._fit.solvers import Direct
-from jaxlin._input.limits import check_size
+from jaxlin._problem.curvature import check_curvature_fits
+from jaxlin._methods.truncated_newton import TruncatedNewton, Unfinished
 from jaxlin._methods.careful import Careful
 from jaxlin._methods.dual import Dual, DualRefinement
 from jaxlin._methods.kinks import Kinks
@@ -20,6 +21,7 @@ from jaxlin._problem.problem import Problem
 
 ALWAYS_REFINE = 1024  # entries of Z up to which least squares gets every digit
 HESSIAN_IS_CHEAP = 2**18  # n·p² up to which Newton beats its cheaper, more numerous imitations
+LARGEST_HESSIAN = 2**23  # entries, beyond which a fit with K scores does without
 
 
 class Narrowed(NamedTuple):
@@ -45,21 +47,39 @@ def plan(problem: Problem, solver: Direct, shape: tuple[int, int], started: bool
             "exact() needs a likelihood that is quadratic in the score, such as gaussian(). "
             "Use newton(), or leave the solver to jaxlin."
         )
-    last: type[Method] | ByFaces
-    if problem.penalty.kinked:
-        fast, last = _proximal(problem, started), ByFaces(Careful)
-    elif likelihood.smoothed is None:
-        fast, last = _fast(problem, solver, shape), Careful
-    else:
-        fast, last = (), Kinks
+    fast = _fast(problem, solver, shape, started)
     if solver.name != "fast":
-        return (*fast, last)
+        return (*fast, *_careful(problem, solver))
     if not fast:
         raise ValueError(
             "fast() has no method for a likelihood with a kink, or for more features than rows "
             "under a prior with a scale for each. Leave the solver to jaxlin."
         )
     return fast
+
+
+def _careful(problem: Problem, solver: Direct) -> Plan:
+    """The methods that give every lane a status."""
+    likelihood, penalty, (n, d) = problem.likelihood, problem.penalty, problem.rows.X.shape
+    if _too_many_scores(problem, solver):
+        if penalty.kinked:
+            return (Unfinished,)
+        if problem.wide and problem.isotropic:
+            return (Narrowed((TruncatedNewton,)), Unfinished)
+        check_curvature_fits(d, d, 1, problem.dtype)
+        return (TruncatedNewton, Unfinished)
+    check_curvature_fits(n, d, likelihood.scores, problem.dtype)
+    if likelihood.smoothed is not None:
+        return (Kinks,)
+    return (ByFaces(Careful),) if penalty.kinked else (Careful,)
+
+
+def _too_many_scores(problem: Problem, solver: Direct) -> bool:
+    """Whether to do without the Hessian, which only a convex problem in memory can."""
+    likelihood, (n, d) = problem.likelihood, problem.rows.X.shape
+    large = likelihood.scores > 1 and min(n, d) * d * likelihood.scores**2 > LARGEST_HESSIAN
+    convex = likelihood.log_concave and likelihood.smoothed is None and not problem.penalty.dense
+    return large and convex and solver.name != "newton"
 
 
 def starts(problem: Problem, started: bool) -> Plan:
@@ -71,8 +91,12 @@ def starts(problem: Problem, started: bool) -> Plan:
     return (LeastSquaresStart,) if robust and not (started or problem.wide) else ()
 
 
-def _fast(problem: Problem, solver: Direct, shape: tuple[int, int]) -> Plan:
+def _fast(problem: Problem, solver: Direct, shape: tuple[int, int], started: bool) -> Plan:
     n, d = shape
+    if problem.penalty.kinked:
+        return _proximal(problem, started)
+    if problem.likelihood.smoothed is not None:
+        return ()
     least_squares = problem.gram is not None and solver.name != "newton"
     if not problem.wide:
         if least_squares and n * (d + 1) <= ALWAYS_REFINE and solver.name != "fast":
@@ -98,6 +122,8 @@ def _proximal(problem: Problem, started: bool) -> Plan:
 
 
 def _smooth(problem: Problem, solver: Direct, n: int, d: int) -> tuple[type[Method], ...]:
+    if _too_many_scores(problem, solver):
+        return (LBFGS,)
     p = d * problem.likelihood.scores
     dear = n * p * p > HESSIAN_IS_CHEAP and p >= 8 and d <= n and not problem.likelihood.quadratic
     # Estimating a hyperparameter takes Hessians anyway, and its fits start close.
@@ -111,14 +137,3 @@ def check_fit_size(model: Model, n: int, d: int, dtype: np.dtype) -> None:
     if model.prior is not None and model.prior.dense:
         return check_curvature_fits(d, d, model.likelihood.scores, dtype)
     return check_curvature_fits(n, d, 1, dtype)
-
-
-def check_curvature_fits(n: int, d: int, scores: int, dtype: np.dtype, verb: str = "") -> None:
-    """Refuse a Hessian, or for wide data its basis, that is too large."""
-    without = "Use fit and cross_validate" if scores > 1 else "Use solver=descent(optimizer, tol=0)"
-    check_size(
-        (min(n, d) * scores, d * scores),
-        dtype,
-        purpose=f"{verb or 'Fitting'} with curvature, on {n:,} rows of {d:,} features,",
-        remedy=f"{without}, which needs none, or fewer features.",
-    )

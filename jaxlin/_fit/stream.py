@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxlin._fit.plan import check_curvature_fits
+from jaxlin._problem.curvature import check_curvature_fits
 from jaxlin._fit.report import report
 from jaxlin._fit.result import Fit
 from jaxlin._fit.solve import Request, solve

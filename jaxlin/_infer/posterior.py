@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxlin._fit.adopt import adopt
 from jaxlin._fit.fit import request, verb
-from jaxlin._fit.plan import check_curvature_fits
+from jaxlin._problem.curvature import check_curvature_fits
 from jaxlin._fit.result import Fit
 from jaxlin._fit.solve import Request, Solved, solve
 from jaxlin._fit.solvers import Solver, is_fast

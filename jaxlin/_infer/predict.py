@@ -93,11 +93,17 @@ def _label(shared: tuple[Likelihood, Array], score: Array) -> Array:
     if likelihood.scores == 1:
         labels = jnp.where(decision(likelihood, score) > 0, classes[1], classes[0])
     else:
-        each_class = jnp.eye(likelihood.scores, dtype=score.dtype)
-        odds = score if likelihood.shift_invariant else -likelihood.loss(score[:, None], each_class)
-        labels, score = classes[jnp.argmax(odds, axis=1)], score.sum(axis=1)
+        labels = classes[jnp.argmax(class_odds(likelihood, score), axis=1)]
+        score = score.sum(axis=1)
     inexact = jnp.issubdtype(labels.dtype, jnp.floating)
     return jnp.where(jnp.isnan(score), jnp.nan, labels) if inexact else labels
+
+
+def class_odds(likelihood: Likelihood, score: Array) -> Array:
+    """Each class's log-probability, (n, K), but for a constant in each row."""
+    if likelihood.shift_invariant:
+        return score
+    return -likelihood.loss(score[:, None], jnp.eye(likelihood.scores, dtype=score.dtype))
 
 
 def decision(likelihood: Any, score: Array) -> Array:

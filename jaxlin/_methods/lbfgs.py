@@ -6,7 +6,7 @@ own, such as folds or a bootstrap, share the centre and `G` of their mean weight
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from jax import Array, lax
 
 from jaxlin._jax.lanes import pooled
 from jaxlin._jax.pytree import pytree, select
+from jaxlin._linalg.factor import cholesky
 from jaxlin._linalg.gram import Gram, spectrum
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods.method import BACKTRACK, Method, Solution, overshot
@@ -59,12 +60,25 @@ class LBFGS(Method):
         own = jnp.ones_like(problem.weight), rows.weights / problem.weight, rows.centre
         sound = jnp.isfinite(rows.centre.sum()) & (rows.weights.min() >= 0) & (problem.weight > 0)
         lanes, weights, centre = pooled(rows.X, jax.tree.map(lambda a: jnp.where(sound, a, 0), own))
-        weights, centre = weights / lanes, centre / lanes
-        shared = Rows(rows.X, weights, weights, weights, centre, rows.intercept)
+        return cls.about(rows.replace(weights=weights / lanes, centre=centre / lanes), problem)
+
+    @classmethod
+    def about(cls, rows: Rows, problem: Problem) -> Self:
+        """With the centre and the weights of these rows."""
+        weights = rows.weights / rows.weights.sum()
+        shared = Rows(rows.X, weights, weights, weights, rows.centre, rows.intercept)
         matrix = shared.total(lambda block: block.square(block.weights))
         return cls(
-            centre, Gram(matrix, spectrum(matrix, problem.present) if problem.isotropic else None)
+            rows.centre, Gram(matrix, spectrum(matrix, problem.present) if problem.isotropic else None)
         )
+
+    def determines(self, problem: Problem) -> Array:
+        """Whether the columns that no prior holds are independent, beyond doubt."""
+        flat = problem.coordinates.table(problem.penalty.flat).any(axis=-1)
+        factor = cholesky(self.gram.matrix, jnp.where(flat, 0, jnp.inf).astype(problem.dtype))
+        floor = jnp.pad(problem.column_floor, (0, int(problem.rows.intercept)))
+        inflation = factor.inflation(jnp.sqrt(jnp.diag(self.gram.matrix) + floor))
+        return tolerances(problem).flat * inflation.max() < 1
 
     def recentred(self, problem: Problem) -> Problem:
         column_max = problem.column_max + jnp.abs(problem.rows.centre - self.centre)
@@ -76,7 +90,7 @@ class LBFGS(Method):
         no = jnp.bool_(False)
         return State(theta, zero, zero, memory, memory, jnp.int32(0), no, no, problem.valid)
 
-    def measure(self, block: Problem, state: State) -> Sums:
+    def measure(self, block: Problem, state: Any) -> Sums:
         rows, likelihood = block.rows.replace(centre=self.centre), block.likelihood
         score = rows.scores(state.theta + state.step)
         # With K scores, `v · Hv` for random signs `v` has the mean of `diag(H)`, at 1/K the cost.

@@ -55,6 +55,16 @@ def examine(block: Problem, rays: Array, score: Array, unit: Array) -> Evidence:
     )
 
 
+def absent_classes(problem: Problem) -> Array:
+    """The ray that lowers the intercept of each class with no rows."""
+    ray = jnp.zeros_like(problem.penalty.mean)
+    if problem.likelihood.support != "classes" or not problem.rows.intercept:
+        return ray
+    lowered = jnp.where(problem.rows.sum(problem.rows.y) > 0, 0, -1)
+    lowered -= lowered[problem.likelihood.reference or 0]
+    return ray.at[problem.coef_count :].set(lowered.astype(ray.dtype))
+
+
 def _ever_better(block: Problem, score: Array) -> tuple[Array, Array]:
     """Which rows' losses fall to a limit as the score rises for ever, and as it falls."""
     likelihood, y = block.likelihood, block.rows.y

@@ -2,8 +2,10 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from jax import Array
 
+from jaxlin._input.limits import check_size
 from jaxlin._jax.stages import namespace
 
 
@@ -71,3 +73,14 @@ def square_root(variance: Any) -> Any:
     """A square root whose gradient at 0 is not NaN."""
     xp = namespace(variance)
     return xp.where(variance == 0, variance, xp.sqrt(xp.where(variance == 0, 1, variance)))
+
+
+def check_curvature_fits(n: int, d: int, scores: int, dtype: np.dtype, verb: str = "") -> None:
+    """Refuse a Hessian, or for wide data its basis, that is too large."""
+    without = "fit and cross_validate, by default" if scores > 1 else "solver=descent(optimizer, tol=0)"
+    check_size(
+        (min(n, d) * scores, d * scores),
+        dtype,
+        purpose=f"{verb or 'Fitting'} with curvature, on {n:,} rows of {d:,} features,",
+        remedy=f"Use {without}, which needs none, or fewer features.",
+    )

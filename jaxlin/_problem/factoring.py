@@ -19,7 +19,7 @@ from jaxlin._jax.stages import stage
 from jaxlin._linalg.factor import Factor, whiten
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._problem import objective, wide
-from jaxlin._problem.curvature import Curvature
+from jaxlin._problem.curvature import Curvature, check_curvature_fits
 from jaxlin._problem.local import gram_factor, inflation, is_uniform, local, local_and_hessian
 from jaxlin._problem.problem import Problem, everything, over_rows
 from jaxlin._problem.space import Space, find_space
@@ -60,6 +60,8 @@ def curvature(point: Point, use: Use = _itself, shortcut: Use | None = None) -> 
 
 def _examine(point: Point, use: Use = _itself, shortcut: Use = _itself) -> Any:
     problem, theta, ok, thorough = point
+    n, d = problem.rows.X.shape
+    check_curvature_fits(n, d, problem.likelihood.scores, problem.dtype, "Differentiating or judging a fit")
     if problem.wide and not problem.isotropic:
         return use(problem, theta, _careful(problem, theta))
     if problem.gram is not None and not problem.wide:

@@ -6,19 +6,9 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support import CASES, case_problem, flat
+from support import CASES, assert_meets, case_problem, flat
 
 import jaxlin as jl
-
-
-def assert_meets(case, status, params):
-    expect = case["expect"]
-    assert status == jl.Status[expect["status"].upper()]
-    if expect["coef"] is not None:
-        error = np.linalg.norm(np.asarray(params.coef, float) - expect["coef"])
-        assert error <= expect["rtol"] * np.linalg.norm(expect["coef"])
-    if expect["intercept"] is not None:
-        assert_allclose(params.intercept, expect["intercept"], rtol=expect["rtol"])
 
 
 def warns_unless_converged(case):

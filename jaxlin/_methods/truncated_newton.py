@@ -1,0 +1,151 @@
+"""Newton's method with no Hessian, for many scores: conjugate gradients solve for each step.
+
+They need only `H v`, one pass each, and L-BFGS's first guess preconditions them.
+"""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlin._jax.control import while_loop
+from jaxlin._jax.pytree import pytree, select
+from jaxlin._linalg.tolerances import tolerances
+from jaxlin._methods import separation
+from jaxlin._methods.lbfgs import LBFGS
+from jaxlin._methods.method import BACKTRACK, Method, Solution, overshot
+from jaxlin._model.status import Status
+from jaxlin._problem.blocks import Largest
+from jaxlin._problem.problem import Problem, everything
+
+PATIENCE, PRODUCTS = 60, 500  # Newton steps, and products for each
+ROUGH = 0.1  # the residual that a step may leave while the optimum is far
+NEAR = 0.03  # of a typical working residual: a change in score after which steps are solved well
+
+
+class State(NamedTuple):
+    """The next pass looks at `theta + step`."""
+
+    theta: Array
+    step: Array
+    slope: Array
+    solved: Array  # whether `step` is Newton's, to full accuracy
+    steps: Array
+    certified: Array
+    running: Array
+
+
+class Sums(NamedTuple):
+    local: Any
+    move: Largest
+    evidence: separation.Evidence
+
+
+@pytree
+class TruncatedNewton(Method):
+    guess: LBFGS
+    absent: Array
+
+    apart = staticmethod(everything)
+
+    @classmethod
+    def prepare(cls, problem: Problem) -> Self:
+        return cls(LBFGS.about(problem.rows, problem), separation.absent_classes(problem))
+
+    def init(self, problem: Problem, before: Solution) -> State:
+        theta = jnp.where(jnp.isfinite(before.theta).all(), before.theta, before.start)
+        no, zero = jnp.bool_(False), jnp.zeros_like(theta)
+        return State(theta, zero, zero[0] - jnp.inf, no, jnp.int32(0), no, problem.valid)
+
+    def measure(self, block: Problem, state: State) -> Sums:
+        rows, trial = block.rows, state.theta + state.step
+        rays, one = jnp.stack([trial, self.absent], axis=1), jnp.ones((), trial.dtype)
+        return Sums(
+            self.guess.measure(block, state),
+            Largest(rows.masked(jnp.abs(rows.times(state.step))).max()),
+            separation.examine(block, rays, rows.scores(trial), one),
+        )
+
+    def step(self, problem: Problem, state: State, sums: Sums) -> State:
+        tol, trial, local = tolerances(problem), state.theta + state.step, sums.local
+        gradient = problem.penalty.free(local.gradient + problem.penalty.gradient(trial))
+        move = sums.move.value * local.curvature.sum() / local.slope
+        certified = state.solved & (move <= tol.newton_step) & self.guess.determines(problem)
+        retry = overshot(gradient, state.step, state.slope) & (move > tol.newton_step)
+        done = (state.solved & (move <= tol.newton_step)) | sums.evidence.separable
+        wanted = jnp.where(move <= NEAR, tol.newton_step, ROUGH)
+        wanted = jnp.where(done | retry, jnp.inf, jnp.where(state.steps > 0, wanted, ROUGH))
+        step, left = self._solve(problem, trial, -gradient, local.curvature, wanted)
+        forward = state._replace(theta=trial, step=step, slope=gradient @ step, solved=left <= tol.newton_step)
+        back = state._replace(step=BACKTRACK * state.step, slope=BACKTRACK * state.slope, solved=certified)
+        running = ~done & (state.steps < PATIENCE) & jnp.isfinite(step).all()
+        following = select(retry & ~done, back, forward)
+        return following._replace(steps=state.steps + 1, certified=certified, running=running)
+
+    def _solve(
+        self, problem: Problem, theta: Array, target: Array, curvature: Array, wanted: Array
+    ) -> tuple[Array, Array]:
+        """`H⁻¹ target`, until the residual is a `wanted` share of it, and the share that is left."""
+
+        def times(v: Array) -> Array:
+            prior = problem.penalty.hessian_times(theta, v[:, None])[:, 0]
+            return problem.penalty.free(problem.total(_product, theta, v) + prior)
+
+        def advance(state: tuple) -> tuple:
+            x, residual, direction, size, count = state
+            product = times(direction)
+            length = size / (direction @ product)
+            residual = residual - length * product
+            guess = self.guess.first_guess(problem, curvature, residual)
+            next_size = residual @ guess
+            direction_ = guess + next_size / size * direction
+            return x + length * direction, residual, direction_, next_size, count + 1
+
+        guess = self.guess.first_guess(problem, curvature, target)
+        first = target @ guess
+        x, _, _, size, _ = while_loop(
+            lambda state: (state[3] > wanted**2 * first) & (state[4] < PRODUCTS),
+            advance,
+            (0 * target, target, guess, first, jnp.int32(0)),
+        )
+        return x, jnp.where(first == 0, 0, jnp.sqrt(size / first))
+
+    def finish(self, problem: Problem, state: State, before: Solution) -> Solution:
+        return before.certified(problem, state.theta, state.certified, steps=before.steps + state.steps)
+
+
+def _product(block: Problem, theta: Array, v: Array) -> Array:
+    rows = block.rows
+
+    def slopes(score: Array) -> Array:
+        return block.likelihood.slopes(score, rows.y)[1]
+
+    return rows.transpose(rows.weighted(jax.jvp(slopes, (rows.scores(theta),), (rows.times(v),))[1]))
+
+
+@pytree
+class Unfinished(Method):
+    """The last word where the careful method would need too large a Hessian."""
+
+    absent: Array
+
+    once = together = True
+
+    @classmethod
+    def prepare(cls, problem: Problem) -> Self:
+        return cls(separation.absent_classes(problem))
+
+    def init(self, problem: Problem, before: Solution) -> tuple:
+        return before.theta, jnp.bool_(False)
+
+    def measure(self, block: Problem, state: tuple) -> separation.Evidence:
+        rays, one = jnp.stack([state[0], self.absent], axis=1), jnp.ones((), block.dtype)
+        return separation.examine(block, rays, block.rows.scores(state[0]), one)
+
+    def step(self, problem: Problem, state: tuple, sums: separation.Evidence) -> tuple:
+        return state[0], sums.separable
+
+    def finish(self, problem: Problem, state: tuple, before: Solution) -> Solution:
+        status = jnp.where(state[1], int(Status.SEPARABLE), int(Status.MAX_STEPS))
+        return before.ended(problem, state[0], status)

@@ -1,0 +1,108 @@
+"""Hyperparameters that are fitted with the coefficients."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.scipy.stats import norm
+from numpy.testing import assert_allclose
+from scipy import optimize, stats
+from support import central_difference, flat, sample, with_constant
+
+import jaxlin as jl
+
+NB = jl.Model(jl.negative_binomial())
+
+
+def counts(n=200):
+    X, rng = sample(n=n)[0], np.random.default_rng(1)
+    return X, 1.0 * rng.negative_binomial(2, 2 / (2 + np.exp(1 + X[:, 0] / 2)))
+
+
+def heavy(n=200):
+    X, rng = sample(n=n)[0], np.random.default_rng(1)
+    return X, X[:, 0] + 2 * rng.standard_t(3, n)
+
+
+def hyper(result):
+    return result.model.likelihood.hyper
+
+
+def test_students_scale_and_df_are_scipys():
+    X, y = heavy()
+    result = jl.fit(jl.Model(jl.student_t(None, None)), X, y)
+
+    def cost(v):
+        return -stats.t(np.exp(v[4]), with_constant(X) @ v[:4], np.exp(v[5])).logpdf(y).sum()
+
+    best = optimize.minimize(cost, np.zeros(6), jac="3-point", tol=1e-9).x
+    ours = np.r_[flat(result.params), np.log([hyper(result)["df"], hyper(result)["scale"]])]
+    assert_allclose(ours, best, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "likelihood", [jl.student_t(None, None), jl.huber(scale=None), jl.laplace(None)], ids="thl"
+)
+def test_the_units_of_y_do_not_matter(likelihood):
+    X, y = heavy()
+    fits = {unit: jl.fit(jl.Model(likelihood), X, unit * (y + 100)) for unit in (1e-8, 1, 1e8)}
+    for unit, result in fits.items():
+        assert_allclose(result.coef / unit, fits[1].coef, rtol=1e-6)
+        assert_allclose(hyper(result)["scale"] / unit, hyper(fits[1])["scale"], rtol=1e-6)
+
+
+def test_boundaries():
+    X, y = sample(n=200)
+    steady = 3.0 + (y > 0)
+    limit = jl.fit(NB, X, steady)
+    assert hyper(limit)["size"] == np.inf
+    assert_allclose(limit.coef, jl.fit(jl.Model(jl.poisson()), X, steady).coef, rtol=1e-8)
+    assert_allclose(hyper(jl.fit(limit.model, *counts()))["size"], hyper(jl.fit(NB, *counts()))["size"])
+    assert hyper(jl.fit(jl.Model(jl.student_t(None, None)), X, np.sin(9 * y)))["df"] == np.inf
+    with pytest.warns(jl.FitWarning, match="SEPARABLE.*scale runs to 0"):
+        jl.fit(jl.Model(jl.student_t(scale=None)), X, X[:, 0] + (np.arange(200) < 5))
+
+
+def test_folds_streams_and_lanes_estimate_from_their_own_rows():
+    (X, y), folds = counts(), np.arange(200) % 2 == np.arange(2)[:, None]
+    halves = [jl.fit(NB, X[~held], y[~held]) for held in folds]
+    sizes = [hyper(half)["size"] for half in halves]
+    check = jl.cross_validate(NB, X, y, folds=folds)
+    assert_allclose(hyper(check.fit)["size"], sizes)
+    assert_allclose(check.loss[0], jl.loss(halves[0], X[folds[0]], y[folds[0]]).mean())
+    lanes = jax.jit(jax.vmap(lambda w: jl.fit(NB, X, y, weights=w, solver=jl.fast())))(~folds)
+    assert_allclose(hyper(lanes)["size"], sizes)
+    streamed = jl.fit_stream(NB, lambda: [(X[1:99:2], y[1:99:2]), (X[99::2], y[99::2])])
+    assert_allclose(hyper(streamed)["size"], sizes[0])
+
+
+def test_derivatives_pass_through_the_estimate():
+    X, y = counts()
+
+    def outputs(args):
+        result = jl.fit(NB.replace(prior=jl.gaussian_prior(args[0])), args[1], y)
+        return jnp.append(result.coef, hyper(result)["size"])
+
+    direction = 1.0, np.random.default_rng(2).normal(size=X.shape)
+    slopes = jax.jvp(outputs, ((0.2, X),), (direction,))[1]
+    assert_allclose(slopes, central_difference(outputs, (0.2, X), direction), rtol=1e-5)
+
+
+def test_tune_estimates_it_at_each_scale():
+    X, y = counts()
+    tuned = jl.tune(NB.replace(prior=jl.gaussian_prior(1.0)), X, y)
+    scale = tuned.model.prior.scale
+    evidence = [jl.posterior(NB.replace(prior=jl.gaussian_prior(s)), X, y) for s in scale * np.array([0.99, 1, 1.01])]
+    assert np.argmax([belief.log_evidence for belief in evidence]) == 1
+    assert_allclose(hyper(tuned)["size"], hyper(evidence[1].fit)["size"])
+
+
+def by_variance(score, y, scale):
+    return norm.logpdf(y, score, scale**0.5)
+
+
+def test_a_hyperparameters_name_means_nothing():
+    X, y = sample()
+    own = jl.likelihood(by_variance, hyper={"scale": None}, quadratic=True, positive=["scale"])
+    expected = hyper(jl.fit(jl.Model(jl.gaussian()), X, 3 * y))["scale"] ** 2
+    assert_allclose(hyper(jl.fit(jl.Model(own), X, 3 * y))["scale"], expected)

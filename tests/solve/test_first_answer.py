@@ -1,0 +1,110 @@
+"""What keeps a first answer quick, by counting compilations and kernels."""
+
+import gc
+import re
+import weakref
+
+import jax
+import numpy as np
+import optax
+import pytest
+from numpy.testing import assert_allclose
+from support import compilations, program, sample
+
+import jaxlin as jl
+from jaxlin._input import padding
+
+OLS, SCALES = jl.Model(jl.gaussian()), np.array([0.1, 1, 10])
+FALLBACKS = re.compile("Careful|_one_lane|_carefully|Kinks")
+
+
+def ridge(scale, likelihood=None):
+    return jl.Model(likelihood or jl.gaussian(1.0), jl.gaussian_prior(scale))
+
+
+@pytest.mark.parametrize("kind", ["real", "binary"])
+def test_no_fallback_is_compiled_unless_a_lane_needs_it(kind):
+    (X, y), likelihood = sample(kind, 4100, 3), jl.bernoulli() if kind == "binary" else None
+
+    def loss(scale, X=X):
+        return jl.loo(ridge(scale, likelihood), X, y).mean_loss
+
+    with compilations() as seen:
+        loss(1.0), jax.vmap(loss)(SCALES), jax.vmap(jax.grad(loss))(SCALES)
+        jl.sweep(loss, {"scale": SCALES[:2]})
+    assert seen and not FALLBACKS.search(" ".join(seen))
+    with compilations() as seen:
+        jax.vmap(lambda scale: jl.fit(ridge(scale, likelihood), X[:, [0, 0, 1]], y))(np.array([1, np.inf]))
+    assert FALLBACKS.search(" ".join(seen))
+
+
+def test_verbs_share_their_stages():
+    X, y = sample("binary", 1500, 17)
+    model = jl.Model(jl.probit())
+    with compilations() as first:
+        jl.fit(model, X, y)
+    with compilations() as later:
+        jl.summary(model, X, y), jl.posterior(model, X, y), jl.loo(model, X, y)
+    assert len(first) <= 3 and not set(first) & set(later) and len(later) <= 7
+
+
+def test_dropping_rows_or_columns_compiles_nothing():
+    def cells(X, y):
+        table = jl.summary(OLS, X, y)
+        return jl.predict(table.fit, X), jl.loo(OLS, X, y), jl.posterior(OLS, X, y).interval(X)
+
+    X, y = sample(n=240, d=8)
+    cells(X, y)
+    with compilations() as seen:
+        cells(X[30:], y[30:]), cells(X[:, 1:], y)
+    assert not seen
+
+
+@pytest.mark.filterwarnings("ignore::jaxlin.FitWarning")
+@pytest.mark.parametrize(("model", "shape"), [(OLS, (9, 3)), (OLS, (4, 6)), (ridge(2.0), (4, 6))])
+def test_padding_is_invisible(model, shape, monkeypatch):
+    (X, y), key = sample(n=shape[0], d=shape[1]), jax.random.key(0)
+
+    def everything():
+        belief = jl.posterior(model, X, y)
+        table = [] if model is OLS and shape[0] < shape[1] else jl.summary(model, X, y).to_frame()
+        numbers = belief.cov, belief.sample(key, 2), belief.log_evidence, belief.status
+        return jax.tree.leaves((belief.fit.params, numbers, jl.loo(model, X, y), np.array(table)))
+
+    padded = everything()
+    monkeypatch.setattr(padding, "MOST_ENTRIES", 0)
+    for ours, theirs in zip(padded, everything(), strict=True):
+        assert ours.shape == theirs.shape
+        assert_allclose(ours, theirs, rtol=1e-8, atol=1e-12)
+
+
+@pytest.mark.parametrize("verb", [jl.fit, jl.summary, jl.posterior, jl.loo, jl.diagnose])
+def test_invalid_input_raises_before_anything_compiles(verb):
+    X, y = sample("count", 5000, 7)
+    with compilations() as seen:
+        for name, arguments in {"X": (X / (X < 3), y), "y": (X, -y)}.items():
+            with pytest.raises(ValueError, match=f"^{name} is"):
+                verb(jl.Model(jl.poisson()), *arguments)
+    assert not seen
+
+
+def kernels(model, kind, solver):
+    text = program(lambda X, y: jl.fit(model, X, y, solver=solver).coef, *sample(kind, 2000, 20))
+    return len(re.findall(r" (fusion|dot|custom-call)\(", text))
+
+
+@pytest.mark.parametrize(
+    ("model", "kind", "most"), [(ridge(1.0), "real", 90), (ridge(1.0, jl.bernoulli()), "binary", 200)]
+)
+def test_fast_leaves_the_fallbacks_out(model, kind, most):
+    lean = kernels(model, kind, jl.fast())
+    assert lean <= most and 1.5 * lean < kernels(model, kind, None)
+
+
+def test_a_program_dies_with_its_optimiser():
+    optimizer = optax.adam(0.1)
+    jl.fit(OLS, *sample(), solver=jl.descent(optimizer, max_steps=2, tol=0))
+    alive = weakref.ref(optimizer.update)
+    del optimizer
+    gc.collect()
+    assert alive() is None

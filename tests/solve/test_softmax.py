@@ -1,0 +1,137 @@
+"""K scores a row."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from jax.scipy.stats import norm
+from numpy.testing import assert_allclose
+from scipy import optimize
+from sklearn.linear_model import LogisticRegression
+from support import central_difference, largest_array, program, sample, with_constant
+
+import jaxlin as jl
+from jaxlin._fit import plan
+
+MLE = jl.Model(jl.categorical(3))
+
+
+def labelled(n=200, d=4, classes=3):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n, d))
+    return X, np.argmax(X @ rng.normal(size=(d, classes)) / d**0.5 + rng.gumbel(size=(n, classes)), 1)
+
+
+def softmax(scale, classes=3):
+    return jl.Model(jl.categorical(classes), jl.gaussian_prior(scale))
+
+
+def peer(X, y, scale):
+    return LogisticRegression(C=scale**2, solver="newton-cg", tol=1e-13, max_iter=1000).fit(X, y)
+
+
+@pytest.mark.parametrize("shape", [(200, 4), (2000, 12), (20, 70)])
+def test_penalised_fits_are_scikit_learns(shape):
+    X, y = labelled(*shape)
+    result, expected = jl.fit(softmax(0.5), X, y), peer(X, y, 0.5)
+    assert_allclose(result.coef, expected.coef_.T, atol=1e-7)
+    assert_allclose(jl.predict(result, X), expected.predict_proba(X), atol=1e-7)
+    assert_allclose(result.intercept.sum(), 0, atol=1e-12)
+    assert np.array_equal(jl.classify(result, X), expected.predict(X))
+
+
+def test_two_classes_are_the_logit():
+    X, y = sample("binary")
+
+    def evidence(model):
+        return jl.posterior(model, X, y).log_evidence
+
+    def logit(scale):
+        return jl.Model(jl.bernoulli(), jl.gaussian_prior(scale * 2**0.5))
+
+    ours = jax.value_and_grad(lambda s: evidence(softmax(s, 2)))(0.7)
+    assert_allclose(ours, jax.value_and_grad(lambda s: evidence(logit(s)))(0.7))
+    assert_allclose(jl.loo(softmax(0.7, 2), X, y).loss, jl.loo(logit(0.7), X, y).loss)
+    scales = [jl.tune(model, X, y).model.prior.scale for model in (softmax(1.0, 2), logit(1.0))]
+    assert_allclose(scales[0] * 2**0.5, scales[1], rtol=1e-5)
+
+
+def test_every_route_gives_one_fit():
+    X, y = labelled()
+    expected, units = jl.fit(MLE, X, y), np.array([1e-5, 1, 1e3, 1e7])
+    descent = jl.descent(optax.sgd(1.0), precondition=True)
+    for coef in (
+        jl.fit(MLE, X, np.eye(3)[y], solver=jl.newton()).coef,
+        jl.fit(MLE, (X + 1e3) * units, y).coef * units[:, None],
+        jl.fit(MLE, X, y, solver=descent).coef,
+        jl.fit_stream(MLE, lambda: [(X[:70], y[:70]), (X[70:], y[70:])]).coef,
+    ):
+        assert_allclose(coef, expected.coef, atol=1e-7)
+    assert_allclose(expected.coef.sum(axis=1), 0, atol=1e-12)
+
+
+def test_statuses():
+    X, y = labelled()
+    with pytest.warns(jl.FitWarning, match="SEPARABLE: the data"):
+        jl.fit(MLE, X, np.where(X[:, 0] > 1, 2, y % 2))
+    with pytest.warns(jl.FitWarning, match="class 1 has no rows"):
+        jl.fit(softmax(1.0), X, y, weights=y != 1)
+    with pytest.warns(jl.FitWarning, match="SEPARABLE in 1 of 2 fits|class 1 has no rows"):
+        jl.cross_validate(softmax(1.0), X, y, folds=np.stack([y == 1, np.arange(200) < 9]))
+    with pytest.warns(jl.FitWarning, match="RANK_DEFICIENT"):
+        jl.fit(MLE, X[:, [0, 0, 1]], y)
+    with pytest.raises(ValueError, match="y is 3 in row 5"):
+        jl.fit(MLE, X, np.where(np.arange(200) == 5, 3, y))
+
+
+def test_derivatives_and_leave_one_out():
+    X, y = labelled()
+
+    def coef(args):
+        return jl.fit(softmax(args[0]), args[1], y).coef
+
+    direction = 1.0, np.random.default_rng(1).normal(size=X.shape)
+    slopes = jax.jvp(coef, ((0.5, X),), (direction,))[1]
+    assert_allclose(slopes, central_difference(coef, (0.5, X), direction), atol=1e-7)
+    refit = jl.score(jl.fit(softmax(0.5), X[1:], y[1:]), X[:1])[0]
+    full = jl.score(jl.fit(softmax(0.5), X, y), X[:1])[0]
+    assert abs(jl.loo(softmax(0.5), X, y).score[0] - refit).max() < 0.05 * abs(full - refit).max()
+
+
+def varying_noise(score, y):
+    return norm.logpdf(y, score[0], jnp.exp(score[1] / 2))
+
+
+def test_a_mean_and_a_log_variance():
+    X, noise = sample(n=200, d=2)
+    y, Z = X[:, 0] + noise * np.exp(X[:, 1] / 2), with_constant(X)
+    result = jl.fit(jl.Model(jl.likelihood(varying_noise, scores=2)), X, y)
+    cost = jax.jit(jax.value_and_grad(lambda v: -varying_noise((Z @ v.reshape(3, 2)).T, y).sum()))
+    best = optimize.minimize(cost, np.zeros(6), jac=True, tol=1e-10).x
+    assert_allclose(np.vstack([result.coef, result.intercept]).ravel(), best, atol=1e-6)
+
+
+@pytest.mark.parametrize("scale", [30.0, np.inf])
+def test_a_large_problem_is_fitted_with_no_hessian(scale, monkeypatch):
+    X, y = labelled(500, 8)
+    expected = jl.fit(softmax(scale), X, y).coef
+    monkeypatch.setattr(plan, "LARGEST_HESSIAN", 0)
+    assert_allclose(jl.fit(softmax(scale), X, y).coef, expected, atol=1e-7)
+    with pytest.warns(jl.FitWarning, match="class 0 has no rows"):
+        jl.fit(softmax(scale), X, y, weights=y != 0)
+    if scale == np.inf:
+        with pytest.warns(jl.FitWarning, match="SEPARABLE"):
+            jl.fit(softmax(scale), X, X[:, :3].argmax(axis=1))
+        for columns, labels in [(X, np.where(X[:, 0] > 1, 2, y % 2)), (X[:, [0, *range(7)]], y)]:
+            with pytest.warns(jl.FitWarning):
+                assert not jl.fit(softmax(scale), columns, labels).ok
+
+
+def test_the_hessian_of_a_large_problem_is_never_formed_or_is_refused():
+    X, y = jax.ShapeDtypeStruct((2000, 512), float), jax.ShapeDtypeStruct((2000,), int)
+    text = program(lambda X, y: jl.fit(softmax(1.0, 100), X, y).coef, X, y)
+    assert largest_array(text) <= 2 * 2000 * 512
+    for verb in (jl.posterior, jl.loo, jl.summary, jl.tune):
+        with pytest.raises(ValueError, match=r"21 GB.*cross_validate"):
+            jax.eval_shape(lambda X, y, verb=verb: verb(softmax(1.0, 100), X, y), X, y)
