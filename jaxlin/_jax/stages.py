@@ -21,7 +21,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Linux allows a process 65,530 memory maps, and a compiled program holds up to a few hundred.
 PROGRAMS_KEPT = 256
 UNOPTIMISED = 2**16  # entries of the largest array
-CACHED = 2**16  # entries of one lane's largest array, up to which the simpler emitters keep up
+LIGHTLY_OPTIMISED = 2**25  # entries of one lane's largest array, beyond which running takes longer
 
 
 def stage(fn: Function, *, over_rows: bool = False) -> Function:
@@ -61,12 +61,11 @@ def _program(fn: Callable, _structure: Any, _shapes: tuple, size: int, work: int
 
 def quick_options(size: int, work: int) -> dict[str, Any]:
     """Compiler options for a program that is not inside another."""
-    options: dict[str, Any] = {}
-    if jax.default_backend() != "cpu":
-        return options
-    if work <= UNOPTIMISED:
-        options |= {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 2}
-    if size <= CACHED and jaxlib.__version__.startswith("0.9."):
+    if jax.default_backend() != "cpu" or size > LIGHTLY_OPTIMISED:
+        return {}
+    options: dict[str, Any] = {"xla_cpu_parallel_codegen_split_count": 2}
+    options["xla_backend_optimization_level"] = int(work > UNOPTIMISED)
+    if jaxlib.__version__.startswith("0.9."):
         options["xla_cpu_use_fusion_emitters"] = False  # later releases lack the choice
     return options
 

@@ -93,8 +93,10 @@ def _make(likelihood: Likelihood, prior: Prior, data: Data, form: Static) -> Pro
 def rows_of(likelihood: Likelihood, data: Data, intercept: bool) -> Rows:
     """The rows as they were given: not centred, and with their own labels."""
     (n, d), dtype = data.X.shape, data.X.dtype
-    weights = jnp.ones(n, dtype) if data.weights is None else data.weights
-    offset = jnp.zeros((), dtype) if data.offset is None else data.offset
+    # The compiler would take seconds to fold a reduction over constants.
+    one, zero = lax.optimization_barrier((jnp.ones((), dtype), jnp.zeros((), dtype)))
+    weights = jnp.full(n, one) if data.weights is None else data.weights
+    offset = zero if data.offset is None else data.offset
     if not offset.ndim:
         offset = jnp.full((n, *likelihood.score_shape), offset)
     return Rows(data.X, data.y, weights, offset, jnp.zeros(d, dtype), intercept)
