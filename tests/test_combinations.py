@@ -14,7 +14,14 @@ import jaxlin as jl
 LIKELIHOODS = {
     "Gaussian, noise known": [jl.gaussian(1.0), jl.weighted_gaussian(1.0)],
     "Gaussian, noise unknown": [jl.gaussian(), jl.weighted_gaussian()],
-    "Smooth": [jl.bernoulli(), jl.probit(), jl.binomial(), jl.poisson(), jl.huber(), jl.student_t()],
+    "Smooth": [
+        jl.bernoulli(),
+        jl.probit(),
+        jl.binomial(),
+        jl.poisson(),
+        jl.huber(),
+        jl.student_t(),
+    ],
     "Smooth, with an estimate": [jl.negative_binomial(), jl.gamma()],
     "K scores": [jl.categorical(3)],
     "With a kink": [jl.laplace(), jl.quantile(0.3)],
@@ -51,7 +58,10 @@ def problem(likelihood):
     y = 1.0 + np.arange(12) % 2 - (likelihood.support == "binary")
     if likelihood.support == "classes":
         y = np.arange(12) % 3
-    return rng.normal(size=(12, 2)), np.c_[y, y + 1] if likelihood.support in ("trials", "weighted") else y
+    return rng.normal(size=(12, 2)), np.c_[y, y + 1] if likelihood.support in (
+        "trials",
+        "weighted",
+    ) else y
 
 
 @pytest.mark.parametrize("prior", PRIORS)

@@ -22,8 +22,9 @@ from jaxlin._methods.method import BACKTRACK, Method, Solution, overshot
 from jaxlin._problem.problem import Problem
 from jaxlin._problem.rows import Rows
 
+
 MEMORY = 6
-PATIENCE = 40
+PATIENCE, LONGEST = 40, 150  # steps; the more parameters, the dearer the Hessian that follows
 
 
 class State(NamedTuple):
@@ -52,7 +53,6 @@ class LBFGS(Method):
     gram: Gram
 
     apart = staticmethod(lambda problem, *_: problem.rows.X)
-    patience = PATIENCE
 
     @classmethod
     def prepare(cls, problem: Problem) -> Self:
@@ -69,7 +69,8 @@ class LBFGS(Method):
         shared = Rows(rows.X, weights, weights, weights, rows.centre, rows.intercept)
         matrix = shared.total(lambda block: block.square(block.weights))
         return cls(
-            rows.centre, Gram(matrix, spectrum(matrix, problem.present) if problem.isotropic else None)
+            rows.centre,
+            Gram(matrix, spectrum(matrix, problem.present) if problem.isotropic else None),
         )
 
     def determines(self, problem: Problem) -> Array:
@@ -115,15 +116,21 @@ class LBFGS(Method):
 
         # Only a proper prior can certify. Without one, a Newton step follows, and does the rest.
         proper = jnp.all(problem.penalty.precision[: problem.coef_count] > 0)
-        unit, reach = sums.slope / sums.curvature.sum(), problem.reach(step)
-        near = reach <= jnp.where(proper, tol.quasi_newton_step, tol.newton_step / 4) * unit
+        # Each feature moves a row's score by at most this, and their signs are unrelated.
+        moved = problem.coordinates.table(step * problem.per_place(problem.column_max, 1))
+        unit, reach = sums.slope / sums.curvature.sum(), jnp.linalg.norm(moved, axis=0).max()
+        near = jnp.where(
+            proper,
+            reach <= tol.quasi_newton_step * unit,
+            problem.reach(step) <= tol.newton_step / 4 * unit,
+        )
         certified = near & proper & (_distance(problem, gradient, sums) <= tol.newton_step * unit)
-        done = certified | (near & ~proper) | ~(reach > problem.rounding(trial))
+        done = certified | (near & ~proper) | ~(problem.reach(step) > problem.rounding(trial))
         forward = State(trial, gradient, step, moves, turns, state.steps, near, certified, ~done)
         back = state._replace(step=BACKTRACK * state.step)
         state = select(overshot(gradient, state.step, state.gradient @ state.step), back, forward)
-        steps = state.steps + 1
-        return state._replace(steps=steps, running=state.running & (steps < self.patience))
+        steps, patience = state.steps + 1, max(PATIENCE, min(len(trial) // 8, LONGEST))
+        return state._replace(steps=steps, running=state.running & (steps < patience))
 
     def first_guess(self, problem: Problem, curvature: Array, v: Array) -> Array:
         """`(h̄·G + prior)⁻¹ v`, for each score apart."""

@@ -77,8 +77,12 @@ class TruncatedNewton(Method):
         wanted = jnp.where(move <= NEAR, tol.newton_step, ROUGH)
         wanted = jnp.where(done | retry, jnp.inf, jnp.where(state.steps > 0, wanted, ROUGH))
         step, left = self._solve(problem, trial, -gradient, local.curvature, wanted)
-        forward = state._replace(theta=trial, step=step, slope=gradient @ step, solved=left <= tol.newton_step)
-        back = state._replace(step=BACKTRACK * state.step, slope=BACKTRACK * state.slope, solved=certified)
+        forward = state._replace(
+            theta=trial, step=step, slope=gradient @ step, solved=left <= tol.newton_step
+        )
+        back = state._replace(
+            step=BACKTRACK * state.step, slope=BACKTRACK * state.slope, solved=certified
+        )
         running = ~done & (state.steps < PATIENCE) & jnp.isfinite(step).all()
         following = select(retry & ~done, back, forward)
         return following._replace(steps=state.steps + 1, certified=certified, running=running)
@@ -112,7 +116,9 @@ class TruncatedNewton(Method):
         return x, jnp.where(first == 0, 0, jnp.sqrt(size / first))
 
     def finish(self, problem: Problem, state: State, before: Solution) -> Solution:
-        return before.certified(problem, state.theta, state.certified, steps=before.steps + state.steps)
+        return before.certified(
+            problem, state.theta, state.certified, steps=before.steps + state.steps
+        )
 
 
 def _product(block: Problem, theta: Array, v: Array) -> Array:
@@ -121,7 +127,9 @@ def _product(block: Problem, theta: Array, v: Array) -> Array:
     def slopes(score: Array) -> Array:
         return block.likelihood.slopes(score, rows.y)[1]
 
-    return rows.transpose(rows.weighted(jax.jvp(slopes, (rows.scores(theta),), (rows.times(v),))[1]))
+    return rows.transpose(
+        rows.weighted(jax.jvp(slopes, (rows.scores(theta),), (rows.times(v),))[1])
+    )
 
 
 @pytree

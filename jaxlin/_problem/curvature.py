@@ -77,7 +77,9 @@ def square_root(variance: Any) -> Any:
 
 def check_curvature_fits(n: int, d: int, scores: int, dtype: np.dtype, verb: str = "") -> None:
     """Refuse a Hessian, or for wide data its basis, that is too large."""
-    without = "fit and cross_validate, by default" if scores > 1 else "solver=descent(optimizer, tol=0)"
+    without = (
+        "fit and cross_validate, by default" if scores > 1 else "solver=descent(optimizer, tol=0)"
+    )
     check_size(
         (min(n, d) * scores, d * scores),
         dtype,

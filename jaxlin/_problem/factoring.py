@@ -61,7 +61,9 @@ def curvature(point: Point, use: Use = _itself, shortcut: Use | None = None) -> 
 def _examine(point: Point, use: Use = _itself, shortcut: Use = _itself) -> Any:
     problem, theta, ok, thorough = point
     n, d = problem.rows.X.shape
-    check_curvature_fits(n, d, problem.likelihood.scores, problem.dtype, "Differentiating or judging a fit")
+    check_curvature_fits(
+        n, d, problem.likelihood.scores, problem.dtype, "Differentiating or judging a fit"
+    )
     if problem.wide and not problem.isotropic:
         return use(problem, theta, _careful(problem, theta))
     if problem.gram is not None and not problem.wide:

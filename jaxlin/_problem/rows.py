@@ -72,7 +72,7 @@ class Rows(Replaceable):
         """`Z θ`, for θ of shape (p,) or (p, k)."""
         d, table = len(self.centre), theta.reshape(-1, *self.score_shape, *theta.shape[1:])
         if table.ndim == 1:  # with the vector on the left, `vmap` puts its lanes first
-            product = table[:d] @ self.centred.T
+            product = jnp.tensordot(table[:d], self.centred, (0, 1))
         else:
             product = jnp.tensordot(self.centred, table[:d], 1)
         return product + table[d] if self.intercept else product
@@ -87,7 +87,10 @@ class Rows(Replaceable):
 
     def transpose(self, v: Array) -> Array:
         """`Zᵀ v`."""
-        product = (v.T @ self.centred).T
+        if v.ndim == 1:
+            product = v @ self.centred
+        else:  # left to itself, XLA would transpose the large factor and not the small ones
+            product = lax.optimization_barrier(lax.optimization_barrier(v.T) @ self.centred).T
         return (jnp.append(product, v.sum(0)[None], 0) if self.intercept else product).ravel()
 
     def gram(self, h: Array, basis: Array | None = None) -> Array:

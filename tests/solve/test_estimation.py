@@ -57,7 +57,9 @@ def test_boundaries():
     limit = jl.fit(NB, X, steady)
     assert hyper(limit)["size"] == np.inf
     assert_allclose(limit.coef, jl.fit(jl.Model(jl.poisson()), X, steady).coef, rtol=1e-8)
-    assert_allclose(hyper(jl.fit(limit.model, *counts()))["size"], hyper(jl.fit(NB, *counts()))["size"])
+    assert_allclose(
+        hyper(jl.fit(limit.model, *counts()))["size"], hyper(jl.fit(NB, *counts()))["size"]
+    )
     assert hyper(jl.fit(jl.Model(jl.student_t(None, None)), X, np.sin(9 * y)))["df"] == np.inf
     with pytest.warns(jl.FitWarning, match="SEPARABLE.*scale runs to 0"):
         jl.fit(jl.Model(jl.student_t(scale=None)), X, X[:, 0] + (np.arange(200) < 5))
@@ -92,7 +94,10 @@ def test_tune_estimates_it_at_each_scale():
     X, y = counts()
     tuned = jl.tune(NB.replace(prior=jl.gaussian_prior(1.0)), X, y)
     scale = tuned.model.prior.scale
-    evidence = [jl.posterior(NB.replace(prior=jl.gaussian_prior(s)), X, y) for s in scale * np.array([0.99, 1, 1.01])]
+    evidence = [
+        jl.posterior(NB.replace(prior=jl.gaussian_prior(s)), X, y)
+        for s in scale * np.array([0.99, 1, 1.01])
+    ]
     assert np.argmax([belief.log_evidence for belief in evidence]) == 1
     assert_allclose(hyper(tuned)["size"], hyper(evidence[1].fit)["size"])
 

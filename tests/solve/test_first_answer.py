@@ -34,7 +34,9 @@ def test_no_fallback_is_compiled_unless_a_lane_needs_it(kind):
         jl.sweep(loss, {"scale": SCALES[:2]})
     assert seen and not FALLBACKS.search(" ".join(seen))
     with compilations() as seen:
-        jax.vmap(lambda scale: jl.fit(ridge(scale, likelihood), X[:, [0, 0, 1]], y))(np.array([1, np.inf]))
+        jax.vmap(lambda scale: jl.fit(ridge(scale, likelihood), X[:, [0, 0, 1]], y))(
+            np.array([1, np.inf])
+        )
     assert FALLBACKS.search(" ".join(seen))
 
 
@@ -94,7 +96,8 @@ def kernels(model, kind, solver):
 
 
 @pytest.mark.parametrize(
-    ("model", "kind", "most"), [(ridge(1.0), "real", 90), (ridge(1.0, jl.bernoulli()), "binary", 200)]
+    ("model", "kind", "most"),
+    [(ridge(1.0), "real", 90), (ridge(1.0, jl.bernoulli()), "binary", 200)],
 )
 def test_fast_leaves_the_fallbacks_out(model, kind, most):
     lean = kernels(model, kind, jl.fast())

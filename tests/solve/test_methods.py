@@ -30,7 +30,11 @@ def problem_of(case, repeated=False):
     weights, copies = np.ones(len(y), y.dtype) if weights is None else weights, 1
     if repeated:
         copies = 2 ** int(np.log2(MANY / len(y)))
-        X, y, weights = np.tile(X, (copies, 1)), np.tile(y, copies), np.tile(weights / copies, copies)
+        X, y, weights = (
+            np.tile(X, (copies, 1)),
+            np.tile(y, copies),
+            np.tile(weights / copies, copies),
+        )
     given = read(model, X, y, weights)
     return given, make_problem(model, given.data)
 

@@ -20,7 +20,9 @@ MLE = jl.Model(jl.categorical(3))
 def labelled(n=200, d=4, classes=3):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(n, d))
-    return X, np.argmax(X @ rng.normal(size=(d, classes)) / d**0.5 + rng.gumbel(size=(n, classes)), 1)
+    return X, np.argmax(
+        X @ rng.normal(size=(d, classes)) / d**0.5 + rng.gumbel(size=(n, classes)), 1
+    )
 
 
 def softmax(scale, classes=3):
