@@ -67,7 +67,6 @@ def problem(likelihood):
 @pytest.mark.parametrize("prior", PRIORS)
 @pytest.mark.parametrize("kind", LIKELIHOODS)
 def test_each_cell(kind, prior):
-    """Tracing shows whether a cell works. With `fast()` it skips the fallbacks, which all share."""
     expected = documented()[kind][prior].split()
     for likelihood in LIKELIHOODS[kind]:
         model, (X, y) = jl.Model(likelihood, PRIORS[prior]), problem(likelihood)

@@ -5,8 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlin._fit.solvers import Direct
-from jaxlin._problem.curvature import check_curvature_fits
-from jaxlin._methods.truncated_newton import TruncatedNewton, Unfinished
 from jaxlin._methods.careful import Careful
 from jaxlin._methods.dual import Dual, DualRefinement
 from jaxlin._methods.kinks import Kinks
@@ -16,7 +14,9 @@ from jaxlin._methods.newton import Newton
 from jaxlin._methods.normal_equations import AccurateRefinement, NormalEquations, Refinement
 from jaxlin._methods.proximal import ProximalNewton, ProximalStep
 from jaxlin._methods.starts import GivenStart, LeastSquaresStart
+from jaxlin._methods.truncated_newton import TruncatedNewton, Unfinished
 from jaxlin._model.model import Model
+from jaxlin._problem.curvature import check_curvature_fits
 from jaxlin._problem.problem import Problem
 
 ALWAYS_REFINE = 1024  # entries of Z up to which least squares gets every digit

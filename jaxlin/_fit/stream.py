@@ -12,7 +12,6 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxlin._problem.curvature import check_curvature_fits
 from jaxlin._fit.report import report
 from jaxlin._fit.result import Fit
 from jaxlin._fit.solve import Request, solve
@@ -27,6 +26,7 @@ from jaxlin._model.support import SUPPORTS
 from jaxlin._problem import statistics
 from jaxlin._problem.assemble import Form, assemble, rows_of, working_model
 from jaxlin._problem.blocks import combine
+from jaxlin._problem.curvature import check_curvature_fits
 from jaxlin._problem.problem import Problem
 
 

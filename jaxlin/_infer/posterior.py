@@ -10,7 +10,6 @@ from jax import Array
 
 from jaxlin._fit.adopt import adopt
 from jaxlin._fit.fit import request, verb
-from jaxlin._problem.curvature import check_curvature_fits
 from jaxlin._fit.result import Fit
 from jaxlin._fit.solve import Request, Solved, solve
 from jaxlin._fit.solvers import Solver, is_fast
@@ -26,7 +25,7 @@ from jaxlin._model.model import Model, Params, estimates_noise
 from jaxlin._model.prior import Prior
 from jaxlin._model.status import HasStatus, is_ok
 from jaxlin._problem import objective
-from jaxlin._problem.curvature import Curvature
+from jaxlin._problem.curvature import Curvature, check_curvature_fits
 from jaxlin._problem.factoring import curvature
 from jaxlin._problem.problem import Problem, over_rows
 

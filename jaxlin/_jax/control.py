@@ -46,16 +46,19 @@ def escalate(needed: Any, so_far: T, fn: Callable[..., T], *args: Any, together:
             return _select(needed, fn(*args), so_far)
         return _lane_by_lane(needed, so_far, Partial(fn), args)
 
-    return where_needed() if flags is not None else _cond(any_lane(needed), where_needed, so_far)
+    if flags is not None:
+        return where_needed()
+    return cond(any_lane(needed), where_needed, lambda: so_far)
 
 
-def _cond(needed: Array, fn: Callable[[], T], otherwise: T) -> T:
-    typed = varying_like(lambda: (needed, fn(), otherwise))
-    return lax.cond(needed, lambda: typed(fn()), lambda: typed(otherwise))
+def cond(needed: Array, fn: Callable[[], T], otherwise: Callable[[], T]) -> T:
+    """`lax.cond`, also inside `shard_map`."""
+    typed = varying_like(lambda: (needed, fn(), otherwise()))
+    return lax.cond(needed, lambda: typed(fn()), lambda: typed(otherwise()))
 
 
 def _one_lane(needed: Array, so_far: T, fn: Callable[..., T], args: tuple) -> T:
-    return _cond(needed, lambda: fn(*args), so_far)
+    return cond(needed, lambda: fn(*args), lambda: so_far)
 
 
 _lane_by_lane = lane_stage(_one_lane, lambda *args: args, strictly=True)

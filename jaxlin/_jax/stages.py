@@ -14,13 +14,13 @@ import jax.numpy as jnp
 import jaxlib
 import numpy as np
 
-from jaxlin._jax.tracing import all_lanes, building, lane_count, on_host
+from jaxlin._jax.tracing import FEW_ENTRIES, all_lanes, building, lane_count, on_host
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Linux allows a process 65,530 memory maps, and a compiled program holds up to a few hundred.
 PROGRAMS_KEPT = 256
-UNOPTIMISED = 2**16  # entries of the largest array
+UNOPTIMISED = 2**17  # entries of the largest array
 LIGHTLY_OPTIMISED = 2**25  # entries of one lane's largest array, beyond which running takes longer
 
 
@@ -77,7 +77,10 @@ def glue(fn: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(fn)
     def call(*args: Any) -> Any:
         leaves, structure = jax.tree.flatten(args)
-        if not all(map(on_host, leaves)) or building():
+        few = all(
+            not isinstance(leaf, jax.Array) and np.size(leaf) <= FEW_ENTRIES for leaf in leaves
+        )
+        if not few and (building() or not all(map(on_host, leaves))):
             return compiled(*args)
         with np.errstate(all="ignore"):
             return fn(np, *jax.tree.unflatten(structure, map(np.asarray, leaves)))

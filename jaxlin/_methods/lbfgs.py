@@ -5,26 +5,41 @@ the lanes and is close enough that a few secant pairs supply the rest. Lanes wit
 own, such as folds or a bootstrap, share the centre and `G` of their mean weights.
 """
 
+import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlin._jax.lanes import pooled
+from jaxlin._jax.control import cond
+from jaxlin._jax.lanes import any_lane, pooled
 from jaxlin._jax.pytree import pytree, select
 from jaxlin._linalg.factor import cholesky
 from jaxlin._linalg.gram import Gram, spectrum
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods.method import BACKTRACK, Method, Solution, overshot
+from jaxlin._model.likelihood import Likelihood
 from jaxlin._problem.problem import Problem
 from jaxlin._problem.rows import Rows
 
-
 MEMORY = 6
+STALE = 0.25  # of a typical working residual
 PATIENCE, LONGEST = 40, 150  # steps; the more parameters, the dearer the Hessian that follows
+
+
+class Sizes(NamedTuple):
+    """The yardsticks of a step. They cost as much as the slopes, and change far less."""
+
+    slope: Array  # Σ |g|
+    curvature: Array  # Σ h, for each score
+
+    @property
+    def unit(self) -> Array:
+        """A typical working residual."""
+        return self.slope / self.curvature.sum()
 
 
 class State(NamedTuple):
@@ -33,6 +48,8 @@ class State(NamedTuple):
     step: Array
     moves: Array  # the last steps, newest first
     turns: Array  # the changes in gradient that they caused
+    sizes: Sizes
+    drift: Array  # how far the scores have moved since those were measured, in their unit
     steps: Array
     near: Array
     certified: Array
@@ -41,8 +58,7 @@ class State(NamedTuple):
 
 class Sums(NamedTuple):
     gradient: Array
-    slope: Array  # Σ |g|
-    curvature: Array  # Σ h, for each score
+    sizes: Sizes
 
 
 @pytree
@@ -88,45 +104,48 @@ class LBFGS(Method):
     def init(self, problem: Problem, before: Solution) -> State:
         theta = self.recentred(problem).coordinates.to_theta(before.params)
         zero, memory = jnp.zeros_like(theta), jnp.zeros((MEMORY, len(theta)), theta.dtype)
-        no = jnp.bool_(False)
-        return State(theta, zero, zero, memory, memory, jnp.int32(0), no, no, problem.valid)
+        no, sizes = jnp.bool_(False), Sizes(zero[0], jnp.zeros_like(problem.level))
+        stale, steps = zero[0] + jnp.inf, jnp.int32(0)
+        return State(theta, zero, zero, memory, memory, sizes, stale, steps, no, no, problem.valid)
 
-    def measure(self, block: Problem, state: Any) -> Sums:
+    def measure(self, block: Problem, state: State) -> Sums:
         rows, likelihood = block.rows.replace(centre=self.centre), block.likelihood
         score = rows.scores(state.theta + state.step)
-        # With K scores, `v · Hv` for random signs `v` has the mean of `diag(H)`, at 1/K the cost.
-        signs = np.random.default_rng(0).choice([-1, 1], score.shape) if score.ndim > 1 else 1
-        probe = jnp.zeros_like(score) + jnp.asarray(signs, score.dtype)
-        g, h = jax.jvp(lambda s: likelihood.slopes(s, rows.y)[1], (score,), (probe,))
-        if not likelihood.log_concave:  # NaN stands in for a test, which would be a reduction
-            h = jnp.where((h >= 0) & (score.ndim == 1), h, jnp.nan)
-        # Reductions are what a pass spends its time on, so each sum is a product with one vector.
-        g, h = lax.optimization_barrier((rows.weighted(g), rows.weighted(h * probe)))
-        ones = lax.optimization_barrier(jnp.ones(len(g), g.dtype))
-        return Sums(rows.transpose(g), (jnp.abs(g).T @ ones).sum(), h.T @ ones)
+
+        def plain() -> tuple[Array, Sizes]:
+            g = rows.weighted(likelihood.slopes(score, rows.y)[1])
+            return g, jax.tree.map(jnp.zeros_like, state.sizes)
+
+        stale = _is_stale(block, state) & state.running
+        g, sizes = cond(any_lane(stale), lambda: slopes_and_sizes(likelihood, rows, score), plain)
+        return Sums(rows.transpose(g), sizes)
 
     def step(self, problem: Problem, state: State, sums: Sums) -> State:
         problem, tol, trial = self.recentred(problem), tolerances(problem), state.theta + state.step
         gradient = problem.penalty.free(sums.gradient + problem.penalty.gradient(trial))
+        fresh = _is_stale(problem, state)
+        sizes = select(fresh, sums.sizes, state.sizes)
         moves = jnp.vstack([state.step, state.moves[:-1]])
         turns = jnp.vstack([gradient - state.gradient, state.turns[:-1]])
-        step = -two_loops(
-            lambda v: self.first_guess(problem, sums.curvature, v), moves, turns, gradient
-        )
+        guess = functools.partial(self.first_guess, problem, sizes.curvature)
+        step = -two_loops(guess, moves, turns, gradient)
 
+        # A feature moves a score by at most this, and the features' signs are unrelated.
+        moved = problem.coordinates.table(step * problem.per_place(problem.column_max, 1))
+        move, reach = jnp.linalg.norm(moved, axis=0).max() / sizes.unit, problem.reach(step)
         # Only a proper prior can certify. Without one, a Newton step follows, and does the rest.
         proper = jnp.all(problem.penalty.precision[: problem.coef_count] > 0)
-        # Each feature moves a row's score by at most this, and their signs are unrelated.
-        moved = problem.coordinates.table(step * problem.per_place(problem.column_max, 1))
-        unit, reach = sums.slope / sums.curvature.sum(), jnp.linalg.norm(moved, axis=0).max()
         near = jnp.where(
-            proper,
-            reach <= tol.quasi_newton_step * unit,
-            problem.reach(step) <= tol.newton_step / 4 * unit,
+            proper, move <= tol.quasi_newton_step, reach <= tol.newton_step / 4 * sizes.unit
         )
-        certified = near & proper & (_distance(problem, gradient, sums) <= tol.newton_step * unit)
-        done = certified | (near & ~proper) | ~(problem.reach(step) > problem.rounding(trial))
-        forward = State(trial, gradient, step, moves, turns, state.steps, near, certified, ~done)
+        certified = (
+            near & proper & (_distance(problem, gradient, sizes) <= tol.newton_step * sizes.unit)
+        )
+        done = certified | (near & ~proper) | ~(reach > problem.rounding(trial))
+        drift = jnp.where(fresh, 0, state.drift) + move
+        forward = State(
+            trial, gradient, step, moves, turns, sizes, drift, state.steps, near, certified, ~done
+        )
         back = state._replace(step=BACKTRACK * state.step)
         state = select(overshot(gradient, state.step, state.gradient @ state.step), back, forward)
         steps, patience = state.steps + 1, max(PATIENCE, min(len(trial) // 8, LONGEST))
@@ -159,6 +178,21 @@ class LBFGS(Method):
         return before.certified(problem, theta, state.certified, steps=state.steps)
 
 
+def _is_stale(problem: Problem, state: State) -> Array:
+    return ~(state.drift <= STALE) | (not problem.likelihood.log_concave)
+
+
+def slopes_and_sizes(likelihood: Likelihood, rows: Rows, score: Array) -> tuple[Array, Sizes]:
+    """With K scores, `v · Hv` for random signs `v` has the mean of `diag(H)`, at 1/K the cost."""
+    signs = np.random.default_rng(0).choice([-1, 1], score.shape) if score.ndim > 1 else 1
+    probe = jnp.zeros_like(score) + jnp.asarray(signs, score.dtype)
+    g, h = jax.jvp(lambda s: likelihood.slopes(s, rows.y)[1], (score,), (probe,))
+    if not likelihood.log_concave:  # NaN stands in for a test, which would be a reduction
+        h = jnp.where((h >= 0) & (score.ndim == 1), h, jnp.nan)
+    g, h = lax.optimization_barrier((rows.weighted(g), rows.weighted(h * probe)))
+    return g, Sizes(jnp.abs(g).sum(), h.sum(axis=0))
+
+
 def two_loops(first_guess: Callable[[Array], Array], moves: Array, turns: Array, v: Array) -> Array:
     """The L-BFGS product `H⁻¹ v`. A pair that shows no positive curvature is skipped."""
     curvatures = jnp.sum(moves * turns, axis=1)
@@ -177,7 +211,7 @@ def two_loops(first_guess: Callable[[Array], Array], moves: Array, turns: Array,
     return lax.scan(oldest_first, first_guess(v), (*pairs, alphas), reverse=True)[0]
 
 
-def _distance(problem: Problem, gradient: Array, sums: Sums) -> Array:
+def _distance(problem: Problem, gradient: Array, sizes: Sizes) -> Array:
     """A bound on the typical change in score that a true Newton step would make.
 
     With the intercept eliminated, the Hessian of convex losses is at least the prior's precision.
@@ -187,8 +221,8 @@ def _distance(problem: Problem, gradient: Array, sums: Sums) -> Array:
     slopes, precision = jnp.abs(table(gradient)), table(problem.penalty.precision)[:d]
     of_intercept = slopes[d:].sum(axis=0)
     slopes = slopes[:d] + jnp.tensordot(problem.column_max, of_intercept, 0)
-    decrement = jnp.sum(of_intercept**2 / sums.curvature) + jnp.sum(slopes**2 / precision)
+    decrement = jnp.sum(of_intercept**2 / sizes.curvature) + jnp.sum(slopes**2 / precision)
     # A class whose intercept runs away has little slope, but just as little curvature.
     return jnp.maximum(
-        jnp.sqrt(decrement / sums.curvature.sum()), jnp.max(of_intercept / sums.curvature)
+        jnp.sqrt(decrement / sizes.curvature.sum()), jnp.max(of_intercept / sizes.curvature)
     )

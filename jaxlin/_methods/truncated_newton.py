@@ -3,7 +3,7 @@
 They need only `H v`, one pass each, and L-BFGS's first guess preconditions them.
 """
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from jaxlin._jax.control import while_loop
 from jaxlin._jax.pytree import pytree, select
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods import separation
-from jaxlin._methods.lbfgs import LBFGS
+from jaxlin._methods.lbfgs import LBFGS, Sizes, slopes_and_sizes
 from jaxlin._methods.method import BACKTRACK, Method, Solution, overshot
 from jaxlin._model.status import Status
 from jaxlin._problem.blocks import Largest
@@ -37,7 +37,8 @@ class State(NamedTuple):
 
 
 class Sums(NamedTuple):
-    local: Any
+    gradient: Array
+    sizes: Sizes
     move: Largest
     evidence: separation.Evidence
 
@@ -61,22 +62,24 @@ class TruncatedNewton(Method):
     def measure(self, block: Problem, state: State) -> Sums:
         rows, trial = block.rows, state.theta + state.step
         rays, one = jnp.stack([trial, self.absent], axis=1), jnp.ones((), trial.dtype)
+        g, sizes = slopes_and_sizes(block.likelihood, rows, rows.scores(trial))
         return Sums(
-            self.guess.measure(block, state),
+            rows.transpose(g),
+            sizes,
             Largest(rows.masked(jnp.abs(rows.times(state.step))).max()),
             separation.examine(block, rays, rows.scores(trial), one),
         )
 
     def step(self, problem: Problem, state: State, sums: Sums) -> State:
-        tol, trial, local = tolerances(problem), state.theta + state.step, sums.local
-        gradient = problem.penalty.free(local.gradient + problem.penalty.gradient(trial))
-        move = sums.move.value * local.curvature.sum() / local.slope
+        tol, trial = tolerances(problem), state.theta + state.step
+        gradient = problem.penalty.free(sums.gradient + problem.penalty.gradient(trial))
+        move = sums.move.value / sums.sizes.unit
         certified = state.solved & (move <= tol.newton_step) & self.guess.determines(problem)
         retry = overshot(gradient, state.step, state.slope) & (move > tol.newton_step)
         done = (state.solved & (move <= tol.newton_step)) | sums.evidence.separable
         wanted = jnp.where(move <= NEAR, tol.newton_step, ROUGH)
         wanted = jnp.where(done | retry, jnp.inf, jnp.where(state.steps > 0, wanted, ROUGH))
-        step, left = self._solve(problem, trial, -gradient, local.curvature, wanted)
+        step, left = self._solve(problem, trial, -gradient, sums.sizes.curvature, wanted)
         forward = state._replace(
             theta=trial, step=step, slope=gradient @ step, solved=left <= tol.newton_step
         )

@@ -67,7 +67,7 @@ def _examine(point: Point, use: Use = _itself, shortcut: Use = _itself) -> Any:
     if problem.wide and not problem.isotropic:
         return use(problem, theta, _careful(problem, theta))
     if problem.gram is not None and not problem.wide:
-        fast, doubtful = _from_gram(problem, ok)
+        fast, doubtful = _from_gram(problem.replace(rows=problem.rows.replace(X=None)), ok)
     elif problem.gram is not None:
         fast, doubtful = _rotated(problem, theta, ok)
     else:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxlin._linalg.factor import Factor
 from jaxlin._problem.blocks import block_rows
@@ -57,7 +57,8 @@ def common_curvature(problem: Problem) -> Array:
 
 def is_uniform(problem: Problem) -> Array:
     """Whether every row has it. Rows that agree at one score might disagree at another."""
-    h, y = common_curvature(problem), problem.rows.y
+    # The compiler would take seconds to fold a reduction over constants.
+    h, y = lax.optimization_barrier(common_curvature(problem)), problem.rows.y
     gaps = [jnp.abs(problem.likelihood.terms(score, y)[2] - h) for score in (0 * y, y + 1)]
     close = jnp.maximum(*gaps) <= 8 * jnp.finfo(h.dtype).eps * h
     return (h > 0) & jnp.all(close | ~problem.rows.live)

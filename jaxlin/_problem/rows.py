@@ -71,8 +71,9 @@ class Rows(Replaceable):
     def times(self, theta: Array) -> Array:
         """`Z θ`, for θ of shape (p,) or (p, k)."""
         d, table = len(self.centre), theta.reshape(-1, *self.score_shape, *theta.shape[1:])
-        if table.ndim == 1:  # with the vector on the left, `vmap` puts its lanes first
+        if theta.ndim == 1:  # with θ on the left, `vmap` puts its lanes first
             product = jnp.tensordot(table[:d], self.centred, (0, 1))
+            product = lax.optimization_barrier(product).T if self.score_shape else product
         else:
             product = jnp.tensordot(self.centred, table[:d], 1)
         return product + table[d] if self.intercept else product
