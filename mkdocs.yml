@@ -8,7 +8,11 @@ theme:
 nav:
   - Home: index.md
   - Guide: guide.md
+  - Likelihoods: likelihoods.md
+  - Priors: priors.md
   - Formulas and tables: tables.md
+  - A table of counts: counts.md
+  - The textbook: textbook.md
   - Coming from other tools: coming-from.md
   - Mathematics: mathematics.md
   - Reliability: reliability.md

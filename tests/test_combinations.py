@@ -1,6 +1,7 @@
 """Every likelihood × prior × verb works, or raises with a remedy, as the manual's table says."""
 
 import re
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -35,13 +36,13 @@ PRIORS = {
 }
 FOLDS, SGD = np.arange(12) % 2 == np.arange(2)[:, None], jl.descent(optax.sgd(0.1), tol=0)
 VERBS = {
-    "F": [jl.fit, lambda *args: jl.cross_validate(*args, folds=FOLDS)],
-    "G": [lambda *args: jl.fit(*args, solver=SGD)],
+    "F": [jl.fit, partial(jl.cross_validate, folds=FOLDS)],
+    "G": [lambda *args, solver: jl.fit(*args, solver=SGD)],
     "L": [jl.loo],
     "P": [jl.posterior, jl.summary],
     "D": [jl.diagnose],
     "E": [jl.tune],
-    "T": [lambda *args: jl.tune(*args, criterion="loo")],
+    "T": [partial(jl.tune, criterion="loo")],
 }
 REMEDY = re.compile(r"\b(Use|Give|give|Start|Pass|use|Drop)\b")
 
@@ -67,13 +68,14 @@ def problem(likelihood):
 @pytest.mark.parametrize("prior", PRIORS)
 @pytest.mark.parametrize("kind", LIKELIHOODS)
 def test_each_cell(kind, prior):
-    expected = documented()[kind][prior].split()
+    """Tracing shows whether a cell works. `fast()` leaves out the fallbacks, which all share."""
+    expected, solver = documented()[kind][prior].split(), None if "kink" in kind else jl.fast()
     for likelihood in LIKELIHOODS[kind]:
         model, (X, y) = jl.Model(likelihood, PRIORS[prior]), problem(likelihood)
         for letter, verbs in VERBS.items():
             for verb in verbs:
                 try:
-                    jax.eval_shape(lambda X, verb=verb, model=model, y=y: verb(model, X, y), X)
+                    jax.eval_shape(partial(verb, model, solver=solver), X, y)
                 except ValueError as error:
                     assert letter not in expected and REMEDY.search(str(error)), (letter, error)
                 else:

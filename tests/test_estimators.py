@@ -118,7 +118,7 @@ def test_an_asymmetric_link_by_maximum_likelihood():
     ("estimator", "target", "sample_weight", "message"),
     [
         (Regressor(jl.bernoulli()), y, None, "Use Classifier"),
-        (Classifier(jl.poisson()), labels, None, "else Regressor"),
+        (Classifier(jl.poisson()), labels, None, "Regressor for one number"),
         (Regressor(jl.huber), y, None, "come from a call"),
         (Regressor(jl.gaussian()), y, None, "noise scale"),
         (Regressor(tune="cv"), y, None, "tune must be"),
@@ -130,7 +130,8 @@ def test_an_asymmetric_link_by_maximum_likelihood():
         (Regressor(), y, np.ones(256), r"sample_weight must have shape \(61,\)"),
         (Regressor(), y, np.where(np.arange(61) == 7, -1, 1), r"is -1 in row 7\."),
         (Classifier(), labels, labels == "yes", "one class"),
-        (Classifier(), counts, None, "OneVsRestClassifier"),
+        (Classifier(jl.probit()), counts, None, "Only binary"),
+        (Classifier(jl.categorical(3)), labels, None, "3 classes in this likelihood"),
     ],
 )
 def test_refusals(estimator, target, sample_weight, message):
@@ -171,3 +172,12 @@ def test_a_priors_scale_is_matched_by_label(make, names):
     scale = pd.Series([0.1, 1.0, 10.0], names)
     fitted = Regressor(prior_scale=scale[::-1]).fit(frame, y)
     assert_allclose(fitted.predict(frame), Regressor(prior_scale=scale.values).fit(X, y).predict(X))
+
+
+def test_many_classes_are_softmax():
+    names = np.array(["low", "middle", "high"])[np.digitize(y, np.quantile(y, [0.3, 0.7]))]
+    ours = Classifier().fit(X, names)
+    theirs = LogisticRegression(solver="newton-cg", tol=1e-12).fit(X, names)
+    assert_allclose(ours.coef_, theirs.coef_, atol=1e-7)
+    assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-7)
+    assert ours.predict(X).tolist() == theirs.predict(X).tolist()

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from experiments import bias_variance
+from experiments import bias_variance, honest_intervals
 
 SCRIPTS = sorted(path.stem for path in Path(bias_variance.__file__).parent.glob("[!_]*.py"))
 
@@ -27,3 +27,9 @@ def test_bias_and_variance_match_their_closed_forms(tmp_path, capsys):
     image = tmp_path / "bias_variance.png"
     assert image.read_bytes().startswith(b"\x89PNG")
     assert str(image) in capsys.readouterr().out
+
+
+def test_honest_intervals_cover_where_naive_ones_do_not():
+    coverage = honest_intervals.measure(seed=1, repeats=300).set_index("errors").coverage
+    assert (coverage[["Poisson", "least squares", "HC1"]] < 0.85).all()
+    assert coverage[["negative binomial", "HC1, clustered"]].between(0.91, 0.98).all()

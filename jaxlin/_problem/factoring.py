@@ -129,9 +129,15 @@ def _rotation(problem: Problem, theta: Array, ok: Array) -> tuple[Curvature, Arr
         found, doubtful = _factored(smaller, wide.rotate(lift.T, theta - problem.penalty.mean), ok)
     else:
         found, doubtful = _from_gram(smaller, ok)
+    if smaller.gram is None or smaller.gram.spectrum is None:  # the basis is a triangle
+        inverse = lax.linalg.triangular_solve(
+            found.basis, jnp.eye(len(found.basis), dtype=theta.dtype)
+        )
+    else:
+        inverse = jnp.linalg.inv(found.basis)
     return found._replace(
         basis=wide.rotate(lift, found.basis),
-        dual=wide.rotate(lift, jnp.linalg.inv(found.basis).T),
+        dual=wide.rotate(lift, inverse.T),
         prior_variance=_prior_variance(problem),
         undetermined=jnp.zeros(len(theta), bool),
     ), doubtful
