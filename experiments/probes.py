@@ -1,8 +1,8 @@
 """How accurate and how well calibrated is a linear probe, as its width passes its rows?
 
-Fits softmax to random Fourier features of 300 of scikit-learn's digits (Alpaydin and Kaynak, 1998),
-and scores the other 1,497. MAP takes the scale with the least 5-fold loss on the training rows. Once
-the features separate the training rows there is no MLE, so its curves end there: where a solver
+Fits softmax to random Fourier features of 300 of scikit-learn's digits (Alpaydin and Kaynak,
+1998), and scores the other 1,497. MAP takes the scale with the least 5-fold loss on the training
+rows. Once the features separate those rows there is no MLE, so its curves end there: where a solver
 happens to stop says nothing of the model.
 """
 
@@ -88,8 +88,8 @@ def report(frame: pd.DataFrame) -> Report:
     last = best.iloc[-1]
     finding = (
         f"From {separable} features on, the {ROWS} training rows are separable, wholly or in part, "
-        f"and have no MLE. MAP goes on: at {last.width} features its accuracy is {last.accuracy:.1%}, "
-        f"and its calibration error {last['calibration error']:.3f}."
+        f"and have no MLE. MAP goes on: at {last.width} features its accuracy is "
+        f"{last.accuracy:.1%}, and its calibration error {last['calibration error']:.3f}."
     )
     return Report(printed(frame), finding, frame, figure)
 

@@ -75,8 +75,8 @@ class _Estimator(BaseEstimator):
         if likelihood.support not in supports:
             raise ValueError(
                 f"{type(self).__name__} cannot use a likelihood whose support is "
-                f'"{likelihood.support}". Use Classifier for labels, Regressor for one number a row, '
-                "and else jaxlin.fit."
+                f'"{likelihood.support}". Use Classifier for labels, Regressor for one number a '
+                "row, and else jaxlin.fit."
             )
         if self.tune not in (None, "evidence", "loo"):
             raise ValueError(f'tune must be None, "evidence" or "loo", not {self.tune!r}.')
@@ -240,7 +240,7 @@ class Classifier(ClassifierMixin, _Estimator):
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """For two classes the log-odds of `classes_[1]`, (n,), and else each one's score, (n, K)."""
+        """For two classes the log-odds of `classes_[1]`, (n,), and else their scores, (n, K)."""
         check_is_fitted(self)
         return self._apply(_log_odds, X)
 

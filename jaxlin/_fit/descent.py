@@ -196,9 +196,8 @@ def _verdict(
 
 def _polished(problem: Problem, ended: Solution, stopped: Array, allowed: Array) -> Solution:
     """The optimiser may have found another local minimum."""
-    careful = (
-        plan(problem, DEFAULT, problem.rows.X.shape, True) if problem.penalty.kinked else (Careful,)
-    )
+    n, d = problem.rows.X.shape
+    careful = plan(problem, DEFAULT, (n, d), True) if problem.penalty.kinked else (Careful,)
     nearest = minimise(problem, careful, ended.theta, MAX_STEPS)
     return _compared(problem, ended, stopped, nearest, allowed)[0]
 

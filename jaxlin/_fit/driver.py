@@ -50,9 +50,8 @@ def _runner(method: Any) -> Callable[..., Solution]:
         if isinstance(method, Narrowed):
             return _narrowed(method.methods, problem, before, max_steps)
         if isinstance(method, ByFaces):
-            return faces.search(
-                lambda *args: iterate(method.method, *args, max_steps), problem, before
-            )
+            on_face = functools.partial(iterate, method.method, max_steps=max_steps)
+            return faces.search(on_face, problem, before)
         return iterate(method, problem, before, max_steps)
 
     run.__name__ = run.__qualname__ = getattr(method, "__name__", type(method).__name__)

@@ -15,7 +15,7 @@ from jaxlin._model.priors.correlated import CorrelatedPrior, from_parts
 
 
 def as_prior(uncertainty: Uncertainty, mean: Params, before: Any) -> CorrelatedPrior:
-    """Its leaves have the dtype of those of the prior `before`, so that it can be a loop's carry."""
+    """It has the dtype of the prior `before`, so that it can be a loop's carry."""
     if uncertainty.coordinates.shiftable is None:
         found, singular = _of_full_rank(uncertainty, mean)
         found = escalate(singular, found, _of_any_rank, uncertainty, mean)

@@ -37,7 +37,7 @@ class Information(NamedTuple):
 
 @stage
 def information(likelihood: Likelihood, sums: Joint, curvature: Curvature) -> Information:
-    """`S` is whitened by a fixed basis, and only the Cholesky factor of the rest has a derivative."""
+    """A fixed basis whitens `S`, and only the Cholesky factor of the rest has a derivative."""
     hessian, response = sums.profiled(curvature)
     inside, own = jnp.isfinite(to_phi(likelihood)), jnp.abs(jnp.diag(sums.hessian))
     hessian += jnp.diag(~inside)

@@ -62,7 +62,7 @@ def diagnose(
     solver: Solver | None = None,
     init: Params | None = None,
 ) -> Diagnostics:
-    """Fit, and find the rows that the model misses or that decide it. `plot.diagnostics` draws them.
+    """Fit, and find the rows that the model misses or that decide it, for `plot.diagnostics`.
 
     The arguments are those of `fit`. A weight counts repeats, so the numbers are those of one
     repeat. A row of weight 0 has no residual, and no influence.

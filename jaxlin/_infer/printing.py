@@ -50,9 +50,10 @@ def _parts(table: "Summary") -> tuple[str, list[list[str]], list[str]]:
         return "No estimates", [], note
     bayesian, tail = model.prior is not None, 50 * (1 - float(table.level))
     family = getattr(model.likelihood.density, "__name__", "custom").strip("_<>")
+    kind = "credible" if bayesian else "confidence"
     title = (
-        f"{'MAP' if bayesian else 'MLE'} fit of a {family} likelihood to {float(table.n):,.10g} rows, "
-        f"with {100 * float(table.level):.4g}% {'credible' if bayesian else 'confidence'} intervals"
+        f"{'MAP' if bayesian else 'MLE'} fit of a {family} likelihood to {float(table.n):,.10g} "
+        f"rows, with {100 * float(table.level):.4g}% {kind} intervals"
     )
     spread = "posterior sd" if bayesian else "sandwich se" if table._style.sandwich else "std error"
     tests = [] if bayesian else ["t" if estimates_noise(model) else "z", "p-value"]

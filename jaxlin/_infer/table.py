@@ -138,7 +138,7 @@ class Summary(HasStatus, Replaceable):
             >>> round(float(table.test(lambda p: p.coef[0] + p.coef[1]).stderr), 3)
             0.258
         """
-        chosen = None if callable(what) else self._places(what)
+        chosen: Any = None if callable(what) else self._places(what)
 
         def one_lane(one: Summary) -> Test:
             details, shaped = one._details, lambda values: values.reshape(np.shape(chosen))
@@ -159,7 +159,7 @@ class Summary(HasStatus, Replaceable):
             if (
                 not np.iterable(what)
                 or not all(isinstance(name, str) for name in what)
-                or not len(what)
+                or not list(what)
             ):
                 raise TypeError(f"test takes names or a function of Params, not {what!r}.")
             shape = (-1, *self.fit.model.likelihood.score_shape)

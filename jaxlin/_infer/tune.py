@@ -202,7 +202,7 @@ def _range(problem: Problem, prior: Prior, goal: Goal) -> tuple[Array, Array]:
 
 
 @constant
-def _search(task: Task, top: Array) -> tuple[Array, Array, Array]:
+def _search(task: Task, top: Array) -> tuple[Array, Any, Array]:
     """The best factor or factors, whether the noise vanishes there, and whether that converged."""
     factor, ends, converged = line_search.search(lambda f: task.assessed(f)[::2], top)
     if task.goal.per_feature:

@@ -111,6 +111,6 @@ def wald(
     df = real.sum().astype(Z.dtype)
     statistic = xp.where(sound, statistic / (1 if freedom is None else df), np.nan)
     p_value = joint_tail(xp, statistic, df, freedom).astype(Z.dtype)
-    ends = (end.astype(Z.dtype) for end in (estimate - reach, estimate + reach))
+    lower, upper = (end.astype(Z.dtype) for end in (estimate - reach, estimate + reach))
     name = "χ²" if freedom is None else "F"
-    return Test(statistic, df.astype(np.int32), p_value, estimate, stderr, *ends, _name=name)
+    return Test(statistic, df.astype(np.int32), p_value, estimate, stderr, lower, upper, _name=name)

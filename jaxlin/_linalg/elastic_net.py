@@ -92,6 +92,7 @@ def _path(quadratic: Quadratic, ridge: Array, rate: Array) -> Minimum:
     order = jnp.lexsort(sizes)[::-1]
 
     def solve(start: Any, lane: Array) -> tuple[Any, Minimum]:
+        end: Any
         if one_matrix:  # so the factorisation carries over too
             found, end = active_set.minimise(shared, rates[lane], start)
         else:

@@ -115,7 +115,7 @@ def _orthonormal(matrix: Array) -> Array:
 
 
 def _pivoted_qr(matrix: Array) -> tuple[Array, Array, Array]:
-    """Q, R and the order of the columns. Only LAPACK has this, so elsewhere the order comes first."""
+    """Q, R and the columns' order. Only LAPACK has this, so elsewhere the order comes first."""
 
     typed = varying_like(lambda: matrix)
 

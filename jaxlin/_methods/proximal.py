@@ -95,7 +95,7 @@ class State(NamedTuple):
 class Sums(NamedTuple):
     loss: Array
     slopes: Slopes
-    hessian: Array | None
+    hessian: Any  # `None` unless it is formed
     moved: Array  # Σ (the step's change in score)²
 
 
@@ -169,7 +169,7 @@ def _loss(block: Problem, theta: Array) -> Array:
 
 
 def _terms(block: Problem, state: State) -> tuple[Array, Array, Array]:
-    """Each row's loss and slope, and a curvature that is not negative unless the state is `pure`."""
+    """Each row's loss and slope, and a curvature that is negative only in a `pure` state."""
     rows, likelihood = block.rows, block.likelihood
     loss, g, h = likelihood.terms(rows.scores(state.theta + state.step), rows.y)
     own = diagonal(h)

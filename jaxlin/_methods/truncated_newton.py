@@ -93,7 +93,7 @@ class TruncatedNewton(Method):
     def _solve(
         self, problem: Problem, theta: Array, target: Array, curvature: Array, wanted: Array
     ) -> tuple[Array, Array]:
-        """`H⁻¹ target`, until the residual is a `wanted` share of it, and the share that is left."""
+        """`H⁻¹ target`, until the residual is a `wanted` share of it, and the share reached."""
 
         def times(v: Array) -> Array:
             prior = problem.penalty.hessian_times(theta, v[:, None])[:, 0]

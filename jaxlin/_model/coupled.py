@@ -99,7 +99,7 @@ def log_det(root: Array, axes: Array, proper: Array) -> Array:
 
 
 def coupled(layout: Layout, covered: bool, *parts: Any) -> CoupledPenalty:
-    """The penalty of a `CorrelatedPrior`'s parts, for θ. `covered` says if they reach the intercept."""
+    """The penalty from a `CorrelatedPrior`'s parts, which may have `covered` the intercept."""
     xp, scores = layout.xp, len(layout.held)
     mean, root, axes, pinned, flat = (xp.asarray(part, layout.dtype) for part in parts)
     size, places = (len(layout.present) + covered) * scores, layout.spread(0.0)

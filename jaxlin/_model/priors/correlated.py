@@ -63,7 +63,7 @@ class CorrelatedPrior(Prior):
 
     def log_density(self, params: Any, reference: int | None) -> Array:
         table = params.coef.reshape(len(params.coef), -1)
-        if self.covers_intercept(*table.shape, params.intercept is not None):
+        if self.covers_intercept(len(table), table.shape[1], params.intercept is not None):
             table = jnp.vstack([table, params.intercept.reshape(1, -1)])
         if len(table) != len(self.mean):
             return self.log_prob(table.ravel())
@@ -194,8 +194,8 @@ def correlated_prior(
     matrix, centre = hyperparameter(name, given), hyperparameter("mean", mean)
     if matrix.ndim != 2 or not 0 < len(matrix) == matrix.shape[1]:
         raise ValueError(
-            f"The prior's {name} must be a square matrix, not shape {matrix.shape}. For independent "
-            "coefficients use gaussian_prior; to try many, use jax.vmap."
+            f"The prior's {name} must be a square matrix, not shape {matrix.shape}. For "
+            "independent coefficients use gaussian_prior; to try many, use jax.vmap."
         )
     if centre.shape not in ((), matrix.shape[:1]):
         raise ValueError(

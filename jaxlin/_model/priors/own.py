@@ -136,8 +136,8 @@ def prior(
 ) -> OwnPrior:
     """Make a prior from the log-density of one coefficient. The intercept's prior is flat.
 
-    If it is not log-concave, a fit is a strict local minimum, found from zero or from `init`. Define
-    the function once, outside any loop: a new function object compiles anew.
+    If it is not log-concave, a fit is a strict local minimum, found from zero or from `init`.
+    Define the function once, outside any loop: a new function object compiles anew.
 
     Args:
         log_prob: A smooth `log_prob(coef, **hyper)`, written with `jax.numpy`. The evidence needs
