@@ -124,7 +124,7 @@ class _Estimator(BaseEstimator):
             result = jax.tree.map(np.array, result)
         self.model_, self.status_ = result.model, jl.Status(result.status)
         self.prior_scale_ = np.inf if model.prior is None else result.model.prior.scale
-        return np.asarray(result.coef), np.array(result.intercept, float)[()]
+        return np.asarray(result.coef), np.array(result.intercept)
 
     def _apply(self, link: Callable[[Likelihood, Any], jax.Array], X: Any) -> np.ndarray:
         """`link(likelihood, score)` for each row. NumPy finds the scores, with no compiling."""
@@ -174,7 +174,8 @@ class Regressor(RegressorMixin, _Estimator):
         noise = None if self.tune or self._flat else 1.0
         model = self._model(X, jl.gaussian(noise), supports=("real", "count", "positive"))
         X, y, weights = self._read(X, y, sample_weight, y_numeric=True)
-        self.coef_, self.intercept_ = self._fit(model, X, y, weights)
+        self.coef_, intercept = self._fit(model, X, y, weights)
+        self.intercept_ = float(intercept)
         return self
 
     def predict(self, X: Any) -> np.ndarray:

@@ -1,12 +1,13 @@
 """`fit`, and the steps that every verb shares with it."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from jaxlin._fit import solvers
 from jaxlin._fit.cautions import check_scale, check_weights
 from jaxlin._fit.plan import check_fit_size
-from jaxlin._fit.report import report
+from jaxlin._fit.report import class_counts, report
 from jaxlin._fit.result import Fit
 from jaxlin._fit.solve import Request, solve
 from jaxlin._fit.solvers import Direct, Solver
@@ -72,7 +73,13 @@ def request(
     return Request(in_order(model, given.names), given, solver, init)
 
 
-def verb(core: Callable[[Request], Result], asked: Request, *, counts_rows: bool = False) -> Result:
+def verb(
+    core: Callable[[Request], Result],
+    asked: Request,
+    *,
+    counts_rows: bool = False,
+    folds: Any = False,
+) -> Result:
     """Run a verb's pipeline on whatever mesh holds the data, and report a concrete failure.
 
     `counts_rows` says whether its answer depends on the total weight even without a prior.
@@ -82,7 +89,8 @@ def verb(core: Callable[[Request], Result], asked: Request, *, counts_rows: bool
         lambda data: core(asked._replace(input=given.replace(data=data))), given.data
     )
     quiet = isinstance(solver, Descent) and not solver.stops
-    report(result, asked.model, given.table, quiet=quiet)
+    counts = functools.partial(class_counts, given.table, asked.model.likelihood.scores, folds)
+    report(result, asked.model, given.table, quiet=quiet, counts=counts)
     if counts_rows or asked.model.prior is not None:
         check_weights(given.table.weights)
     check_scale(asked.model, given.table, getattr(result, "fit", result))

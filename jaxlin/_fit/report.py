@@ -3,6 +3,7 @@
 import os
 import sys
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from jaxlin._input.validity import readable
 from jaxlin._jax.pytree import traced
 from jaxlin._model.model import Model
 from jaxlin._model.status import Status
+
+Counts = Callable[[], np.ndarray] | None  # gives each class's weight in each fit, (..., K)
 
 
 class FitWarning(UserWarning):
@@ -42,7 +45,9 @@ ADVICE = {
 }
 
 
-def report(result: Any, model: Model, table: Table | None, *, quiet: bool = False) -> None:
+def report(
+    result: Any, model: Model, table: Table | None, *, quiet: bool = False, counts: Counts = None
+) -> None:
     """Raise for invalid input and warn once of the worst other failure, for concrete statuses."""
     if traced(result.status):
         return
@@ -55,10 +60,10 @@ def report(result: Any, model: Model, table: Table | None, *, quiet: bool = Fals
     worst = Status(statuses.max())
     if worst != Status.CONVERGED and not (quiet and worst == Status.MAX_STEPS):
         share = f" in {np.sum(statuses == worst)} of {statuses.size} fits" if statuses.ndim else ""
-        warn(f"{worst.name}{share}: {advice(worst, result, table)}", FitWarning)
+        warn(f"{worst.name}{share}: {advice(worst, result, counts)}", FitWarning)
 
 
-def advice(status: Status, result: Any, table: Table | None = None) -> str:
+def advice(status: Status, result: Any, counts: Counts = None) -> str:
     """What to do about a status, with its cause where the result shows one."""
     model = getattr(getattr(result, "fit", result), "model", None)
     if status != Status.SEPARABLE or model is None:
@@ -72,17 +77,22 @@ def advice(status: Status, result: Any, table: Table | None = None) -> str:
                     f"the estimate of {name} runs to {limit}, as when many rows are fitted "
                     f"exactly, so the objective has no minimum. Give {name} a value."
                 )
-    if likelihood.support == "classes" and table is not None:
-        y = np.asarray(table.y)[
-            slice(None) if table.weights is None else np.asarray(table.weights) > 0
-        ]
-        seen = np.isin(np.arange(likelihood.scores), y) if y.ndim == 1 else y.any(axis=0)
-        if not seen.all():
-            return (
-                f"class {', '.join(map(str, np.flatnonzero(~seen)))} has no rows, so its intercept "
-                "falls for ever. Drop the class, or smooth the labels."
-            )
+    if likelihood.support == "classes" and counts is not None and not np.all(found := counts()):
+        absent = np.flatnonzero((found.reshape(-1, likelihood.scores) == 0).any(axis=0))
+        return (
+            f"class {', '.join(map(str, absent))} has no rows to fit, so its intercept falls for "
+            "ever. Drop the class, smooth the labels, or for folds use kfold(..., stratify=y)."
+        )
     return ADVICE[status]
+
+
+def class_counts(table: Table, classes: int, held_out: Any = False) -> np.ndarray:
+    """`Counts` for the rows that are not `held_out`, (k, n). Rows that cannot be read give ones."""
+    if not readable(table.y, table.weights, held_out):
+        return np.ones(classes)
+    y, live = np.asarray(table.y), True if table.weights is None else np.asarray(table.weights) > 0
+    members = y[:, None] == np.arange(classes) if y.ndim == 1 else y > 0
+    return (np.ones(len(y)) * live * ~np.asarray(held_out)) @ members
 
 
 def warn(message: str, category: type[Warning]) -> None:

@@ -4,6 +4,7 @@ Several models share each pass. So a fit stops when it needs a sum that it lacks
 once the pass has been made. It then finds its earlier sums remembered, and gets one pass further.
 """
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, overload
 
@@ -73,8 +74,9 @@ def fit_stream(
         for job in active:
             job.end_pass()
     fits = [job.result for job in jobs if job.result is not None]
-    for result in fits:
-        report(result, result.model, None)
+    for job, result in zip(jobs, fits, strict=True):
+        counts = functools.partial(np.asarray, job.statistics[1].observed)
+        report(result, result.model, None, counts=counts)
     return fits if isinstance(model, list | tuple) else fits[0]
 
 

@@ -73,7 +73,8 @@ def cross_validate(
         (2,)
     """
     asked = request(model, X, y, weights, offset, solver, init)
-    return verb(functools.partial(_cross_validate, _checked(folds, asked.input)), asked)
+    folds = _checked(folds, asked.input)
+    return verb(functools.partial(_cross_validate, folds), asked, folds=folds)
 
 
 def _checked(folds: Any, given: Input) -> Any:

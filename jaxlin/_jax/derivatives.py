@@ -6,11 +6,13 @@ from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from jaxlin._jax.pytree import traced
 from jaxlin._jax.stages import Function, conventional
+from jaxlin._jax.tracing import building, innermost
 
 
 def differentiated_as(fn: Function, formula: Callable[..., Any]) -> Function:
@@ -26,7 +28,17 @@ def with_jvp(fn: Function, rule: Callable[[tuple, tuple], tuple]) -> Function:
     """`jax.custom_jvp` with symbolic zeros, at no cost in a plain call."""
     custom: Any = jax.custom_jvp(fn)
     custom.defjvp(conventional(rule), symbolic_zeros=True)
-    return cast(Function, lambda *args: custom(*args) if traced(args) else fn(*args))
+    return cast(Function, lambda *args: custom(*_lifted(args)) if traced(args) else fn(*args))
+
+
+def _lifted(args: tuple) -> tuple:
+    """Under `jit`, jax 0.9's `custom_jvp` fails on a NumPy array that `vmap` has wrapped."""
+
+    def lift(leaf: Any) -> Any:
+        wrapped = isinstance(leaf, Array) and isinstance(innermost(leaf), np.ndarray)
+        return jnp.copy(leaf) if wrapped else leaf
+
+    return jax.tree.map(lift, args) if building() else args
 
 
 def constant(fn: Function) -> Function:

@@ -48,10 +48,16 @@ def all_lanes(value: Any) -> Any:
     return value
 
 
-def known(value: Any) -> np.ndarray | None:
-    """The value in every lane, in no set order, or `None` if it does not exist yet."""
+def innermost(value: Any) -> Any:
+    """What `vmap` and `grad` wrap."""
     while field := WRAPPED_VALUE.get(type(value).__name__):
         value = getattr(value, field)
+    return value
+
+
+def known(value: Any) -> np.ndarray | None:
+    """The value in every lane, in no set order, or `None` if it does not exist yet."""
+    value = innermost(value)
     return None if isinstance(value, jax.core.Tracer) else np.asarray(value)
 
 

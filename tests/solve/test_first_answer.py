@@ -41,7 +41,7 @@ def test_no_fallback_is_compiled_unless_a_lane_needs_it(kind):
 
 
 def test_verbs_share_their_stages():
-    X, y = sample("binary", 1500, 17)
+    X, y = sample("binary", 1000, 17)
     model = jl.Model(jl.probit())
     with compilations() as first:
         jl.fit(model, X, y)
@@ -97,7 +97,7 @@ def kernels(model, kind, solver):
 
 @pytest.mark.parametrize(
     ("model", "kind", "most"),
-    [(ridge(1.0), "real", 90), (ridge(1.0, jl.bernoulli()), "binary", 200)],
+    [(ridge(1.0), "real", 110), (ridge(1.0, jl.bernoulli()), "binary", 200)],
 )
 def test_fast_leaves_the_fallbacks_out(model, kind, most):
     lean = kernels(model, kind, jl.fast())

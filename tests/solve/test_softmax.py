@@ -79,8 +79,10 @@ def test_statuses():
         jl.fit(MLE, X, np.where(X[:, 0] > 1, 2, y % 2))
     with pytest.warns(jl.FitWarning, match="class 1 has no rows"):
         jl.fit(softmax(1.0), X, y, weights=y != 1)
-    with pytest.warns(jl.FitWarning, match="SEPARABLE in 1 of 2 fits|class 1 has no rows"):
+    with pytest.warns(jl.FitWarning, match="class 1 has no rows"):
         jl.cross_validate(softmax(1.0), X, y, folds=np.stack([y == 1, np.arange(200) < 9]))
+    with pytest.warns(jl.FitWarning, match="class 2 has no rows"):
+        jl.fit_stream(softmax(1.0), lambda: [(X, y % 2)])
     with pytest.warns(jl.FitWarning, match="RANK_DEFICIENT"):
         jl.fit(MLE, X[:, [0, 0, 1]], y)
     with pytest.raises(ValueError, match="y is 3 in row 5"):
