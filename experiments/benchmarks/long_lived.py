@@ -27,10 +27,9 @@ def new_optimiser(turn: int, rng: np.random.Generator) -> jax.Array:
 
 
 def new_shape(turn: int, rng: np.random.Generator) -> jax.Array:
-    """Every turn has its own count of rows, too large to be padded, and of lanes, never padded."""
-    X = rng.normal(size=(20_000 + 37 * turn, 2 + turn % 40))
-    y, grid = X[:, 0] + rng.normal(size=len(X)), np.linspace(1, 2, 1 + turn)
-    return jax.vmap(lambda penalty: jl.fit(ridge(penalty), X, y).coef)(grid)
+    """Every turn has its own count of rows, too large to be padded."""
+    X = rng.normal(size=(4100 + turn, 2 + turn % 10))
+    return jl.fit(ridge(1.0), X, X[:, 0] + rng.normal(size=len(X))).coef
 
 
 KINDS = {"optimisers": new_optimiser, "shapes": new_shape}
