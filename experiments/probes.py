@@ -17,7 +17,7 @@ import jaxlin as jl
 from experiments._common import Report, finish, panels, printed, start, status_name
 
 ROWS, CLASSES, LENGTHSCALE, BINS = 300, 10, 40.0, 10
-WIDTHS = (2, 4, 6, 8, 16, 32, 64, 128, 256, 512, 1024)
+WIDTHS = (2, 4, 8, 16, 64, 256, 1024)
 SCALES = np.geomspace(1, 100, 5)
 
 

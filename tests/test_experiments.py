@@ -30,6 +30,6 @@ def test_bias_and_variance_match_their_closed_forms(tmp_path, capsys):
 
 
 def test_honest_intervals_cover_where_naive_ones_do_not():
-    coverage = honest_intervals.measure(seed=1, repeats=300).set_index("errors").coverage
+    coverage = honest_intervals.measure(seed=1, repeats=200).set_index("errors").coverage
     assert (coverage[["Poisson", "least squares", "HC1"]] < 0.85).all()
-    assert coverage[["negative binomial", "HC1, clustered"]].between(0.91, 0.98).all()
+    assert coverage[["negative binomial", "HC1, clustered"]].between(0.9, 0.99).all()

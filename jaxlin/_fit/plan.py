@@ -13,8 +13,9 @@ from jaxlin._methods.method import Method
 from jaxlin._methods.newton import Newton
 from jaxlin._methods.normal_equations import AccurateRefinement, NormalEquations, Refinement
 from jaxlin._methods.proximal import ProximalNewton, ProximalStep
+from jaxlin._methods.separated import Separated, Unfinished
 from jaxlin._methods.starts import GivenStart, LeastSquaresStart
-from jaxlin._methods.truncated_newton import TruncatedNewton, Unfinished
+from jaxlin._methods.truncated_newton import TruncatedNewton
 from jaxlin._model.model import Model
 from jaxlin._problem.curvature import check_curvature_fits
 from jaxlin._problem.problem import Problem
@@ -129,7 +130,11 @@ def _smooth(problem: Problem, solver: Direct, n: int, d: int) -> tuple[type[Meth
     # Estimating a hyperparameter takes Hessians anyway, and its fits start close.
     wanted = solver.name != "newton" and not problem.likelihood.estimate
     shared = wanted and problem.stream is None and problem.penalty.independent
-    return (LBFGS, Newton) if dear and shared else (Newton,)
+    if not (dear and shared):
+        return (Newton,)
+    return (
+        (LBFGS, Separated, Newton) if problem.likelihood.support == "classes" else (LBFGS, Newton)
+    )
 
 
 def check_fit_size(model: Model, n: int, d: int, dtype: np.dtype) -> None:

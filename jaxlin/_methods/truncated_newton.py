@@ -15,7 +15,6 @@ from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods import separation
 from jaxlin._methods.lbfgs import LBFGS, Sizes, slopes_and_sizes
 from jaxlin._methods.method import BACKTRACK, Method, Solution, overshot
-from jaxlin._model.status import Status
 from jaxlin._problem.blocks import Largest
 from jaxlin._problem.problem import Problem, everything
 
@@ -133,30 +132,3 @@ def _product(block: Problem, theta: Array, v: Array) -> Array:
     return rows.transpose(
         rows.weighted(jax.jvp(slopes, (rows.scores(theta),), (rows.times(v),))[1])
     )
-
-
-@pytree
-class Unfinished(Method):
-    """The last word where the careful method would need too large a Hessian."""
-
-    absent: Array
-
-    once = together = True
-
-    @classmethod
-    def prepare(cls, problem: Problem) -> Self:
-        return cls(separation.absent_classes(problem))
-
-    def init(self, problem: Problem, before: Solution) -> tuple:
-        return before.theta, jnp.bool_(False)
-
-    def measure(self, block: Problem, state: tuple) -> separation.Evidence:
-        rays, one = jnp.stack([state[0], self.absent], axis=1), jnp.ones((), block.dtype)
-        return separation.examine(block, rays, block.rows.scores(state[0]), one)
-
-    def step(self, problem: Problem, state: tuple, sums: separation.Evidence) -> tuple:
-        return state[0], sums.separable
-
-    def finish(self, problem: Problem, state: tuple, before: Solution) -> Solution:
-        status = jnp.where(state[1], int(Status.SEPARABLE), int(Status.MAX_STEPS))
-        return before.ended(problem, state[0], status)
