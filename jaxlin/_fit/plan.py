@@ -22,6 +22,7 @@ from jaxlin._problem.problem import Problem
 
 ALWAYS_REFINE = 1024  # entries of Z up to which least squares gets every digit
 HESSIAN_IS_CHEAP = 2**18  # n·p² up to which Newton beats its cheaper, more numerous imitations
+FACTORED = 512  # coefficients of K classes, beyond which conjugate gradients beat a factorisation
 LARGEST_HESSIAN = 2**23  # entries, beyond which a fit with K scores does without
 
 
@@ -132,9 +133,10 @@ def _smooth(problem: Problem, solver: Direct, n: int, d: int) -> tuple[type[Meth
     shared = wanted and problem.stream is None and problem.penalty.independent
     if not (dear and shared):
         return (Newton,)
-    return (
-        (LBFGS, Separated, Newton) if problem.likelihood.support == "classes" else (LBFGS, Newton)
-    )
+    if problem.likelihood.support != "classes":
+        return (LBFGS, Newton)
+    convex = problem.likelihood.log_concave
+    return (LBFGS, Separated, TruncatedNewton if convex and p > FACTORED else Newton)
 
 
 def check_fit_size(model: Model, n: int, d: int, dtype: np.dtype) -> None:

@@ -78,18 +78,18 @@ def _check_kinds(smaller: Any, larger: Any) -> None:
 def _compared(xp: Any, smaller: Summary, larger: Summary) -> tuple[Test, Any, Any, Any]:
     """The test, whether the rows' number and targets agree, and whether the larger is worse."""
     n, dtype = larger.n, larger.n.dtype
-    slack = 1e3 * max(np.finfo(table.n.dtype).eps for table in (smaller, larger))
-    same_n = abs(smaller.n - n) <= slack * n
+    rounding = 1e3 * max(np.finfo(table.n.dtype).eps for table in (smaller, larger))
+    same_n = abs(smaller.n - n) <= rounding * n
     ours, theirs = (t._details.moments.reshape(*t.n.shape, -1) for t in (smaller, larger))
-    same_y = (abs(ours - theirs) <= slack * abs(theirs).sum(axis=-1, keepdims=True)).all(axis=-1)
+    same_y = (abs(ours - theirs) <= rounding * abs(theirs).sum(axis=-1, keepdims=True)).all(axis=-1)
 
     df = xp.round(larger.dof + larger._hyper_count - smaller.dof - smaller._hyper_count)
-    gain, freedom = 2 * (larger.log_likelihood - smaller.log_likelihood), None
-    worse = gain < -slack * (abs(larger.log_likelihood) + n)
-    statistic = xp.maximum(gain, 0)
+    ratio, freedom = 2 * (larger.log_likelihood - smaller.log_likelihood), None
+    worse = ratio < -rounding * (abs(larger.log_likelihood) + n)
+    statistic = xp.maximum(ratio, 0)
     if estimates_noise(smaller.fit.model) and estimates_noise(larger.fit.model):
         freedom = n - larger.dof
-        statistic = xp.expm1(statistic / n) * freedom / df  # RSS₀ / RSS₁ is exp(gain / n)
+        statistic = xp.expm1(statistic / n) * freedom / df  # RSS₀ / RSS₁ is exp(ratio / n)
     usable = same_n & same_y & (df > 0) & ~larger._details.exact
     statistic = xp.where(usable, statistic, np.nan).astype(dtype)
     p_value = joint_tail(xp, statistic, df, freedom).astype(dtype)

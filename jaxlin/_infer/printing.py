@@ -55,9 +55,9 @@ def _parts(table: "Summary") -> tuple[str, list[list[str]], list[str]]:
         f"{'MAP' if bayesian else 'MLE'} fit of a {family} likelihood to {float(table.n):,.10g} "
         f"rows, with {100 * float(table.level):.4g}% {kind} intervals"
     )
-    spread = "posterior sd" if bayesian else "sandwich se" if table._style.sandwich else "std error"
+    error = "posterior sd" if bayesian else "sandwich se" if table._style.sandwich else "std error"
     tests = [] if bayesian else ["t" if estimates_noise(model) else "z", "p-value"]
-    header = ["", "estimate", spread, *tests, f"{tail:.4g}%", f"{100 - tail:.4g}%"]
+    header = ["", "estimate", error, *tests, f"{tail:.4g}%", f"{100 - tail:.4g}%"]
     terms, numbers = columns(table)
     body = [
         [term, *(_cell(name, values[j]) for name, values in numbers.items())]

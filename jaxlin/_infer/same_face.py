@@ -35,8 +35,8 @@ def _keeps_signs(problem: Problem, theta: Array, at: Curvature, left_out: Array)
         enters = (theta == 0) & (jnp.abs(gradient + along @ turned.T - pull) > allowed)
         return ~jnp.any(crosses | enters, axis=1)
 
-    slack = 1 + jnp.finfo(theta.dtype).eps ** 0.5  # for the zeros that tie with a non-zero
-    allowed = jnp.where(penalty.flat, jnp.inf, slack * penalty.threshold)
+    leeway = 1 + jnp.finfo(theta.dtype).eps ** 0.5  # for the zeros that tie with a non-zero
+    allowed = jnp.where(penalty.flat, jnp.inf, leeway * penalty.threshold)
     return problem.rows.each(of_block, left_out)
 
 

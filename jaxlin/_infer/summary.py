@@ -158,10 +158,10 @@ def _summary(level: Array, style: Style, groups: Array | None, asked: Request) -
     fit, at, null = solved.fit(asked.input), curvature(solved.point), null_fit(asked, solved)
     found = goodness(solved.problem, solved.fitted_problem.likelihood, solved.theta)
     baseline = goodness(null.problem, null.problem.likelihood, null.theta)
-    spread = errors(solved, at, found.n, asked.input.d, style.sandwich, groups)
+    error = errors(solved, at, found.n, asked.input.d, style.sandwich, groups)
     shrinkage = asked.model.prior and determinant(solved.problem, solved.theta, at)[2]
     table = _tabulated(
-        fit, at, shrinkage, found, baseline, null.solution.status, spread, level, style
+        fit, at, shrinkage, found, baseline, null.solution.status, error, level, style
     )
     return jax.device_put(table).replace(fit=fit)
 
@@ -175,15 +175,15 @@ def _tabulated(
     found: Goodness,
     baseline: Goodness,
     baseline_status: Array,
-    spread: Errors,
+    error: Errors,
     level: Array,
     style: Style,
 ) -> Summary:
-    n, likelihood, noisy = found.n, fit.model.likelihood, spread.freedom is not None
+    n, likelihood, noisy = found.n, fit.model.likelihood, error.freedom is not None
     blank = xp.where(is_ok(fit.status), 0, np.nan).astype(n.dtype)
     dof = at.rank.astype(n.dtype) - (0 if shrinkage is None else shrinkage) + blank
     fitted = found.log_likelihood.astype(n.dtype) + blank
-    hypers = 0 if noisy else sum(value.size for value in spread.hyper_stderr.values())
+    hypers = 0 if noisy else sum(value.size for value in error.hyper_stderr.values())
 
     # What one more Newton step would remove from the residuals is the solver's, not the data's.
     left = found.squares - at.variances(found.gradient)
@@ -197,15 +197,15 @@ def _tabulated(
     else:
         r_squared = 1 - fitted / baseline.log_likelihood
 
-    coordinates = spread.covariance.uncertainty.coordinates
-    estimate, variances = coordinates.joined(fit.params), spread.covariance.variances()
+    coordinates = error.covariance.uncertainty.coordinates
+    estimate, variances = coordinates.joined(fit.params), error.covariance.variances()
     stderr = xp.where(
         variances == np.inf, np.inf, square_root(xp.where(variances == np.inf, 1, variances))
     )
     tested = (stderr > 0) & (stderr < np.inf) & ~exact
     statistic = xp.where(tested, estimate / xp.where(tested, stderr, 1), np.nan)
-    reach = critical_value(xp, (1 - level.astype(n.dtype)) / 2, spread.freedom) * stderr
-    p_value = 2 * upper_tail(xp, statistic, spread.freedom)
+    reach = critical_value(xp, (1 - level.astype(n.dtype)) / 2, error.freedom) * stderr
+    p_value = 2 * upper_tail(xp, statistic, error.freedom)
 
     def column(values: Any) -> Params:
         return coordinates.split(values.astype(n.dtype))
@@ -225,11 +225,11 @@ def _tabulated(
         dof=dof,
         n=n,
         level=level,
-        hyper_stderr=spread.hyper_stderr,
+        hyper_stderr=error.hyper_stderr,
         _details=Details(
-            spread.covariance,
-            spread.freedom,
-            spread.clusters,
+            error.covariance,
+            error.freedom,
+            error.clusters,
             deviance=None if found.deviance is None else found.deviance + blank,
             dispersion=None if found.pearson is None else found.pearson / spare,
             exact=exact,

@@ -18,7 +18,7 @@ from jaxlin._methods.method import BACKTRACK, Method, Solution, overshot
 from jaxlin._problem.blocks import Largest
 from jaxlin._problem.problem import Problem, everything
 
-PATIENCE, PRODUCTS = 60, 500  # Newton steps, and products for each
+PATIENCE, PRODUCTS = 60, 3000  # Newton steps, and the products of all of them
 ROUGH = 0.1  # the residual that a step may leave while the optimum is far
 NEAR = 0.03  # of a typical working residual: a change in score after which steps are solved well
 
@@ -30,6 +30,7 @@ class State(NamedTuple):
     step: Array
     slope: Array
     solved: Array  # whether `step` is Newton's, to full accuracy
+    products: Array
     steps: Array
     certified: Array
     running: Array
@@ -56,7 +57,9 @@ class TruncatedNewton(Method):
     def init(self, problem: Problem, before: Solution) -> State:
         theta = jnp.where(jnp.isfinite(before.theta).all(), before.theta, before.start)
         no, zero = jnp.bool_(False), jnp.zeros_like(theta)
-        return State(theta, zero, zero[0] - jnp.inf, no, jnp.int32(0), no, problem.valid)
+        return State(
+            theta, zero, zero[0] - jnp.inf, no, jnp.int32(0), jnp.int32(0), no, problem.valid
+        )
 
     def measure(self, block: Problem, state: State) -> Sums:
         rows, trial = block.rows, state.theta + state.step
@@ -78,20 +81,32 @@ class TruncatedNewton(Method):
         done = (state.solved & (move <= tol.newton_step)) | sums.evidence.separable
         wanted = jnp.where(move <= NEAR, tol.newton_step, ROUGH)
         wanted = jnp.where(done | retry, jnp.inf, jnp.where(state.steps > 0, wanted, ROUGH))
-        step, left = self._solve(problem, trial, -gradient, sums.sizes.curvature, wanted)
+        step, left, products = self._solve(
+            problem, trial, -gradient, sums.sizes.curvature, wanted, state.products
+        )
         forward = state._replace(
             theta=trial, step=step, slope=gradient @ step, solved=left <= tol.newton_step
         )
         back = state._replace(
             step=BACKTRACK * state.step, slope=BACKTRACK * state.slope, solved=certified
         )
-        running = ~done & (state.steps < PATIENCE) & jnp.isfinite(step).all()
+        running = (
+            ~done & (state.steps < PATIENCE) & (products < PRODUCTS) & jnp.isfinite(step).all()
+        )
         following = select(retry & ~done, back, forward)
-        return following._replace(steps=state.steps + 1, certified=certified, running=running)
+        return following._replace(
+            products=products, steps=state.steps + 1, certified=certified, running=running
+        )
 
     def _solve(
-        self, problem: Problem, theta: Array, target: Array, curvature: Array, wanted: Array
-    ) -> tuple[Array, Array]:
+        self,
+        problem: Problem,
+        theta: Array,
+        target: Array,
+        curvature: Array,
+        wanted: Array,
+        products: Array,
+    ) -> tuple[Array, Array, Array]:
         """`H⁻¹ target`, until the residual is a `wanted` share of it, and the share reached."""
 
         def times(v: Array) -> Array:
@@ -110,12 +125,12 @@ class TruncatedNewton(Method):
 
         guess = self.guess.first_guess(problem, curvature, target)
         first = target @ guess
-        x, _, _, size, _ = while_loop(
+        x, _, _, size, products = while_loop(
             lambda state: (state[3] > wanted**2 * first) & (state[4] < PRODUCTS),
             advance,
-            (0 * target, target, guess, first, jnp.int32(0)),
+            (0 * target, target, guess, first, products),
         )
-        return x, jnp.where(first == 0, 0, jnp.sqrt(size / first))
+        return x, jnp.where(first == 0, 0, jnp.sqrt(size / first)), products
 
     def finish(self, problem: Problem, state: State, before: Solution) -> Solution:
         return before.certified(

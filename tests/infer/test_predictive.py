@@ -80,7 +80,7 @@ def test_gaussian_noise_needs_no_loop():
     mean, loss, ends = jax.jit(everything)(*arguments)
     assert_array_equal(mean, [1, np.nan])
     assert_allclose(loss[0], -stats.norm(1, 3).logpdf(1))
-    assert_allclose(np.array(ends)[:, :1], stats.norm(1, 3).ppf(LEVELS))
+    assert_allclose(np.array(ends)[:, 0], stats.norm(1, 3).interval(0.95))
 
 
 def test_a_quadratic_likelihood_with_its_own_link_is_averaged():
