@@ -17,8 +17,8 @@ import jaxlin as jl
 from experiments._common import Report, finish, panels, printed, start, status_name
 
 ROWS, CLASSES, LENGTHSCALE, BINS = 300, 10, 40.0, 10
-WIDTHS = (2, 4, 8, 16, 64, 256, 1024)
-SCALES = np.geomspace(1, 100, 5)
+WIDTHS = (2, 4, 8, 16, 64, 256, 512)
+SCALES = np.geomspace(1, 300, 6)
 
 
 def calibration_error(probabilities: np.ndarray, y: np.ndarray) -> float:

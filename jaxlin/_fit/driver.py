@@ -9,16 +9,18 @@ from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from jaxlin._fit.plan import ByFaces, Narrowed, Plan
+from jaxlin._fit.plan import ByFaces, Narrowed, OneVsRest, Plan
 from jaxlin._jax.control import escalate, while_loop
 from jaxlin._jax.derivatives import constant
 from jaxlin._jax.pytree import Static
-from jaxlin._jax.stages import stage
+from jaxlin._jax.stages import glue, stage
 from jaxlin._methods import faces
 from jaxlin._methods.method import Method, Solution, unsolved
+from jaxlin._model.status import Status
 from jaxlin._problem import wide
+from jaxlin._problem.one_vs_rest import one_vs_rest
 from jaxlin._problem.problem import Problem, over_rows
 
 
@@ -37,7 +39,12 @@ def _follow(plan: tuple, problem: Problem, start: Any, max_steps: Any) -> Soluti
     for method in plan[1:]:
         together = isinstance(method, Narrowed) or getattr(method, "together", False)
         args = problem, solution, max_steps
-        solution = escalate(solution.pending, solution, _runner(method), *args, together=together)
+        needed = (
+            _has(solution.status, int(method.status))
+            if isinstance(method, OneVsRest)
+            else solution.pending
+        )
+        solution = escalate(needed, solution, _runner(method), *args, together=together)
     return solution
 
 
@@ -49,18 +56,20 @@ def _runner(method: Any) -> Callable[..., Solution]:
         before = start if isinstance(start, Solution) else _unsolved(problem, start)
         if isinstance(method, Narrowed):
             return _narrowed(method.methods, problem, before, max_steps)
+        if isinstance(method, OneVsRest):
+            return _one_vs_rest(method.method, problem, before, max_steps)
         if isinstance(method, ByFaces):
             on_face = functools.partial(iterate, method.method, max_steps=max_steps)
             return faces.search(on_face, problem, before)
         return iterate(method, problem, before, max_steps)
 
     run.__name__ = run.__qualname__ = getattr(method, "__name__", type(method).__name__)
-    if isinstance(method, ByFaces):
+    if isinstance(method, ByFaces | OneVsRest):
         return over_rows(run, method.method.apart)
     return over_rows(run) if isinstance(method, Narrowed) else over_rows(run, method.apart)
 
 
-_unsolved = stage(unsolved)
+_unsolved, _has = stage(unsolved), glue(lambda _, status, wanted: status == wanted)
 
 
 def iterate(kind: type[Method], problem: Problem, before: Solution, max_steps: Any) -> Solution:
@@ -90,3 +99,14 @@ def _narrowed(plan: Plan, problem: Problem, before: Solution, max_steps: Any) ->
     found = _follow(plan, smaller, jnp.nan_to_num(start), max_steps)
     theta = mean + wide.rotate(lift, found.theta)
     return before.ended(problem, theta, found.status, steps=found.steps)
+
+
+def _one_vs_rest(
+    kind: type[Method], problem: Problem, before: Solution, max_steps: Any
+) -> Solution:
+    def status(k: Array) -> Array:
+        binary = one_vs_rest(problem, k)
+        return iterate(kind, binary, unsolved(binary), max_steps).status
+
+    separable = lax.map(status, jnp.arange(problem.likelihood.scores)) == int(Status.SEPARABLE)
+    return before._replace(status=jnp.where(separable.any(), int(Status.SEPARABLE), before.status))

@@ -17,6 +17,7 @@ from jaxlin._methods.separated import Separated, Unfinished
 from jaxlin._methods.starts import GivenStart, LeastSquaresStart
 from jaxlin._methods.truncated_newton import TruncatedNewton
 from jaxlin._model.model import Model
+from jaxlin._model.status import Status
 from jaxlin._problem.curvature import check_curvature_fits
 from jaxlin._problem.problem import Problem
 
@@ -38,7 +39,14 @@ class ByFaces(NamedTuple):
     method: type[Method]
 
 
-Plan = tuple[type[Method] | Narrowed | ByFaces, ...]
+class OneVsRest(NamedTuple):
+    """Where a fit of K classes stalls: this method on each class in turn, to find separation."""
+
+    method: type[Method]
+    status: Status = Status.MAX_STEPS
+
+
+Plan = tuple[type[Method] | Narrowed | ByFaces | OneVsRest, ...]
 
 
 def plan(problem: Problem, solver: Direct, shape: tuple[int, int], started: bool = False) -> Plan:
@@ -73,7 +81,10 @@ def _careful(problem: Problem, solver: Direct) -> Plan:
     check_curvature_fits(n, d, likelihood.scores, problem.dtype)
     if likelihood.smoothed is not None:
         return (Kinks,)
-    return (ByFaces(Careful),) if penalty.kinked else (Careful,)
+    if penalty.kinked:
+        return (ByFaces(Careful),)
+    classes = likelihood.support == "classes" and likelihood.log_concave and problem.stream is None
+    return (Careful, OneVsRest(Careful)) if classes else (Careful,)
 
 
 def _too_many_scores(problem: Problem, solver: Direct) -> bool:

@@ -8,6 +8,7 @@ import pytest
 from jax.scipy.stats import norm
 from numpy.testing import assert_allclose
 from scipy import optimize
+from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 from support import central_difference, largest_array, program, sample, with_constant
 
@@ -87,6 +88,17 @@ def test_statuses():
         jl.fit(MLE, X[:, [0, 0, 1]], y)
     with pytest.raises(ValueError, match="y is 3 in row 5"):
         jl.fit(MLE, X, np.where(np.arange(200) == 5, 3, y))
+
+
+def test_one_separable_class_among_nearly_separable_ones():
+    X, y = load_digits(return_X_y=True)
+    rows, key = (
+        np.random.default_rng(0).permutation(len(y))[:300],
+        jax.random.split(jax.random.key(0))[0],
+    )
+    features = 8 * np.asarray(jl.features.random_fourier(key, X[rows], 1024, lengthscale=40.0))
+    with pytest.warns(jl.FitWarning, match="SEPARABLE"):
+        jl.fit(jl.Model(jl.categorical(10)), features[:, :16], y[rows])
 
 
 def test_derivatives_and_leave_one_out():
