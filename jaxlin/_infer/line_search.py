@@ -14,7 +14,7 @@ from jax import Array
 from jaxlin._jax.control import while_loop
 from jaxlin._jax.stages import glue
 
-GRID = 31
+GRID, FINE_GRID = 31, 301
 FIRST = 0.03  # the least point of the grid above 0
 GOLDEN = (3 - 5**0.5) / 2
 
@@ -30,45 +30,50 @@ class Search(NamedTuple):
     running: Any
 
 
-def search(cost: Callable[[Array], tuple[Array, Array]], top: Array) -> tuple[Array, Array, Array]:
+def search(
+    cost: Callable[[Array], tuple[Array, Array]], top: Array, *, jagged: bool
+) -> tuple[Array, Array, Array]:
     """The best `sinh u` from 0 to `top`, and whether 0 and `top` are as good.
 
-    `cost(sinh u)` also gives a doubt. Once that is below log 2, only the first valley counts.
+    `cost(sinh u)` also gives a doubt. Once that is below log 2, only the first valley counts. A
+    `jagged` cost has many valleys, and gets a finer grid.
     """
 
     def advance(state: Search) -> Search:
         return _advance(state, *cost(state.trial))
 
-    return _finish(while_loop(lambda state: state.running, advance, _begin(top)))
+    first = _begin(top, np.linspace(0, 1, (FINE_GRID if jagged else GRID) - 1))
+    return _finish(while_loop(lambda state: state.running, advance, first))
 
 
 @glue
-def _begin(xp: Any, top: Any) -> Search:
-    shares = xp.linspace(0, 1, GRID - 1, dtype=top.dtype)
+def _begin(xp: Any, top: Any, shares: Any) -> Search:
+    shares = shares.astype(top.dtype)
     grid = xp.arcsinh(xp.append(0 * top, FIRST * (top / FIRST) ** shares))
     return Search(grid, 0 * grid, 0 * grid, grid[:3], grid[:3], grid[0], np.int32(0), np.True_)
 
 
 @glue
 def _advance(xp: Any, state: Search, cost: Any, doubt: Any) -> Search:
-    here, turns = xp.arange(GRID) == state.turns, state.turns + 1
+    size = len(state.grid)
+    here, turns = xp.arange(size) == state.turns, state.turns + 1
     costs, doubts = xp.where(here, cost, state.costs), xp.where(here, doubt, state.doubts)
     risen = (costs[2:] > costs[1:-1]) & (doubts[2:] < math.log(2))
     costs = xp.concatenate([costs[:2], xp.where(xp.cumsum(risen) > 0, np.inf, costs[2:])])
-    costs = xp.where(turns == GRID, costs, xp.where(here, cost, state.costs))
-    around = xp.minimum(xp.argmin(costs) + xp.arange(-1, 2), GRID - 1)
+    costs = xp.where(turns == size, costs, xp.where(here, cost, state.costs))
+    around = xp.minimum(xp.argmin(costs) + xp.arange(-1, 2), size - 1)
     opening = xp.sign(around).astype(cost.dtype) * state.grid[abs(around)], costs[abs(around)]
 
     u = _golden(xp, state.bracket)
     order = xp.where(u > state.bracket[1], np.array([0, 1, 3, 2]), np.array([0, 3, 1, 2]))
     points, heights = xp.append(state.bracket, u)[order], xp.append(state.heights, cost)[order]
     kept = xp.arange(3) + (heights[2] < heights[1])
-    bracket = xp.where(turns > GRID, points[kept], opening[0])
-    heights = xp.where(turns > GRID, heights[kept], opening[1])
+    bracket = xp.where(turns > size, points[kept], opening[0])
+    heights = xp.where(turns > size, heights[kept], opening[1])
 
-    trial = xp.where(turns < GRID, state.grid[xp.minimum(turns, GRID - 1)], _golden(xp, bracket))
+    trial = xp.where(turns < size, state.grid[xp.minimum(turns, size - 1)], _golden(xp, bracket))
     wide = bracket[2] - bracket[0] > np.finfo(cost.dtype).eps ** 0.25
-    running = (turns < GRID) | (wide & (heights[1] < np.inf))
+    running = (turns < size) | (wide & (heights[1] < np.inf))
     return Search(state.grid, costs, doubts, bracket, heights, abs(xp.sinh(trial)), turns, running)
 
 

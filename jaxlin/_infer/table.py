@@ -136,7 +136,7 @@ class Summary(HasStatus, Replaceable):
             >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0], [4, 1]], [0, 2, 1, 4, 3]
             >>> table = jl.summary(jl.Model(jl.gaussian()), X, y)
             >>> round(float(table.test(lambda p: p.coef[0] + p.coef[1]).stderr), 3)
-            0.258
+            0.353
         """
         chosen: Any = None if callable(what) else self._places(what)
 

@@ -204,7 +204,9 @@ def _range(problem: Problem, prior: Prior, goal: Goal) -> tuple[Array, Array]:
 @constant
 def _search(task: Task, top: Array) -> tuple[Array, Any, Array]:
     """The best factor or factors, whether the noise vanishes there, and whether that converged."""
-    factor, ends, converged = line_search.search(lambda f: task.assessed(f)[::2], top)
+    factor, ends, converged = line_search.search(
+        lambda f: task.assessed(f)[::2], top, jagged=task.prior.kinked
+    )
     if task.goal.per_feature:
         return _search_each(task, factor, top)
     if task.prior.curved:  # which has no limits at 0 and inf

@@ -1,6 +1,7 @@
 """The steps of any optax optimiser, on a problem in the user's own parameters."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -90,7 +91,9 @@ def run(problem: Problem, course: Course, solver: Descent) -> tuple[Array, Run, 
             return optax.apply_updates(state.position, change), memory
 
         if penalty is None:
-            position, optimizer_state = moved(grad, **_extras(value, grad, value_fn))
+            position, optimizer_state = moved(
+                grad, **_extras(optimizer.update, state.optimizer_state, value, grad, value_fn)
+            )
         else:
             rate = problem.coordinates.split(penalty.free(penalty.rate) / total_weight)
             position, optimizer_state = proximal_step(moved, grad, rate)
@@ -140,25 +143,26 @@ def _first_position(problem: Problem, course: Course) -> Any:
     )  # SM3 needs an axis
 
 
-def _extras(value: Array, grad: Any, value_fn: Callable[[Any], Array]) -> dict[str, Any]:
-    """What line searches, Polyak's steps, Sophia and SAM ask for, by the names that each uses."""
-    functions = {"value_fn": value_fn, "obj_fn": value_fn}
-    return {
-        "value": value,
-        "grad": grad,
-        "grad_fn": lambda at, _: jax.grad(value_fn)(at),
-    } | functions
+def _extras(update: Callable, memory: Any, value: Array, grad: Any, value_fn: Callable) -> dict:
+    """What an optimiser asks for beside the gradient. Some refuse anything more."""
+    if "grad_fn" in inspect.signature(update).parameters:  # SAM
+        return {"grad_fn": lambda at, _: jax.grad(value_fn)(at)}
+    extras = {"value": value, "grad": grad, "value_fn": value_fn}
+    return extras | {"obj_fn": value_fn} if _holds(memory, "HutchinsonState") else extras
+
+
+def _holds(memory: Any, name: str) -> bool:
+    """Whether an optimiser's state has a part of this type."""
+    parts = jax.tree.leaves(memory, is_leaf=lambda part: type(part).__name__ == name)
+    return any(type(part).__name__ == name for part in parts)
 
 
 def _check_usable(memory: Any) -> None:
-    def reason(node: Any) -> str | None:
-        return UNUSABLE.get(type(node).__name__)
-
-    for node in jax.tree.leaves(memory, is_leaf=lambda node: reason(node) is not None):
-        if reason(node):
+    for name, reason in UNUSABLE.items():
+        if _holds(memory, name):
             raise ValueError(
-                f"descent cannot use this optimiser: {reason(node)}. Write the loop yourself, "
-                "around jaxlin.objective."
+                f"descent cannot use this optimiser: {reason}. Write the loop yourself, around "
+                "jaxlin.objective."
             )
 
 

@@ -106,10 +106,10 @@ class Kinks(careful.Careful):
         return select(converged & (path.width > 1.01 * last), narrower, same)
 
     def finish(self, problem: Problem, path: Path, before: Solution) -> Solution:  # type: ignore[override]
-        # With many ties, rounding can swamp the narrowest corner. The one before it then stands.
+        # With many ties, rounding can swamp the two narrowest corners. The one before stands.
         last = path.sizes._replace(score=path.reached.size * problem.weight).final_width(problem)
         stalled = path.search.status == int(Status.MAX_STEPS)
-        swamped = stalled & (path.earlier > 0) & (path.width <= 1.01 * last)
+        swamped = stalled & (path.earlier > 0) & (NARROWING * path.width <= last)
         search = select(swamped, path.reached, path.search)
         return super().finish(problem, search._replace(steps=path.earlier + path.steps + 1), before)
 
