@@ -15,7 +15,7 @@ class DefaultScale(np.ndarray):
     """A scale that the user did not choose. It is an array like any other, but a fit checks it."""
 
 
-UNIT: Any = np.float64(1)  # recognised by its identity
+UNIT: Any = float("1")  # a new object, which is recognised by its identity
 
 
 def family(log_prob: Callable[..., Array], hyper: dict[str, Any], **declared: Any) -> Likelihood:
