@@ -97,7 +97,7 @@ _PROGRAMS: weakref.WeakKeyDictionary = weakref.WeakKeyDictionary()
 
 
 def _steps(solver: Descent) -> Callable[..., Any]:
-    """`descent.run`, compiled for as long as the optimiser lives, and no longer."""
+    """`descent.run`, as a program that is freed with its optimiser."""
     if transformed():  # the optimiser may close over a tracer, which must not enter a cache
         return conventional(descent.run)
     init, update = solver.optimizer.init, solver.optimizer.update
