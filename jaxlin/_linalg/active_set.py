@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from jaxlin._jax.control import while_loop
 from jaxlin._linalg.l1 import Conditions, Minimum, Quadratic, rounding, subgradient
+from jaxlin._linalg.triangles import lower_factor, whitening
 
 STEPS_PER_COORDINATE = 20
 REFINEMENTS = 3  # Newton steps in a row
@@ -46,8 +47,7 @@ def factored(hessian: Array, theta: Array) -> ActiveSet:
     """A start at which the non-zeros are active already, unless they are nearly dependent."""
     active, identity = theta != 0, jnp.eye(len(theta), dtype=theta.dtype)
     block = jnp.where(active[:, None] & active, hessian, identity)
-    lower = lax.linalg.cholesky(block, symmetrize_input=False)
-    basis = lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True)
+    basis = whitening(lower_factor(block)).T
     active &= jnp.max(basis**2 @ jnp.diag(block)) * len(theta) ** 0.5 * rounding(theta) < 1
     return ActiveSet(theta, jnp.where(active[:, None], basis, 0), active)
 

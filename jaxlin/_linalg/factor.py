@@ -5,6 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlin._linalg.triangles import lower_factor, whitening
+
 
 class Factor(NamedTuple):
     """`H⁻¹ = basis · diag(variance) · basisᵀ`. Lanes often share the basis.
@@ -42,10 +44,8 @@ def cholesky(matrix: Array, precision: Array) -> Factor:
     """Factor `matrix + diag(precision)`. Its accuracy does not depend on the columns' units."""
     free, identity = precision < jnp.inf, jnp.eye(len(matrix), dtype=matrix.dtype)
     both_free = free[:, None] & free
-    lower = lax.linalg.cholesky(
-        jnp.where(both_free, matrix + jnp.diag(precision), identity), symmetrize_input=False
-    )
-    basis = lax.linalg.triangular_solve(lower, identity, lower=True, transpose_a=True)
+    lower = lower_factor(jnp.where(both_free, matrix + jnp.diag(precision), identity))
+    basis = whitening(lower)
     prior = jnp.log(jnp.where(free & (precision > 0), precision, 1)).sum()
     return Factor(basis, free.astype(matrix.dtype), 2 * jnp.log(jnp.diag(lower)).sum() - prior)
 

@@ -9,13 +9,17 @@ from typing import NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array
 
+from jaxlin._jax.control import cond
+from jaxlin._jax.lanes import any_lane
 from jaxlin._jax.pytree import pytree
 from jaxlin._linalg.factor import Factor
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods.method import Method, Solution
 from jaxlin._methods.normal_equations import CONTRACTION, REFINEMENTS
+from jaxlin._problem.blocks import Blocks
 from jaxlin._problem.local import is_uniform, kernel_factor
 from jaxlin._problem.problem import Problem
+from jaxlin._problem.rows import Rows
 
 
 class State(NamedTuple):
@@ -51,14 +55,15 @@ class Dual(Method):
         return ()
 
     def step(self, problem: Problem, state: State, sums: tuple) -> State:
-        rows, root, d = problem.rows, jnp.sqrt(problem.rows.weights), problem.coef_count
-        g = rows.masked(problem.likelihood.slopes(rows.scores(state.theta), rows.y)[1])
+        rows, root = problem.rows, jnp.sqrt(problem.rows.weights)
+        g = rows.masked(problem.likelihood.slopes(_scores(rows, state.theta), rows.y)[1])
         mean = rows.sum(g) / problem.weight if rows.intercept else 0  # the intercept's share
         residual = root * (g - mean)
         if not self.once:
             residual += problem.penalty.finite_precision[0] * state.alpha
         change = -self.factor.solve(residual)
-        step = rows.transpose(root * change).at[d:].set(-mean / self.h)
+        step = rows.across(Blocks.each, lambda block: (root * change) @ block)
+        step = jnp.append(step, -mean / self.h) if rows.intercept else step
         theta, sizes = state.theta + step, problem.per_place(problem.column_max, 0)
         left = jnp.linalg.norm(sizes * step) * jnp.where(state.steps == 0, self.error, 1)
         size = jnp.linalg.norm(sizes * theta)
@@ -75,3 +80,18 @@ class DualRefinement(Dual):
     """As many steps as help."""
 
     once = False
+
+
+def _scores(rows: Rows, theta: Array) -> Array:
+    """The prior's mean is mostly 0, which spares the first step a pass."""
+    coef, intercept = jnp.split(theta, [len(rows.centre)])
+
+    def times(block: Array, coef: Array) -> Array:
+        return jnp.tensordot(coef, block, (0, 1))  # in this order `vmap` puts its lanes first
+
+    product = cond(
+        any_lane(jnp.any(coef != 0)),
+        lambda: rows.across(Blocks.total, times, coef),
+        lambda: jnp.zeros_like(rows.offset),
+    )
+    return product + intercept.sum() + rows.offset

@@ -11,12 +11,13 @@ from jaxlin._input.data import Data
 from jaxlin._jax.lanes import lane_stage
 from jaxlin._jax.pytree import Static, traced
 from jaxlin._jax.stages import glue, stage
-from jaxlin._linalg.gram import Gram, spectrum
+from jaxlin._linalg.gram import Gram, inner_products, spectrum
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model, estimates_noise
 from jaxlin._model.prior import Layout, Penalty, Prior
 from jaxlin._model.priors.gaussian import GaussianPrior
 from jaxlin._problem import statistics
+from jaxlin._problem.blocks import Blocks
 from jaxlin._problem.problem import Problem
 from jaxlin._problem.rows import Rows
 from jaxlin._problem.statistics import Columns, Targets
@@ -188,8 +189,7 @@ def kernel(rows: Rows) -> Array:
     Centring makes that a null vector. No residual has a part along it, so any value serves.
     """
     root = jnp.sqrt(rows.weights)
-    scaled = rows.centred * root[:, None]
-    matrix = scaled @ scaled.T
+    matrix = rows.across(Blocks.total, lambda block: inner_products(block * root[:, None]))
     if not rows.intercept:
         return matrix
     return matrix + jnp.outer(root, root) * jnp.trace(matrix) / rows.weights.sum() / len(root)

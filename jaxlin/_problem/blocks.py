@@ -58,10 +58,10 @@ def triangles(matrices: Array) -> Array:
     return jnp.linalg.qr(jnp.concatenate([matrices, diagonal], axis=1), mode="r")
 
 
-def block_rows(width: int) -> int:
+def block_rows(width: int, least: int = BLOCK_ROWS[0]) -> int:
     if jax.default_backend() != "cpu":
-        return max(ACCELERATOR_ENTRIES // max(width, 256), BLOCK_ROWS[0])
-    return min(max(BLOCK_ENTRIES // max(width, 1), BLOCK_ROWS[0]), BLOCK_ROWS[1])
+        return max(ACCELERATOR_ENTRIES // max(width, 256), least)
+    return min(max(BLOCK_ENTRIES // max(width, 1), least), BLOCK_ROWS[1])
 
 
 def strip_count(n: int) -> int:
@@ -74,22 +74,23 @@ def strip_count(n: int) -> int:
 
 
 class Blocks:
-    """`count` blocks of n rows, each with `size` rows from every strip. The last may overlap."""
+    """n rows in blocks of about `most`, with `size` from every strip. The last may overlap."""
 
-    def __init__(self, n: int, width: int) -> None:
+    def __init__(self, n: int, most: int) -> None:
         self.strips = strip_count(n)
         self.length = n // self.strips
-        count = -(-n // max(block_rows(width), self.strips))
+        count = -(-n // max(most, self.strips))
         self.size = -(-self.length // count)
         self.count = -(-self.length // self.size)
 
     def _start(self, i: Array) -> Array:
         return jnp.minimum(i * self.size, self.length - self.size)
 
-    def cut(self, i: Array, array: Array) -> Array:
-        by_strip = array.reshape(self.strips, self.length, *array.shape[1:])
-        piece = lax.dynamic_slice_in_dim(by_strip, self._start(i), self.size, axis=1)
-        return piece.reshape(self.strips * self.size, *array.shape[1:])
+    def cut(self, i: Array, array: Array, axis: int = 0) -> Array:
+        before, after = array.shape[:axis], array.shape[axis + 1 :]
+        by_strip = array.reshape(*before, self.strips, self.length, *after)
+        piece = lax.dynamic_slice_in_dim(by_strip, self._start(i), self.size, axis + 1)
+        return piece.reshape(*before, self.strips * self.size, *after)
 
     def fresh(self, i: Array) -> Array:
         """Which of the i-th block's rows were not in the one before."""

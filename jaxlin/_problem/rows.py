@@ -17,7 +17,8 @@ from jax import Array, lax
 from jaxlin._jax.pytree import Replaceable, pytree, static
 from jaxlin._linalg import compensated
 from jaxlin._linalg.compensated import Pair, pair
-from jaxlin._problem.blocks import Blocks, Root, strip_count, triangles
+from jaxlin._linalg.gram import inner_products
+from jaxlin._problem.blocks import Blocks, Root, block_rows, strip_count, triangles
 
 T = TypeVar("T")
 
@@ -114,9 +115,7 @@ class Rows(Replaceable):
             columns, (i, j), place = self.design.T, np.tril_indices(p), np.empty((p, p), int)
             place[i, j] = place[j, i] = np.arange(len(i))
             return (_finite(columns[i] * columns[j]) @ h)[place]
-        # The CPU's product is fastest along contiguous columns. The barrier keeps them that way.
-        columns = lax.optimization_barrier((self.design * jnp.sqrt(h)[:, None]).T)
-        return columns @ columns.T
+        return inner_products((self.design * jnp.sqrt(h)[:, None]).T)
 
     def root(self, basis: Array) -> Root:
         """`R` with `RᵀR = basisᵀ Zᵀ diag(weights) Z basis`, for a basis of the columns of `Z`."""
@@ -157,7 +156,7 @@ class Rows(Replaceable):
 
     def _pass(self, over: Callable, fn: Callable[..., T], columns: tuple) -> T:
         n, d = self.X.shape
-        blocks = Blocks(n, max(d, 32 * math.prod(self.score_shape)))
+        blocks = Blocks(n, block_rows(max(d, 32 * math.prod(self.score_shape))))
         if blocks.count == 1:
             return fn(self, *columns)
 
@@ -166,6 +165,22 @@ class Rows(Replaceable):
             X, y, weights, offset, *rest = jax.tree.map(lambda a: blocks.cut(i, a), whole)
             weights = jnp.where(blocks.fresh(i), weights, 0)
             return fn(self.replace(X=X, y=y, weights=weights, offset=offset), *rest)
+
+        return over(blocks, of_block)
+
+    def across(self, over: Callable, fn: Callable[..., T], *values: Array) -> T:
+        """A pass `over` blocks of the centred features, where a few rows would fill the cache.
+
+        `values` have an entry for each feature.
+        """
+        n, d = self.X.shape
+        blocks = Blocks(d, block_rows(n))
+        if blocks.count == 1:
+            return fn(self.centred, *values)
+
+        def of_block(i: Array) -> T:
+            gaps = _finite(blocks.cut(i, self.X, 1) - blocks.cut(i, self.centre))
+            return fn(jnp.where(blocks.fresh(i), gaps, 0), *(blocks.cut(i, v) for v in values))
 
         return over(blocks, of_block)
 

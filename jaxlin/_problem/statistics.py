@@ -9,8 +9,10 @@ from jax import Array
 from jaxlin._jax.lanes import lane_stage
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.support import SUPPORTS, Coding, by_row, coding, outside
-from jaxlin._problem.blocks import Largest
+from jaxlin._problem.blocks import Blocks, Largest, block_rows
 from jaxlin._problem.rows import Rows
+
+ONE_BLOCK, LEAST_BLOCKS = 2**16, 16  # entries of `X`; blocks, of any larger one
 
 
 class Columns(NamedTuple):
@@ -21,11 +23,19 @@ class Columns(NamedTuple):
 
 
 def _columns(X: Array, weights: Array, anchor: Array) -> Columns:
-    def of_block(rows: Rows) -> Columns:
-        gaps = rows.masked(rows.X - anchor)
-        return Columns(rows.weights @ gaps, Largest(jnp.abs(gaps).max(axis=0)))
+    """Blocks combine entry by entry, which is several times as fast as reducing each."""
 
-    return Rows(X, weights, weights, weights, anchor, False).total(of_block)
+    def entries(X: Array, weights: Array) -> Columns:
+        gaps = jnp.where(weights[:, None] > 0, X - anchor, 0)
+        return Columns(weights[:, None] * gaps, Largest(jnp.abs(gaps)))
+
+    def of_block(i: Array) -> Columns:
+        return entries(blocks.cut(i, X), jnp.where(blocks.fresh(i), blocks.cut(i, weights), 0))
+
+    n, d = X.shape
+    blocks = Blocks(n, min(block_rows(d, least=1), -(-n // LEAST_BLOCKS)))
+    moment, largest = entries(X, weights) if X.size <= ONE_BLOCK else blocks.total(of_block)
+    return Columns(jnp.ones(len(moment), X.dtype) @ moment, Largest(largest.value.max(axis=0)))
 
 
 # It sees nothing but `X` and the weights, so that lanes which differ in the rest share it.

@@ -1,0 +1,44 @@
+"""Cholesky factors and their inverses, in pieces that LAPACK does on the calling thread.
+
+OpenBLAS hands a larger piece to its own threads, which then spin for a tenth of a second and take
+a third of the machine from the passes over the data that follow. Pieces cost about a millisecond.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+FACTORED_ALONE, SOLVED_ALONE = 127, 1023  # columns of a matrix; entries of a right-hand side
+LARGEST_IN_PIECES = 340  # columns, beyond which threads earn their keep
+
+
+def _in_pieces(matrix: Array) -> bool:
+    return jax.default_backend() == "cpu" and len(matrix) <= LARGEST_IN_PIECES
+
+
+def lower_factor(matrix: Array) -> Array:
+    """`L` with `L Lᵀ = matrix`, from its lower half. It has NaN unless that is positive definite."""
+    if len(matrix) <= FACTORED_ALONE or not _in_pieces(matrix):
+        return lax.linalg.cholesky(matrix, symmetrize_input=False)
+    k = min(len(matrix) // 2, FACTORED_ALONE)
+    first = lower_factor(matrix[:k, :k])
+    below = _divided(matrix[k:, :k], first)
+    last = lower_factor(matrix[k:, k:] - below @ below.T)
+    return jnp.block([[first + 0 * last[-1, -1], jnp.zeros_like(below.T)], [below, last]])
+
+
+def whitening(lower: Array) -> Array:
+    """`L⁻ᵀ`."""
+    return _divided(jnp.eye(len(lower), dtype=lower.dtype), lower)
+
+
+def _divided(rows: Array, lower: Array) -> Array:
+    """`rows · L⁻ᵀ`."""
+    solve = functools.partial(lax.linalg.triangular_solve, lower, lower=True, transpose_a=True)
+    if rows.size <= SOLVED_ALONE or not _in_pieces(lower):
+        return solve(rows)
+    size = SOLVED_ALONE // len(lower)
+    groups = jnp.pad(rows, ((0, -len(rows) % size), (0, 0))).reshape(-1, size, len(lower))
+    return lax.map(solve, groups).reshape(-1, len(lower))[: len(rows)]
