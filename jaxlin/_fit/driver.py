@@ -8,20 +8,18 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import jax.numpy as jnp
-from jax import Array, lax
+import jax
+from jax import Array
 
-from jaxlin._fit.plan import ByFaces, Narrowed, OneVsRest, Plan
 from jaxlin._jax.control import escalate, while_loop
 from jaxlin._jax.derivatives import constant
-from jaxlin._jax.pytree import Static
-from jaxlin._jax.stages import glue, stage
-from jaxlin._methods import faces
-from jaxlin._methods.method import Method, Solution, unsolved
-from jaxlin._model.status import Status
-from jaxlin._problem import wide
-from jaxlin._problem.one_vs_rest import one_vs_rest
+from jaxlin._jax.pytree import Static, traced
+from jaxlin._jax.stages import UNOPTIMISED, effort, glue, stage
+from jaxlin._jax.tracing import building
+from jaxlin._methods.method import Compound, Method, Solution, unsolved
 from jaxlin._problem.problem import Problem, over_rows
+
+Plan = tuple[type[Method] | Compound, ...]
 
 
 def minimise(problem: Problem, plan: Plan, start: Array | None, max_steps: Any) -> Solution:
@@ -29,84 +27,74 @@ def minimise(problem: Problem, plan: Plan, start: Array | None, max_steps: Any) 
     return _minimise(problem, Static(plan), start, max_steps)
 
 
-@constant
-def _minimise(problem: Problem, plan: Static, start: Array | None, max_steps: Any) -> Solution:
-    return _follow(plan.value, problem, start, max_steps)
+_minimise = constant(lambda problem, plan, *rest: follow(plan.value, problem, *rest))
 
 
-def _follow(plan: tuple, problem: Problem, start: Any, max_steps: Any) -> Solution:
+def follow(plan: Plan, problem: Problem, start: Array | None, max_steps: Any) -> Solution:
     solution = _runner(plan[0])(problem, start, max_steps)
     for method in plan[1:]:
-        together = isinstance(method, Narrowed) or getattr(method, "together", False)
-        args = problem, solution, max_steps
-        needed = (
-            _has(solution.status, int(method.status))
-            if isinstance(method, OneVsRest)
-            else solution.pending
-        )
-        solution = escalate(needed, solution, _runner(method), *args, together=together)
+        needed, args = method.needed(solution), (problem, solution, max_steps)
+        solution = escalate(needed, solution, _runner(method), *args, together=method.together)
     return solution
 
 
 @functools.cache
-def _runner(method: Any) -> Callable[..., Solution]:
+def _runner(method: type[Method] | Compound) -> Callable[..., Solution]:
     """One stage for a whole run, which begins at a solution so far, at a θ, or at the default."""
 
-    def run(problem: Problem, start: Any, max_steps: Any) -> Solution:
-        before = start if isinstance(start, Solution) else _unsolved(problem, start)
-        if isinstance(method, Narrowed):
-            return _narrowed(method.methods, problem, before, max_steps)
-        if isinstance(method, OneVsRest):
-            return _one_vs_rest(method.method, problem, before, max_steps)
-        if isinstance(method, ByFaces):
-            on_face = functools.partial(iterate, method.method, max_steps=max_steps)
-            return faces.search(on_face, problem, before)
-        return iterate(method, problem, before, max_steps)
+    def run(by_parts: bool, problem: Problem, start: Any, max_steps: Any) -> Solution:
+        before = start if isinstance(start, Solution) else unsolved(problem, start)
+        if isinstance(method, Compound):
+            return method.run(problem, before, max_steps)
+        return iterate(method, problem, before, max_steps, by_parts)
 
-    run.__name__ = run.__qualname__ = getattr(method, "__name__", type(method).__name__)
-    if isinstance(method, ByFaces | OneVsRest):
-        return over_rows(run, method.method.apart)
-    return over_rows(run) if isinstance(method, Narrowed) else over_rows(run, method.apart)
+    def at_once(*args: Any) -> Solution:
+        return run(False, *args)
+
+    at_once.__name__ = at_once.__qualname__ = getattr(method, "__name__", type(method).__name__)
+    whole = over_rows(at_once, method.apart)
+    return lambda *args: run(True, *args) if _is_quicker_by_parts(method, args) else whole(*args)
 
 
-_unsolved, _has = stage(unsolved), glue(lambda _, status, wanted: status == wanted)
+def _is_quicker_by_parts(method: type[Method] | Compound, args: tuple) -> bool:
+    """Large data needs the optimiser, which triples the wait. By parts, only the passes get it."""
+    if not method.light or building() or traced(method.apart(*args)):
+        return False
+    return effort(jax.tree.leaves(args), over_rows=True)[1] > UNOPTIMISED
 
 
-def iterate(kind: type[Method], problem: Problem, before: Solution, max_steps: Any) -> Solution:
-    """Run one method. Over a stream Python runs this, and each part is a stage of its own."""
-    staged = (lambda fn: fn) if problem.stream is None else stage
-    method = kind.prepare(problem)
+def iterate(
+    kind: type[Method], problem: Problem, before: Solution, max_steps: Any, by_parts: bool = False
+) -> Solution:
+    """Run one method. `by_parts`, as over a stream, Python runs this, and each part is a stage."""
+    part = _part if by_parts or problem.stream is not None else lambda fn: fn
+    measured = _measured if by_parts and problem.stream is None else _measure
 
     def advance(state: Any) -> Any:
-        return staged(kind.step)(method, problem, state, problem.total(_measure, method, state))
+        state = method.renew(problem, state)
+        return part(kind.step)(method, problem, state, measured(problem, method, state))
 
-    state = staged(kind.init)(method, problem, before)
+    method = (part(kind.prepare) if by_parts else kind.prepare)(problem)
+    state = part(kind.init)(method, problem, before)
     if kind.once:
         state = advance(state)
     else:
-        state = while_loop(lambda state: state.running & (state.steps < max_steps), advance, state)
-    return staged(kind.finish)(method, problem, state, before)
+        state = while_loop(lambda s: _goes_on(s.running, s.steps, max_steps), advance, state)
+    return part(kind.finish)(method, problem, state, before)
 
 
-def _measure(block: Problem, method: Method, state: Any) -> Any:
+@functools.cache
+def _part(fn: Callable) -> Callable:
+    return stage(fn, sized_by=lambda *args: [getattr(a, "penalty", a) for a in args])
+
+
+def _measure(problem: Problem, method: Method, state: Any) -> Any:
+    return problem.total(_measure_block, method, state)
+
+
+def _measure_block(block: Problem, method: Method, state: Any) -> Any:
     return method.measure(block, state)
 
 
-def _narrowed(plan: Plan, problem: Problem, before: Solution, max_steps: Any) -> Solution:
-    smaller, lift = wide.narrowed(problem)
-    mean = problem.penalty.mean
-    start = smaller.penalty.held(wide.rotate(lift.T, before.start - mean))
-    found = _follow(plan, smaller, jnp.nan_to_num(start), max_steps)
-    theta = mean + wide.rotate(lift, found.theta)
-    return before.ended(problem, theta, found.status, steps=found.steps)
-
-
-def _one_vs_rest(
-    kind: type[Method], problem: Problem, before: Solution, max_steps: Any
-) -> Solution:
-    def status(k: Array) -> Array:
-        binary = one_vs_rest(problem, k)
-        return iterate(kind, binary, unsolved(binary), max_steps).status
-
-    separable = lax.map(status, jnp.arange(problem.likelihood.scores)) == int(Status.SEPARABLE)
-    return before._replace(status=jnp.where(separable.any(), int(Status.SEPARABLE), before.status))
+_measured = stage(_measure, over_rows=True)
+_goes_on = glue(lambda _, running, steps, max_steps: running & (steps < max_steps))

@@ -6,9 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlin._fit.driver import minimise
+from jaxlin._fit.driver import Plan, minimise
 from jaxlin._fit.implicit import final_width, optimum, smooth
-from jaxlin._fit.plan import Plan
 from jaxlin._jax.control import while_loop
 from jaxlin._jax.derivatives import constant, moving, sparse_jvp, with_jvp
 from jaxlin._jax.pytree import Static
@@ -31,7 +30,7 @@ def estimate(
     return _values(problem.likelihood, _optimal(problem, phi, solution, thorough)), solution
 
 
-_values, _unsolved = stage(from_phi), stage(unsolved)
+_values = stage(from_phi)
 
 
 def _at(problem: Problem, phi: Array) -> Problem:
@@ -60,7 +59,7 @@ def _search(
         sums, curvature = joint(at, fit.theta), None if kinked else frozen(point)
         return hyper_newton.advance(problem, search, fit, sums, curvature), _counted(fit, before)
 
-    first = _unsolved(problem, start)
+    first = unsolved(problem, start)
     search = hyper_newton.begin(problem, first.theta)
     if problem.likelihood.support == "real":  # first find the units of y
         search = _again(search, while_loop(lambda search: search.running, alone, search))

@@ -1,9 +1,9 @@
 """Which methods to try, in order. It goes by shapes and declared properties alone."""
 
-from typing import NamedTuple
-
 import numpy as np
 
+from jaxlin._fit.compounds import ByFaces, Narrowed, OneVsRest
+from jaxlin._fit.driver import Plan
 from jaxlin._fit.solvers import Direct
 from jaxlin._methods.careful import Careful
 from jaxlin._methods.dual import Dual, DualRefinement
@@ -17,7 +17,6 @@ from jaxlin._methods.separated import Separated, Unfinished
 from jaxlin._methods.starts import GivenStart, LeastSquaresStart
 from jaxlin._methods.truncated_newton import TruncatedNewton
 from jaxlin._model.model import Model
-from jaxlin._model.status import Status
 from jaxlin._problem.curvature import check_curvature_fits
 from jaxlin._problem.problem import Problem
 
@@ -25,28 +24,6 @@ ALWAYS_REFINE = 1024  # entries of Z up to which least squares gets every digit
 HESSIAN_IS_CHEAP = 2**18  # n·p² up to which Newton beats its cheaper, more numerous imitations
 FACTORED = 512  # coefficients of K classes, beyond which conjugate gradients beat a factorisation
 LARGEST_HESSIAN = 2**23  # entries, beyond which a fit with K scores does without
-
-
-class Narrowed(NamedTuple):
-    """These methods, on a wide problem that is first rotated into n features."""
-
-    methods: tuple[type[Method], ...]
-
-
-class ByFaces(NamedTuple):
-    """This method, on one face of a kinked penalty after another."""
-
-    method: type[Method]
-
-
-class OneVsRest(NamedTuple):
-    """Where a fit of K classes stalls: this method on each class in turn, to find separation."""
-
-    method: type[Method]
-    status: Status = Status.MAX_STEPS
-
-
-Plan = tuple[type[Method] | Narrowed | ByFaces | OneVsRest, ...]
 
 
 def plan(problem: Problem, solver: Direct, shape: tuple[int, int], started: bool = False) -> Plan:

@@ -135,10 +135,10 @@ def _score(
     thetas = jnp.concatenate(list(parts), axis=1)
 
     def total_loss(block: Rows, held: Array, theta: Array, own: dict) -> Array:
-        fold = objective.Scored(
-            likelihood.with_hyper(own), block.replace(weights=block.weights * held)
-        )
-        return objective.block_loss(fold, theta)
+        weights = block.weights * held
+        fold = objective.Scored(likelihood.with_hyper(own), block.replace(weights=weights))
+        # As a product with each fold's weights, this sum would first transpose all lanes.
+        return jnp.sum(objective.row_losses(fold, objective.row_scores(fold, theta)) * weights)
 
     def held_out(block: Rows, held: Array) -> Array:
         each = jax.vmap(objective.row_scores, (None, 0), 1)(

@@ -52,7 +52,9 @@ def escalate(needed: Any, so_far: T, fn: Callable[..., T], *args: Any, together:
 
 
 def cond(needed: Array, fn: Callable[[], T], otherwise: Callable[[], T]) -> T:
-    """`lax.cond`, also inside `shard_map`."""
+    """`lax.cond`, also inside `shard_map`, or a Python `if` for a flag that is a plain array."""
+    if not traced(needed):
+        return fn() if needed else otherwise()
     typed = varying_like(lambda: (needed, fn(), otherwise()))
     return lax.cond(needed, lambda: typed(fn()), lambda: typed(otherwise()))
 

@@ -5,7 +5,6 @@ stage compiles only when first reached, serves every verb, and on small arrays s
 """
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -14,6 +13,7 @@ import jax.numpy as jnp
 import jaxlib
 import numpy as np
 
+from jaxlin._jax.pytree import traced
 from jaxlin._jax.tracing import FEW_ENTRIES, all_lanes, building, lane_count, on_host
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -24,10 +24,11 @@ UNOPTIMISED = 2**17  # entries of the largest array
 LIGHTLY_OPTIMISED = 2**25  # entries of one lane's largest array, beyond which running takes longer
 
 
-def stage(fn: Function, *, over_rows: bool = False) -> Function:
+def stage(fn: Function, *, over_rows: bool = False, sized_by: Callable | None = None) -> Function:
     """`jax.jit(fn)`, whose arguments are all pytrees, compiled with the effort that they merit.
 
     Work `over_rows` is done again for every lane, even if the lanes share the rows themselves.
+    `sized_by(*args)` picks the arguments that set the effort, if large ones are hardly touched.
     """
     inner = jax.jit(conventional(fn))
 
@@ -36,14 +37,10 @@ def stage(fn: Function, *, over_rows: bool = False) -> Function:
         if building():
             return inner(*args)
         leaves, structure = jax.tree.flatten(args)
-        values = [all_lanes(leaf) for leaf in leaves]
-        shapes = tuple(getattr(value, "shape", ()) for value in values)
-        size = work = max(map(math.prod, shapes), default=0)
-        if any(isinstance(value, jax.core.Tracer) for value in values):
+        shapes = tuple(getattr(all_lanes(leaf), "shape", ()) for leaf in leaves)
+        size, work = effort(jax.tree.leaves(sized_by(*args)) if sized_by else leaves, over_rows)
+        if any(isinstance(all_lanes(leaf), jax.core.Tracer) for leaf in leaves):
             work = 0  # a derivative may yet end up inside a caller's program, where options cannot
-        elif any(value is not leaf for value, leaf in zip(values, leaves, strict=True)):
-            size = max(math.prod(getattr(leaf, "shape", ())) for leaf in leaves)
-            work = size * lane_count() if over_rows else work
         program = _program(fn, structure, shapes, size, work)
         if not (jax.debug_nans.value or jax.debug_infs.value):
             return program(*args)
@@ -51,6 +48,15 @@ def stage(fn: Function, *, over_rows: bool = False) -> Function:
             return program(*args)
 
     return cast(Function, call)
+
+
+def effort(leaves: list, over_rows: bool) -> tuple[int, int]:
+    """The entries of the largest array in one lane, and the most that all lanes work on."""
+    size = max((getattr(leaf, "size", 1) for leaf in leaves), default=0)
+    if not traced(leaves):
+        return size, size
+    whole = max(getattr(all_lanes(leaf), "size", 1) for leaf in leaves)
+    return size, size * lane_count() if over_rows else whole
 
 
 @functools.lru_cache(PROGRAMS_KEPT)

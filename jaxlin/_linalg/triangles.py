@@ -19,7 +19,7 @@ def _in_pieces(matrix: Array) -> bool:
 
 
 def lower_factor(matrix: Array) -> Array:
-    """`L` with `L Lᵀ = matrix`, from its lower half. It has NaN unless that is positive definite."""
+    """`L` with `L Lᵀ = matrix`, from its lower half. NaN unless that is positive definite."""
     if len(matrix) <= FACTORED_ALONE or not _in_pieces(matrix):
         return lax.linalg.cholesky(matrix, symmetrize_input=False)
     k = min(len(matrix) // 2, FACTORED_ALONE)

@@ -138,9 +138,8 @@ def run(problem: Problem, course: Course, solver: Descent) -> tuple[Array, Run, 
 def _first_position(problem: Problem, course: Course) -> Any:
     if course.basis is not None:
         return jnp.zeros(course.basis.shape[1], course.start.dtype)
-    return jax.tree.map(
-        jnp.atleast_1d, problem.coordinates.split(course.start)
-    )  # SM3 needs an axis
+    params = problem.coordinates.split(course.start)
+    return jax.tree.map(jnp.atleast_1d, params)  # SM3 needs an axis
 
 
 def _extras(update: Callable, memory: Any, value: Array, grad: Any, value_fn: Callable) -> dict:
@@ -170,9 +169,13 @@ def _schedule(n: int, solver: Descent) -> tuple[int, int]:
     """How many epochs, of how many steps. Convergence is tested once an epoch."""
     if solver.batch_size is None:
         return solver.max_steps, 1
-    longest = max(min(n, ROWS_DRAWN_AT_ONCE) // solver.batch_size, 1)
+    longest = _longest_epoch(n, solver.batch_size)
     epochs = -(-solver.max_steps // longest)
     return epochs, min(longest, solver.max_steps)
+
+
+def _longest_epoch(n: int, batch_size: int) -> int:
+    return max(min(n, ROWS_DRAWN_AT_ONCE) // batch_size, 1)
 
 
 def _draw(problem: Problem, solver: Descent, epoch: Array, length: int) -> Array | None:
@@ -180,11 +183,9 @@ def _draw(problem: Problem, solver: Descent, epoch: Array, length: int) -> Array
     if solver.batch_size is None:
         return None
     cumulative = jnp.cumsum(lax.stop_gradient(problem.rows.weights))
-    key, most = (
-        jax.random.fold_in(solver.key, epoch),
-        max(min(len(cumulative), ROWS_DRAWN_AT_ONCE) // solver.batch_size, 1),
-    )
-    uniform = jax.random.uniform(key, (most, solver.batch_size), cumulative.dtype)[:length]
+    shape = _longest_epoch(len(cumulative), solver.batch_size), solver.batch_size
+    key = jax.random.fold_in(solver.key, epoch)
+    uniform = jax.random.uniform(key, shape, cumulative.dtype)[:length]
     return jnp.searchsorted(cumulative, cumulative[-1] * (1 - uniform))
 
 
@@ -192,5 +193,6 @@ def _batch_loss(problem: Problem, theta: Array, batch: Array) -> Array:
     rows = problem.rows
     whole = map(jnp.asarray, (rows.X, rows.y, rows.offset))
     X, y, offset = (a.at[batch].get(mode="promise_in_bounds") for a in whole)
-    drawn = rows.replace(X=X, y=y, offset=offset, centre=jnp.zeros_like(rows.centre))
-    return problem.likelihood.loss(drawn.scores(theta), y).mean()
+    drawn = rows.replace(X=X, centre=jnp.zeros_like(rows.centre))
+    score = jnp.tensordot(drawn.design, problem.coordinates.table(theta), 1) + offset
+    return problem.likelihood.loss(score, y).mean()

@@ -1,12 +1,12 @@
 """L-BFGS from the Gram matrix: each step is two matrix products for all lanes together.
 
-A Hessian costs O(nd²) in every lane. `h̄·G + prior`, with the mean curvature `h̄`, is shared by
-the lanes and is close enough that a few secant pairs supply the rest. Lanes with weights of their
-own, such as folds or a bootstrap, share the centre and `G` of their mean weights.
+A Hessian costs O(nd²) in every lane. The `preconditioner` is shared, and is close enough that a few
+secant pairs supply the rest. Lanes with weights of their own, such as folds or a bootstrap, share
+the centre and the Gram matrix of their mean weights. Where that converges slowly, as when a few
+rows have most of the curvature, they share that of their mean curvatures instead.
 """
 
 import functools
-from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import jax
@@ -17,16 +17,18 @@ from jax import Array, lax
 from jaxlin._jax.control import cond
 from jaxlin._jax.lanes import any_lane, pooled
 from jaxlin._jax.pytree import pytree, select
-from jaxlin._linalg.factor import cholesky
-from jaxlin._linalg.gram import Gram, spectrum
+from jaxlin._jax.stages import stage
+from jaxlin._linalg.gram import Gram
+from jaxlin._linalg.secants import Secants
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods.method import BACKTRACK, Method, Solution, overshot
+from jaxlin._methods.preconditioner import first_guess, mean_gram
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._problem.problem import Problem
 from jaxlin._problem.rows import Rows
 
-MEMORY = 6
-STALE = 0.25  # of a typical working residual
+STALE, SLOW = 0.25, 0.05  # of a typical working residual
+REVIEWS = (8, 16)  # the steps after which a `SLOW` lane renews the Gram matrix
 PATIENCE, LONGEST = 40, 150  # steps; the more parameters, the dearer the Hessian that follows
 
 
@@ -42,17 +44,29 @@ class Sizes(NamedTuple):
         return self.slope / self.curvature.sum()
 
 
-class State(NamedTuple):
+class Lane(NamedTuple):
+    """The next pass looks at `theta + step`."""
+
     theta: Array  # about the shared centre
     gradient: Array
     step: Array
-    moves: Array  # the last steps, newest first
-    turns: Array  # the changes in gradient that they caused
+    secants: Secants
     sizes: Sizes
     drift: Array  # how far the scores have moved since those were measured, in their unit
     steps: Array
     near: Array
     certified: Array
+    running: Array
+
+
+class State(NamedTuple):
+    """Lanes share all but `lane`, so the loop runs until the last is done."""
+
+    lane: Lane
+    gram: Gram
+    renewing: Array  # whether `gram` is to be measured before the next pass
+    thorough: Array  # whether that pass is to measure the sizes
+    steps: Array
     running: Array
 
 
@@ -63,39 +77,21 @@ class Sums(NamedTuple):
 
 @pytree
 class LBFGS(Method):
-    """`gram` is for a total weight of 1."""
+    """`centre` and `weights` are the lanes' means. The weights sum to 1."""
 
     centre: Array
-    gram: Gram
+    weights: Array
 
     apart = staticmethod(lambda problem, *_: problem.rows.X)
+    light = True
 
     @classmethod
     def prepare(cls, problem: Problem) -> Self:
         rows = problem.rows
-        own = jnp.ones_like(problem.weight), rows.weights / problem.weight, rows.centre
+        own = jnp.ones_like(problem.weight), rows.centre, rows.weights / problem.weight
         sound = jnp.isfinite(rows.centre.sum()) & (rows.weights.min() >= 0) & (problem.weight > 0)
-        lanes, weights, centre = pooled(rows.X, jax.tree.map(lambda a: jnp.where(sound, a, 0), own))
-        return cls.about(rows.replace(weights=weights / lanes, centre=centre / lanes), problem)
-
-    @classmethod
-    def about(cls, rows: Rows, problem: Problem) -> Self:
-        """With the centre and the weights of these rows."""
-        weights = rows.weights / rows.weights.sum()
-        shared = Rows(rows.X, weights, weights, weights, rows.centre, rows.intercept)
-        matrix = shared.total(lambda block: block.square(block.weights))
-        return cls(
-            rows.centre,
-            Gram(matrix, spectrum(matrix, problem.present) if problem.isotropic else None),
-        )
-
-    def determines(self, problem: Problem) -> Array:
-        """Whether the columns that no prior holds are independent, beyond doubt."""
-        flat = problem.coordinates.table(problem.penalty.flat).any(axis=-1)
-        factor = cholesky(self.gram.matrix, jnp.where(flat, 0, jnp.inf).astype(problem.dtype))
-        floor = jnp.pad(problem.column_floor, (0, int(problem.rows.intercept)))
-        inflation = factor.inflation(jnp.sqrt(jnp.diag(self.gram.matrix) + floor))
-        return tolerances(problem).flat * inflation.max() < 1
+        lanes, *sums = pooled(rows.X, jax.tree.map(lambda a: jnp.where(sound, a, 0), own))
+        return cls(*(total / lanes for total in sums))
 
     def recentred(self, problem: Problem) -> Problem:
         column_max = problem.column_max + jnp.abs(problem.rows.centre - self.centre)
@@ -103,83 +99,98 @@ class LBFGS(Method):
 
     def init(self, problem: Problem, before: Solution) -> State:
         theta = self.recentred(problem).coordinates.to_theta(before.params)
-        zero, memory = jnp.zeros_like(theta), jnp.zeros((MEMORY, len(theta)), theta.dtype)
-        no, sizes = jnp.bool_(False), Sizes(zero[0], jnp.zeros_like(problem.level))
-        stale, steps = zero[0] + jnp.inf, jnp.int32(0)
-        return State(theta, zero, zero, memory, memory, sizes, stale, steps, no, no, problem.valid)
+        zero, no, none = jnp.zeros_like(theta), np.False_, np.int32(0)
+        sizes, secants = Sizes(zero[0], jnp.zeros_like(problem.level)), Secants.empty(theta)
+        lane = Lane(theta, zero, zero, secants, sizes, zero[0], none, no, no, problem.valid)
+        # A loop whose state is mapped from the start is traced fewer times under `vmap`.
+        lane = select(problem.valid & (theta[0] > 0), lane, lane)
+        gram = jax.eval_shape(mean_gram, problem, self.centre, self.weights)
+        gram = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), gram)
+        return State(lane, gram, ~no, ~no, none, any_lane(problem.valid))
+
+    def renew(self, problem: Problem, state: State) -> State:
+        def measured() -> Gram:
+            weights = self.weights
+            if not problem.rows.score_shape:
+                curvatures = functools.partial(_mean_curvatures, self, problem, state.lane)
+                weights = cond(state.steps, curvatures, lambda: self.weights)
+            return mean_gram(problem, self.centre, weights)
+
+        return state._replace(gram=cond(state.renewing, measured, lambda: state.gram))
 
     def measure(self, block: Problem, state: State) -> Sums:
-        rows, likelihood = block.rows.replace(centre=self.centre), block.likelihood
-        score = rows.scores(state.theta + state.step)
+        rows, likelihood, lane = block.rows.replace(centre=self.centre), block.likelihood, state.lane
+        score = rows.scores(lane.theta + lane.step)
 
         def plain() -> tuple[Array, Sizes]:
             g = rows.weighted(likelihood.slopes(score, rows.y)[1])
-            return g, jax.tree.map(jnp.zeros_like, state.sizes)
+            return g, jax.tree.map(jnp.zeros_like, lane.sizes)
 
-        stale = _is_stale(block, state) & state.running
-        g, sizes = cond(any_lane(stale), lambda: slopes_and_sizes(likelihood, rows, score), plain)
+        g, sizes = cond(state.thorough, lambda: slopes_and_sizes(likelihood, rows, score), plain)
         return Sums(rows.transpose(g), sizes)
 
     def step(self, problem: Problem, state: State, sums: Sums) -> State:
-        problem, tol, trial = self.recentred(problem), tolerances(problem), state.theta + state.step
-        gradient = problem.penalty.free(sums.gradient + problem.penalty.gradient(trial))
-        fresh = _is_stale(problem, state)
-        sizes = select(fresh, sums.sizes, state.sizes)
-        moves = jnp.vstack([state.step, state.moves[:-1]])
-        turns = jnp.vstack([gradient - state.gradient, state.turns[:-1]])
-        guess = functools.partial(self.first_guess, problem, sizes.curvature)
-        step = -two_loops(guess, moves, turns, gradient)
-
-        # A feature moves a score by at most this, and the features' signs are unrelated.
-        moved = problem.coordinates.table(step * problem.per_place(problem.column_max, 1))
-        move, reach = jnp.linalg.norm(moved, axis=0).max() / sizes.unit, problem.reach(step)
-        # Only a proper prior can certify. Without one, a Newton step follows, and does the rest.
-        proper = jnp.all(problem.penalty.precision[: problem.coef_count] > 0)
-        near = jnp.where(
-            proper, move <= tol.quasi_newton_step, reach <= tol.newton_step / 4 * sizes.unit
+        lane, steps = state.lane, state.steps + 1
+        lane = lane._replace(drift=jnp.where(state.thorough, 0, lane.drift))
+        sums = sums._replace(sizes=select(state.thorough, sums.sizes, lane.sizes))
+        lane, move = _advanced(self.recentred(problem), state.gram, lane, sums)
+        stale = ~(lane.drift <= STALE) | (not problem.likelihood.log_concave)
+        review = jnp.isin(steps, np.array(REVIEWS)) & (not problem.rows.score_shape)
+        patience = max(PATIENCE, min(len(lane.theta) // 8, LONGEST))
+        return state._replace(
+            lane=lane,
+            renewing=review & any_lane(lane.running & (move > SLOW)),
+            thorough=any_lane(lane.running & stale),
+            steps=steps,
+            running=any_lane(lane.running) & (steps < patience),
         )
-        certified = (
-            near & proper & (_distance(problem, gradient, sizes) <= tol.newton_step * sizes.unit)
-        )
-        done = certified | (near & ~proper) | ~(reach > problem.rounding(trial))
-        drift = jnp.where(fresh, 0, state.drift) + move
-        forward = State(
-            trial, gradient, step, moves, turns, sizes, drift, state.steps, near, certified, ~done
-        )
-        back = state._replace(step=BACKTRACK * state.step)
-        state = select(overshot(gradient, state.step, state.gradient @ state.step), back, forward)
-        steps, patience = state.steps + 1, max(PATIENCE, min(len(trial) // 8, LONGEST))
-        return state._replace(steps=steps, running=state.running & (steps < patience))
-
-    def first_guess(self, problem: Problem, curvature: Array, v: Array) -> Array:
-        """`(h̄·G + prior)⁻¹ v`, for each score apart."""
-        table = problem.coordinates.table
-        precision, shared = table(problem.penalty.precision), problem.shared_precision
-        if not curvature.ndim:
-            return self.gram.factor(curvature, precision, shared).solve(v)
-
-        def solve(h: Array, v: Array) -> Array:
-            return self.gram.factor(h, precision.min(axis=1), shared).solve(v)
-
-        if self.gram.spectrum is None:  # one factorisation serves all
-            curvature = curvature.mean()
-        each = jax.vmap(solve, (0 if curvature.ndim else None, 1), 1)
-        if problem.shiftable is None:
-            return problem.penalty.free(each(curvature, table(v)).ravel())
-        # Softmax has no curvature along a common shift, so the step keeps clear of one.
-        v, classes = table(v), precision.shape[1]
-        v = v.at[:, 0].add(-v.sum(axis=1) * problem.shiftable)
-        step = each(curvature * classes / (classes - 1), v - v.mean(axis=1, keepdims=True))
-        return problem.coordinates.anchored((step - step.mean(axis=1, keepdims=True)).ravel())
 
     def finish(self, problem: Problem, state: State, before: Solution) -> Solution:
-        theta = state.theta + jnp.where(state.near, state.step, 0)
+        lane = state.lane
+        theta = lane.theta + jnp.where(lane.near, lane.step, 0)
         theta = problem.coordinates.to_theta(self.recentred(problem).coordinates.to_params(theta))
-        return before.certified(problem, theta, state.certified, steps=state.steps)
+        return before.certified(problem, theta, lane.certified, steps=lane.steps)
 
 
-def _is_stale(problem: Problem, state: State) -> Array:
-    return ~(state.drift <= STALE) | (not problem.likelihood.log_concave)
+def _advanced(problem: Problem, gram: Gram, lane: Lane, sums: Sums) -> tuple[Lane, Array]:
+    """Take the step or shorten it, unless the lane is done. Also give the next one's size."""
+    tol, trial, sizes = tolerances(problem), lane.theta + lane.step, sums.sizes
+    gradient = problem.penalty.free(sums.gradient + problem.penalty.gradient(trial))
+    secants = lane.secants.after(lane.step, gradient - lane.gradient)
+    step = -secants.solve(functools.partial(first_guess, gram, problem, sizes.curvature), gradient)
+
+    # A feature moves a score by at most this, and the features' signs are unrelated.
+    moved = problem.coordinates.table(step * problem.per_place(problem.column_max, 1))
+    move, reach = jnp.linalg.norm(moved, axis=0).max() / sizes.unit, problem.reach(step)
+    # Only a proper prior can certify. Without one, a Newton step follows, and does the rest.
+    proper = jnp.all(problem.penalty.precision[: problem.coef_count] > 0)
+    near = jnp.where(
+        proper, move <= tol.quasi_newton_step, reach <= tol.newton_step / 4 * sizes.unit
+    )
+    close = _distance(problem, gradient, sizes) <= tol.newton_step * sizes.unit
+    certified = near & proper & close
+    done = certified | (near & ~proper) | ~(reach > problem.rounding(trial))
+    drift, steps = lane.drift + move, lane.steps + lane.running
+    forward = Lane(trial, gradient, step, secants, sizes, drift, steps, near, certified, ~done)
+    back = lane._replace(
+        step=jnp.where(lane.running, BACKTRACK * lane.step, lane.step),
+        drift=lane.drift + jnp.inf,
+        steps=steps,
+    )
+    accepted = lane.running & ~overshot(gradient, lane.step, lane.gradient @ lane.step)
+    return select(accepted, forward, back), move
+
+
+@functools.partial(stage, over_rows=True)
+def _mean_curvatures(method: LBFGS, problem: Problem, lane: Lane) -> Array:
+    """Each row's share of the curvature, over the lanes that still run, and a little more."""
+
+    def shares(rows: Rows) -> Array:
+        h = rows.weighted(problem.likelihood.terms(rows.scores(lane.theta), rows.y)[2])
+        share = h / lane.sizes.curvature
+        return pooled(rows.X, jnp.where(lane.running & (share > 0), jnp.minimum(share, 1), 0))
+
+    return problem.rows.replace(centre=method.centre).each(shares) + method.weights / 100
 
 
 def slopes_and_sizes(likelihood: Likelihood, rows: Rows, score: Array) -> tuple[Array, Sizes]:
@@ -191,24 +202,6 @@ def slopes_and_sizes(likelihood: Likelihood, rows: Rows, score: Array) -> tuple[
         h = jnp.where((h >= 0) & (score.ndim == 1), h, jnp.nan)
     g, h = lax.optimization_barrier((rows.weighted(g), rows.weighted(h * probe)))
     return g, Sizes(jnp.abs(g).sum(), h.sum(axis=0))
-
-
-def two_loops(first_guess: Callable[[Array], Array], moves: Array, turns: Array, v: Array) -> Array:
-    """The L-BFGS product `H⁻¹ v`. A pair that shows no positive curvature is skipped."""
-    curvatures = jnp.sum(moves * turns, axis=1)
-    pairs = moves, turns, jnp.where(curvatures > 0, 1 / curvatures, 0)
-
-    def newest_first(v: Array, pair: tuple) -> tuple[Array, Array]:
-        move, turn, rho = pair
-        alpha = rho * (move @ v)
-        return v - alpha * turn, alpha
-
-    def oldest_first(result: Array, pair: tuple) -> tuple[Array, None]:
-        move, turn, rho, alpha = pair
-        return result + (alpha - rho * (turn @ result)) * move, None
-
-    v, alphas = lax.scan(newest_first, v, pairs)
-    return lax.scan(oldest_first, first_guess(v), (*pairs, alphas), reverse=True)[0]
 
 
 def _distance(problem: Problem, gradient: Array, sizes: Sizes) -> Array:

@@ -1,5 +1,6 @@
 """The protocol of a method: `prepare`, `init`, then `measure` and `step` in turn, then `finish`."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -7,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxlin._jax.stages import stage
 from jaxlin._model.model import Params
 from jaxlin._model.status import Status, has_no_numbers
 from jaxlin._problem.problem import Problem, shared_rows
@@ -54,6 +56,7 @@ class Solution(NamedTuple):
 UNCERTIFIED = int(Status.UNCERTIFIED)
 
 
+@functools.partial(stage, sized_by=lambda problem, *_: problem.penalty)
 def unsolved(problem: Problem, start: Array | None = None) -> Solution:
     """What the first method receives."""
     start = problem.levelled(problem.penalty.origin) if start is None else start
@@ -63,20 +66,41 @@ def unsolved(problem: Problem, start: Array | None = None) -> Solution:
     return Solution(start, params, status, pending, jnp.int32(0), rank, start, nothing)
 
 
-class Method:
-    """A method is a pytree that holds what stays constant during a run, such as a factorisation.
-
-    Its state is any pytree with the fields `running` and `steps`. Only `measure` sees rows, one
-    block at a time, so the same code serves memory, a mesh and a stream.
+class Entry:
+    """What the driver needs to know of each entry of a plan.
 
     Attributes:
         apart: Picks the arguments in which lanes must agree to be vectorised.
         together: Whether, as a fallback, it runs on all lanes at once or on those that need it.
-        once: Whether it takes one step. Outside a loop, lanes share what does not differ.
+        light: Whether nearly all its time goes on passes, so that the rest needs no optimiser.
     """
 
     apart: ClassVar[Callable[..., Any]] = staticmethod(shared_rows)
     together: ClassVar[bool] = False
+    light: ClassVar[bool] = False
+
+    @staticmethod
+    def needed(solution: Solution) -> Array:
+        return solution.pending
+
+
+class Compound(Entry):
+    """An entry that runs methods in a way of its own."""
+
+    def run(self, problem: Problem, before: Solution, max_steps: Any) -> Solution:
+        raise NotImplementedError
+
+
+class Method(Entry):
+    """A method is a pytree that holds what stays constant during a run, such as a factorisation.
+
+    Its state is any pytree with the fields `running` and `steps`. `measure` sees the rows one
+    block at a time, so the same code serves memory, a mesh and a stream.
+
+    Attributes:
+        once: Whether it takes one step. Outside a loop, lanes share what does not differ.
+    """
+
     once: ClassVar[bool] = False
 
     @classmethod
@@ -86,6 +110,10 @@ class Method:
 
     def init(self, problem: Problem, before: Solution) -> Any:
         raise NotImplementedError
+
+    def renew(self, problem: Problem, state: Any) -> Any:
+        """What comes before each pass: a pipeline, whose stages may make passes of their own."""
+        return state
 
     def measure(self, block: Problem, state: Any) -> Any:
         """Sums over one block of rows."""

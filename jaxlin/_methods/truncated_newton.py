@@ -1,6 +1,6 @@
 """Newton's method with no Hessian, for many scores: conjugate gradients solve for each step.
 
-They need only `H v`, one pass each, and L-BFGS's first guess preconditions them.
+They need only `H v`, one pass each, and the `preconditioner` of L-BFGS serves them too.
 """
 
 from typing import NamedTuple, Self
@@ -11,10 +11,12 @@ from jax import Array
 
 from jaxlin._jax.control import while_loop
 from jaxlin._jax.pytree import pytree, select
+from jaxlin._linalg.gram import Gram
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods import separation
-from jaxlin._methods.lbfgs import LBFGS, Sizes, slopes_and_sizes
+from jaxlin._methods.lbfgs import Sizes, slopes_and_sizes
 from jaxlin._methods.method import BACKTRACK, Method, Solution, overshot
+from jaxlin._methods.preconditioner import determines, first_guess, mean_gram
 from jaxlin._problem.blocks import Largest
 from jaxlin._problem.problem import Problem, everything
 
@@ -45,14 +47,15 @@ class Sums(NamedTuple):
 
 @pytree
 class TruncatedNewton(Method):
-    guess: LBFGS
+    gram: Gram
     absent: Array
 
     apart = staticmethod(everything)
 
     @classmethod
     def prepare(cls, problem: Problem) -> Self:
-        return cls(LBFGS.about(problem.rows, problem), separation.absent_classes(problem))
+        gram = mean_gram(problem, problem.rows.centre, problem.rows.weights)
+        return cls(gram, separation.absent_classes(problem))
 
     def init(self, problem: Problem, before: Solution) -> State:
         theta = jnp.where(jnp.isfinite(before.theta).all(), before.theta, before.start)
@@ -76,7 +79,7 @@ class TruncatedNewton(Method):
         tol, trial = tolerances(problem), state.theta + state.step
         gradient = problem.penalty.free(sums.gradient + problem.penalty.gradient(trial))
         move = sums.move.value / sums.sizes.unit
-        certified = state.solved & (move <= tol.newton_step) & self.guess.determines(problem)
+        certified = state.solved & (move <= tol.newton_step) & determines(self.gram, problem)
         retry = overshot(gradient, state.step, state.slope) & (move > tol.newton_step)
         done = (state.solved & (move <= tol.newton_step)) | sums.evidence.separable
         wanted = jnp.where(move <= NEAR, tol.newton_step, ROUGH)
@@ -118,12 +121,12 @@ class TruncatedNewton(Method):
             product = times(direction)
             length = size / (direction @ product)
             residual = residual - length * product
-            guess = self.guess.first_guess(problem, curvature, residual)
+            guess = first_guess(self.gram, problem, curvature, residual)
             next_size = residual @ guess
             direction_ = guess + next_size / size * direction
             return x + length * direction, residual, direction_, next_size, count + 1
 
-        guess = self.guess.first_guess(problem, curvature, target)
+        guess = first_guess(self.gram, problem, curvature, target)
         first = target @ guess
         x, _, _, size, products = while_loop(
             lambda state: (state[3] > wanted**2 * first) & (state[4] < PRODUCTS),

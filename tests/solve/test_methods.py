@@ -7,8 +7,9 @@ import pytest
 from support import CASES, assert_meets, case_problem
 
 import jaxlin as jl
+from jaxlin._fit.compounds import Narrowed
 from jaxlin._fit.driver import minimise
-from jaxlin._fit.plan import Narrowed, plan
+from jaxlin._fit.plan import plan
 from jaxlin._fit.solvers import DEFAULT
 from jaxlin._input.data import read
 from jaxlin._methods.careful import Careful

@@ -1,0 +1,72 @@
+"""The entries of a plan that run methods on other problems, made from the one at hand."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin._fit.driver import Plan, follow, iterate
+from jaxlin._jax.stages import glue
+from jaxlin._methods import faces
+from jaxlin._methods.method import Compound, Method, Solution, unsolved
+from jaxlin._model.status import Status
+from jaxlin._problem import wide
+from jaxlin._problem.one_vs_rest import one_vs_rest
+from jaxlin._problem.problem import Problem, everything
+
+
+@dataclasses.dataclass(frozen=True)
+class Narrowed(Compound):
+    """These methods, on a wide problem that is first rotated into n features."""
+
+    methods: Plan
+
+    together = True
+
+    def run(self, problem: Problem, before: Solution, max_steps: Any) -> Solution:
+        smaller, lift = wide.narrowed(problem)
+        mean = problem.penalty.mean
+        start = smaller.penalty.held(wide.rotate(lift.T, before.start - mean))
+        found = follow(self.methods, smaller, jnp.nan_to_num(start), max_steps)
+        theta = mean + wide.rotate(lift, found.theta)
+        return before.ended(problem, theta, found.status, steps=found.steps)
+
+
+@dataclasses.dataclass(frozen=True)
+class ByFaces(Compound):
+    """This method, on one face of a kinked penalty after another."""
+
+    method: type[Method]
+
+    apart = staticmethod(everything)
+
+    def run(self, problem: Problem, before: Solution, max_steps: Any) -> Solution:
+        on_face = functools.partial(iterate, self.method, max_steps=max_steps)
+        return faces.search(on_face, problem, before)
+
+
+@dataclasses.dataclass(frozen=True)
+class OneVsRest(Compound):
+    """Where a fit of K classes stalls: this method on each class in turn, to find separation."""
+
+    method: type[Method]
+
+    apart = staticmethod(everything)
+
+    @staticmethod
+    def needed(solution: Solution) -> Array:
+        return _has_stalled(solution.status)
+
+    def run(self, problem: Problem, before: Solution, max_steps: Any) -> Solution:
+        def status(k: Array) -> Array:
+            binary = one_vs_rest(problem, k)
+            return iterate(self.method, binary, unsolved(binary), max_steps).status
+
+        statuses, separable = lax.map(status, jnp.arange(len(problem.level))), int(Status.SEPARABLE)
+        found = jnp.any(statuses == separable)
+        return before._replace(status=jnp.where(found, separable, before.status))
+
+
+_has_stalled = glue(lambda _, status: status == int(Status.MAX_STEPS))
