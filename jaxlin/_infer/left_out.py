@@ -45,7 +45,7 @@ def _ingredients(block: Problem, theta: Array, at: Curvature) -> tuple[Array, ..
     """Each row's score, slope, curvature, and `a·q`."""
     rows, score = block.rows, objective.row_scores(block, theta)
     _, g, h = objective.row_terms(block, score)
-    q = at.variance @ (rows.whitened(at.basis) ** 2).T
+    q = jnp.tensordot(at.variance, rows.whitened(at.basis) ** 2, (0, 1))
     return score, g, h, jnp.minimum(rows.weights, 1) * jnp.where(q < jnp.inf, q, 0)
 
 

@@ -20,7 +20,8 @@ class Factor(NamedTuple):
     log_det: Array
 
     def solve(self, v: Array) -> Array:
-        return self.basis @ (self.variance * (v @ self.basis))
+        """With the vector on the left of each product, `vmap` puts its lanes first."""
+        return jnp.tensordot(self.variance * (v @ self.basis), self.basis, (0, 1))
 
     def inflation(self, norms: Array) -> Array:
         """`diag(H⁻¹)` for columns scaled by `norms`: each one's variance inflation factor.

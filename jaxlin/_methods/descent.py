@@ -13,6 +13,8 @@ from jaxlin._jax.meshes import varying_like
 from jaxlin._jax.pytree import Replaceable, pytree, select, static
 from jaxlin._linalg.l1 import subgradient
 from jaxlin._methods.proximal_descent import proximal_step
+from jaxlin._model.model import Params
+from jaxlin._model.prior import Penalty
 from jaxlin._problem import objective
 from jaxlin._problem.problem import Problem
 from jaxlin._problem.subproblem import kinked
@@ -75,10 +77,14 @@ def run(problem: Problem, course: Course, solver: Descent) -> tuple[Array, Run, 
         return problem.penalty.held(problem.coordinates.joined(position))
 
     def mean_loss(position: Any, batch: Array | None) -> Array:
-        theta = theta_at(position)
         if batch is None:
-            return objective.value(problem, theta) / total_weight
-        return _batch_loss(problem, theta, batch) + problem.penalty.value(theta) / total_weight
+            return objective.value(problem, theta_at(position)) / total_weight
+        if course.basis is None and problem.penalty.independent:
+            params, prior = _held_apart(problem, position)
+        else:
+            theta = theta_at(position)
+            params, prior = problem.coordinates.split(theta), problem.penalty.value(theta)
+        return _batch_loss(problem, params, batch) + prior / total_weight
 
     def update(state: Run, batch: Array | None) -> tuple[Run, Array | None]:
         value_fn = functools.partial(mean_loss, batch=batch)
@@ -189,10 +195,20 @@ def _draw(problem: Problem, solver: Descent, epoch: Array, length: int) -> Array
     return jnp.searchsorted(cumulative, cumulative[-1] * (1 - uniform))
 
 
-def _batch_loss(problem: Problem, theta: Array, batch: Array) -> Array:
-    rows = problem.rows
-    whole = map(jnp.asarray, (rows.X, rows.y, rows.offset))
-    X, y, offset = (a.at[batch].get(mode="promise_in_bounds") for a in whole)
-    drawn = rows.replace(X=X, centre=jnp.zeros_like(rows.centre))
-    score = jnp.tensordot(drawn.design, problem.coordinates.table(theta), 1) + offset
+def _held_apart(problem: Problem, position: Params) -> tuple[Params, Array]:
+    """The parameters on their pins, and the penalty. Packing θ would slow a small step."""
+    split, penalty = problem.coordinates.split, problem.penalty
+    parts = map(jax.tree.leaves, (position, split(penalty.precision), split(penalty.mean)))
+    held, value = [], jnp.zeros((), problem.dtype)
+    for given, precision, mean in zip(*parts, strict=True):
+        part = Penalty(precision.ravel(), mean.ravel())
+        held.append(part.held(given.ravel()).reshape(mean.shape))
+        value += part.value(held[-1].ravel())
+    return Params(*held), value
+
+
+def _batch_loss(problem: Problem, params: Params, batch: Array) -> Array:
+    whole = map(jnp.asarray, (problem.rows.X, problem.rows.y, problem.rows.offset))
+    X, y, score = (a.at[batch].get(mode="promise_in_bounds") for a in whole)
+    score += X @ params.coef + (0 if params.intercept is None else params.intercept)
     return problem.likelihood.loss(score, y).mean()

@@ -83,7 +83,8 @@ class NormalEquations(Method):
         return self.advanced(state, pair(state.theta.high + step), bound)
 
     def size(self, theta: Array) -> Array:
-        return jnp.linalg.norm(self.norms * theta)
+        """As a product, the sum stores no square for each lane and place."""
+        return jnp.sqrt((self.norms * theta) ** 2 @ jnp.ones(len(theta), theta.dtype))
 
     def advanced(self, state: State, theta: Pair, error: Array) -> State:
         size = self.size(theta.high)

@@ -100,7 +100,9 @@ class Problem(Replaceable):
     def levelled(self, theta: Array) -> Array:
         """θ with `level` for its intercept, and on its pins."""
         if self.rows.intercept:
-            theta = self.coordinates.anchored(jnp.append(theta[: self.coef_count], self.level))
+            levels = jnp.tile(self.level, len(self.present) + 1)
+            theta = jnp.where(jnp.arange(len(theta)) < self.coef_count, theta, levels)
+            theta = self.coordinates.anchored(theta)
         return self.penalty.held(theta)
 
     def on_face(self, theta: Array) -> "Problem":
