@@ -54,6 +54,26 @@ def rows(kind):
     assert_allclose(jl.predict(result, *shard(X)), jl.predict(result, X))
 
 
+def models():
+    """Estimated hyperparameters, a kinked prior and many classes, each against one device."""
+    mesh = jax.make_mesh((4,), ("rows",), axis_types=(AxisType.Auto,))
+    (X, y), rng = sample(n=5000, d=14), np.random.default_rng(1)
+    counts = 1.0 * rng.poisson(np.exp(y / 2))
+    for model, target in [
+        (jl.Model(jl.negative_binomial()), counts),
+        (jl.Model(jl.gaussian(1.0), jl.laplace_prior(rate=500.0)), y),
+        (jl.Model(jl.categorical(3), jl.gaussian_prior(1.0)), np.digitize(y, [0, 1])),
+    ]:
+        arrays = jax.device_put((X, target), NamedSharding(mesh, PartitionSpec("rows")))
+        spread, alone = jl.fit(model, *arrays), jl.fit(model, X, target)
+        assert spread.ok and len(spread.coef.sharding.device_set) == 4
+        assert np.array_equal(spread.coef == 0, alone.coef == 0)
+        for ours, theirs in zip(
+            *(jax.tree.leaves((f.params, f.model)) for f in (spread, alone)), strict=True
+        ):
+            assert_allclose(ours, theirs, rtol=1e-7, atol=1e-9)
+
+
 def lanes():
     (X, y), mesh = sample(), jax.make_mesh((2, 2), ("a", "b"))
     grid = jl.sweep(
@@ -69,4 +89,4 @@ def lanes():
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_num_cpu_devices", 4)
-    lanes() if sys.argv[1] == "lanes" else rows(sys.argv[1])
+    {"lanes": lanes, "models": models}.get(sys.argv[1], lambda: rows(sys.argv[1]))()

@@ -19,7 +19,7 @@ from jaxlin._jax.tracing import building
 from jaxlin._methods.method import Compound, Method, Solution, unsolved
 from jaxlin._problem.problem import Problem, over_rows
 
-Plan = tuple[type[Method] | Compound, ...]
+Plan = tuple[Any, ...]  # of `Method` classes and `Compound`s
 
 
 def minimise(problem: Problem, plan: Plan, start: Array | None, max_steps: Any) -> Solution:
@@ -39,7 +39,7 @@ def follow(plan: Plan, problem: Problem, start: Array | None, max_steps: Any) ->
 
 
 @functools.cache
-def _runner(method: type[Method] | Compound) -> Callable[..., Solution]:
+def _runner(method: Any) -> Callable[..., Solution]:
     """One stage for a whole run, which begins at a solution so far, at a θ, or at the default."""
 
     def run(by_parts: bool, problem: Problem, start: Any, max_steps: Any) -> Solution:

@@ -15,7 +15,7 @@ from jaxlin._jax.stages import stage
 from jaxlin._methods import hyper_newton
 from jaxlin._methods.hyper_newton import Search
 from jaxlin._methods.method import Solution, unsolved
-from jaxlin._model.status import Status, has_no_numbers, is_ok, ok
+from jaxlin._model.status import Status, has_no_numbers, is_ok
 from jaxlin._problem import objective
 from jaxlin._problem.factoring import Point, frozen
 from jaxlin._problem.problem import Problem
@@ -52,11 +52,8 @@ def _search(
         phi, theta = _trial(search)
         at = _at(problem, phi)
         fit = minimise(at, methods.value, theta, max_steps)
-        point, kinked = (
-            Point(at.on_face(fit.theta), fit.theta, ok(fit.status), thorough),
-            at.likelihood.smoothed,
-        )
-        sums, curvature = joint(at, fit.theta), None if kinked else frozen(point)
+        curvature = None if at.likelihood.smoothed else frozen(Point.at(at, fit, thorough))
+        sums = joint(at, fit.theta)
         return hyper_newton.advance(problem, search, fit, sums, curvature), _counted(fit, before)
 
     first = unsolved(problem, start)

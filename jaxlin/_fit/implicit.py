@@ -16,7 +16,6 @@ from jaxlin._jax.tracing import known
 from jaxlin._methods import kinks
 from jaxlin._methods.method import Solution
 from jaxlin._model.model import Params
-from jaxlin._model.status import ok
 from jaxlin._problem import objective
 from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.factoring import Point, frozen
@@ -35,12 +34,7 @@ def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple:
     problem, solution, thorough = primals
     theta, params = optimum(*primals)
     width = None if problem.likelihood.smoothed is None else final_width(problem, solution.theta)
-    point = Point(
-        smooth(problem, width).on_face(solution.theta),
-        solution.theta,
-        ok(solution.status),
-        thorough,
-    )
+    point = Point.at(smooth(problem, width), solution, thorough)
     curvature = frozen(point)
     undetermined = known(curvature.undetermined)
     many = thorough is not None and (undetermined is None or bool(undetermined.any()))

@@ -34,8 +34,7 @@ ADVICE = {
     Status.MAX_STEPS: "the solver stopped short of a minimum. With descent, raise max_steps, "
     "change the learning rate, or set precondition=True. Otherwise try 64-bit mode, an init, or "
     "solver=newton(max_steps=1000). If the likelihood is your own, check that it gives "
-    "log p(y | score), not a loss, and takes (score, y) in that order. With at=params, the "
-    "objective does not curve upwards there in every direction.",
+    "log p(y | score), not a loss, and takes (score, y) in that order.",
     Status.DIVERGED: "the objective or the coefficients left the finite numbers. Lower the "
     "learning rate, rescale the data, or give an init at which the log-density is finite.",
     Status.INVALID_INPUT: "The input is invalid: a hyperparameter is NaN or out of range, init "
@@ -43,6 +42,10 @@ ADVICE = {
     Status.UNCERTIFIED: "fast() could not vouch for its answer: the problem may be ill "
     "conditioned, rank deficient or separable. Leave the solver to jaxlin, or add a prior.",
 }
+NO_MINIMUM = (
+    "no step was taken, and the objective does not curve upwards in every direction at the given "
+    "parameters, so they are no minimum. Fit from there with init=params, or add a prior."
+)
 
 
 def report(
@@ -65,7 +68,10 @@ def report(
 
 def advice(status: Status, result: Any, counts: Counts = None) -> str:
     """What to do about a status, with its cause where the result shows one."""
-    model = getattr(getattr(result, "fit", result), "model", None)
+    fit = getattr(result, "fit", result)
+    model = getattr(fit, "model", None)
+    if status == Status.MAX_STEPS and not np.any(getattr(fit, "steps", 1)):
+        return NO_MINIMUM
     if status != Status.SEPARABLE or model is None:
         return ADVICE[status]
     likelihood = model.likelihood

@@ -17,7 +17,6 @@ from jaxlin._input.data import Input
 from jaxlin._jax.stages import stage
 from jaxlin._methods.method import Solution
 from jaxlin._model.model import Model, Params, estimates_noise
-from jaxlin._model.status import ok
 from jaxlin._problem.assemble import make_problem
 from jaxlin._problem.factoring import Point
 from jaxlin._problem.problem import Problem
@@ -53,9 +52,7 @@ class Solved(NamedTuple):
 
     @property
     def point(self) -> Point:
-        return Point(
-            self.problem.on_face(self.theta), self.theta, ok(self.solution.status), self.thorough
-        )
+        return Point.at(self.problem, self.solution, self.thorough)
 
     @property
     def fitted_problem(self) -> Problem:
@@ -97,14 +94,10 @@ def solve_problem(
     problem: Problem, solver: Direct, shape: tuple[int, int], init: Params | None = None
 ) -> Solved:
     """`shape` is (n, d) without padding."""
-    start, thorough = (
-        None if init is None else _start(problem, init),
-        None if is_fast(solver) else (),
-    )
-    first, methods = (
-        starts(problem, init is not None),
-        plan(problem, solver, shape, init is not None),
-    )
+    start = None if init is None else _start(problem, init)
+    first = starts(problem, started=init is not None)
+    methods = plan(problem, solver, shape, started=init is not None)
+    thorough = None if is_fast(solver) else ()
     if not problem.likelihood.estimate:
         solution = minimise(problem, first + methods, start, solver.max_steps)
     else:

@@ -39,7 +39,7 @@ def select(condition: Any, chosen: T, otherwise: T) -> T:
 
 def traced(tree: Any) -> bool:
     """Whether any leaf is hidden behind a JAX transformation."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+    return any(issubclass(kind, jax.core.Tracer) for kind in set(map(type, jax.tree.leaves(tree))))
 
 
 def hyperparameter(name: str, value: Any) -> Any:

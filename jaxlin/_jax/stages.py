@@ -37,9 +37,10 @@ def stage(fn: Function, *, over_rows: bool = False, sized_by: Callable | None = 
         if building():
             return inner(*args)
         leaves, structure = jax.tree.flatten(args)
-        shapes = tuple(getattr(all_lanes(leaf), "shape", ()) for leaf in leaves)
+        values = list(map(all_lanes, leaves)) if traced(leaves) else leaves
+        shapes = tuple(getattr(value, "shape", ()) for value in values)
         size, work = effort(jax.tree.leaves(sized_by(*args)) if sized_by else leaves, over_rows)
-        if any(isinstance(all_lanes(leaf), jax.core.Tracer) for leaf in leaves):
+        if values is not leaves and traced(values):
             work = 0  # a derivative may yet end up inside a caller's program, where options cannot
         program = _program(fn, structure, shapes, size, work)
         if not (jax.debug_nans.value or jax.debug_infs.value):
@@ -52,7 +53,7 @@ def stage(fn: Function, *, over_rows: bool = False, sized_by: Callable | None = 
 
 def effort(leaves: list, over_rows: bool) -> tuple[int, int]:
     """The entries of the largest array in one lane, and the most that all lanes work on."""
-    size = max((getattr(leaf, "size", 1) for leaf in leaves), default=0)
+    size = max([getattr(leaf, "size", 1) for leaf in leaves], default=0)
     if not traced(leaves):
         return size, size
     whole = max(getattr(all_lanes(leaf), "size", 1) for leaf in leaves)

@@ -12,10 +12,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap, sequential_vmap
 
-from jaxlin._jax.control import escalate
+from jaxlin._jax.control import cond, escalate
 from jaxlin._jax.lanes import one_at_a_time
 from jaxlin._jax.meshes import varying_like
-from jaxlin._jax.pytree import select
 from jaxlin._jax.stages import conventional
 from jaxlin._linalg import active_set, fista, working_set
 from jaxlin._linalg.l1 import Minimum, Quadratic
@@ -92,13 +91,11 @@ def _path(quadratic: Quadratic, ridge: Array, rate: Array) -> Minimum:
     order = jnp.lexsort(sizes)[::-1]
 
     def solve(start: Any, lane: Array) -> tuple[Any, Minimum]:
-        end: Any
-        if one_matrix:  # so the factorisation carries over too
-            found, end = active_set.minimise(shared, rates[lane], start)
-        else:
+        if not one_matrix:
             found = _from(start, quadratic, ridges[lane], rates[lane])
-            end = found.theta
-        return select(found.optimal, end, start), found
+            return jnp.where(found.optimal, found.theta, start), found
+        found, end = active_set.minimise(shared, rates[lane], start)  # with the factorisation
+        return cond(found.optimal, lambda: end, lambda: active_set.empty(start.theta)), found
 
     typed = varying_like(lambda: (quadratic, ridge, rate))
     first = active_set.empty(quadratic.at) if one_matrix else quadratic.at

@@ -99,7 +99,7 @@ class LBFGS(Method):
 
     def init(self, problem: Problem, before: Solution) -> State:
         theta = self.recentred(problem).coordinates.to_theta(before.params)
-        zero, no, none = jnp.zeros_like(theta), np.False_, np.int32(0)
+        zero, no, none = jnp.zeros_like(theta), jnp.bool_(False), jnp.int32(0)
         sizes, secants = Sizes(zero[0], jnp.zeros_like(problem.level)), Secants.empty(theta)
         lane = Lane(theta, zero, zero, secants, sizes, zero[0], none, no, no, problem.valid)
         # A loop whose state is mapped from the start is traced fewer times under `vmap`.
@@ -119,7 +119,11 @@ class LBFGS(Method):
         return state._replace(gram=cond(state.renewing, measured, lambda: state.gram))
 
     def measure(self, block: Problem, state: State) -> Sums:
-        rows, likelihood, lane = block.rows.replace(centre=self.centre), block.likelihood, state.lane
+        rows, likelihood, lane = (
+            block.rows.replace(centre=self.centre),
+            block.likelihood,
+            state.lane,
+        )
         score = rows.scores(lane.theta + lane.step)
 
         def plain() -> tuple[Array, Sizes]:

@@ -94,6 +94,8 @@ class Blocks:
 
     def fresh(self, i: Array) -> Array:
         """Which of the i-th block's rows were not in the one before."""
+        if self.size * self.count == self.length:
+            return jnp.ones(self.strips * self.size, bool)
         return jnp.tile(self._start(i) + jnp.arange(self.size) >= i * self.size, self.strips)
 
     def total(self, of_block: Callable[[Array], T]) -> T:

@@ -18,6 +18,7 @@ from jaxlin._jax.derivatives import constant, differentiated_as
 from jaxlin._jax.stages import stage
 from jaxlin._linalg.factor import Factor, whiten
 from jaxlin._linalg.tolerances import tolerances
+from jaxlin._model.status import ok
 from jaxlin._problem import objective, wide
 from jaxlin._problem.curvature import Curvature, check_curvature_fits
 from jaxlin._problem.local import gram_factor, inflation, is_uniform, local, local_and_hessian
@@ -35,6 +36,11 @@ class Point(NamedTuple):
     theta: Array
     ok: Any
     thorough: tuple | None = ()
+
+    @classmethod
+    def at(cls, problem: Problem, solution: Any, thorough: tuple | None = ()) -> "Point":
+        """At a solution, and under a kinked penalty on its face."""
+        return cls(problem.on_face(solution.theta), solution.theta, ok(solution.status), thorough)
 
 
 Use = Callable[[Problem, Array, Curvature], Any]

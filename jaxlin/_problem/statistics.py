@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxlin._jax.lanes import lane_stage
 from jaxlin._model.likelihood import Likelihood
@@ -44,10 +44,11 @@ columns = lane_stage(_columns, lambda *args: args)
 
 def anchor_row(X: Array, weights: Array) -> Array:
     """The heaviest row."""
+    places = jnp.arange(len(X), dtype=jnp.int32)
+    place = jnp.where(weights == weights.max(), places, len(X) - 1).min()  # `argmax` is slower
     if jax.device_count() == 1:
-        return X[jnp.argmax(weights)]
-    chosen = jnp.arange(len(X)) == jnp.argmax(weights)  # indexing would gather a sharded `X`
-    return jnp.where(chosen[:, None], X, 0).sum(axis=0)
+        return lax.dynamic_index_in_dim(X, place, keepdims=False)
+    return jnp.where(places[:, None] == place, X, 0).sum(axis=0)  # indexing would gather `X`
 
 
 class Targets(NamedTuple):

@@ -84,7 +84,7 @@ def test_padding_is_invisible(model, shape, monkeypatch):
 def test_invalid_input_raises_before_anything_compiles(verb):
     X, y = sample("count", 5000, 7)
     with compilations() as seen:
-        for name, arguments in {"X": (X / (X < 3), y), "y": (X, -y)}.items():
+        for name, arguments in {"X": (np.where(X < 3, X, np.inf), y), "y": (X, -y)}.items():
             with pytest.raises(ValueError, match=f"^{name} is"):
                 verb(jl.Model(jl.poisson()), *arguments)
     assert not seen

@@ -10,7 +10,9 @@ from support import compilations, largest_array, program, sample
 
 import jaxlin as jl
 from jaxlin._input.data import read
+from jaxlin._jax import lanes
 from jaxlin._linalg.tolerances import tolerances
+from jaxlin._methods import lbfgs
 from jaxlin._problem.assemble import make_problem
 from jaxlin._problem.factoring import Point, curvature
 
@@ -35,13 +37,12 @@ def test_ridge_lanes_share_the_work_on_x(verb):
     text = program(jax.vmap(lane, (None, None, 0)), *sample(n=N, d=D), SCALES)
     assert largest_array(text) < 4 * LANES * N
     assert not re.search(rf"f64\[{LANES},({D}|{D + 1}),({D}|{D + 1})\]\S* (dot|custom-call)", text)
-    decompositions = [
-        line for line in text.splitlines() if "custom-call" in line and "gesdd" in line
-    ]
+    decompositions = re.findall(r".*custom-call.*ges(?:dd|vd).*", text)
     assert decompositions and not any("while" in line for line in decompositions)
 
 
-def test_folds_and_priors_build_no_array_of_lanes_by_n_by_d():
+def test_folds_and_priors_build_no_array_of_lanes_by_n_by_d(monkeypatch):
+    monkeypatch.setattr(lanes, "ACCELERATOR_ROOM", lanes.CPU_ROOM)
     X, y = sample("binary", N, D)
     folds = jl.kfold(jax.random.key(0), N, 3)
 
@@ -66,6 +67,28 @@ def test_folds_that_step_together_match_separate_fits():
     separate = [lane(scale, jl.newton()).fit.coef for scale in scales[:3]]
     assert_allclose(together.fit.coef[:3], separate, atol=1e-8)
     assert together.status.tolist() == [jl.Status.CONVERGED] * 3 + [jl.Status.INVALID_INPUT]
+
+
+def test_rare_labels_renew_the_gram_matrix(monkeypatch):
+    X, y = sample(n=6000, d=60)
+    y = 1.0 * (y > np.quantile(y, 0.985))
+
+    def fits(solver, scales=(1.0, 10.0)):
+        def lane(scale):
+            return jl.fit(jl.Model(jl.bernoulli(), jl.gaussian_prior(scale)), X, y, solver=solver)
+
+        return jax.vmap(lane)(np.array(scales))
+
+    renewed, compiled = fits(jl.fast()), jax.jit(lambda: fits(jl.fast()))()
+    assert renewed.ok.all() and compiled.steps.tolist() == renewed.steps.tolist()
+    for found in (renewed, compiled):
+        assert_allclose(found.coef, fits(jl.newton()).coef, atol=1e-7)
+    monkeypatch.setattr(lbfgs.LBFGS, "renew", first_gram_only(lbfgs.LBFGS.renew))
+    assert renewed.steps.max() < 0.8 * fits(jl.fast()).steps.max()
+
+
+def first_gram_only(renew):
+    return lambda self, problem, state: state if state.steps else renew(self, problem, state)
 
 
 def test_nested_lanes_match_separate_fits():

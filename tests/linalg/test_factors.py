@@ -1,0 +1,42 @@
+"""The products and factorisations that go by pieces, against NumPy's."""
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from jaxlin._linalg.gram import inner_products
+from jaxlin._linalg.secants import MEMORY, Secants
+from jaxlin._linalg.triangles import lower_factor, whitening
+
+
+@pytest.mark.parametrize("p", [1, 32, 101, 128, 301, 400])
+def test_pieces_make_the_whole(p):
+    vectors = np.random.default_rng(p).normal(size=(p, 2 * p + 3))
+    matrix = vectors @ vectors.T
+    assert_allclose(jax.jit(inner_products)(vectors), matrix, atol=1e-11)
+    lower = jax.jit(lower_factor)(matrix)
+    assert_allclose(lower, np.linalg.cholesky(matrix), atol=1e-11)
+    assert_allclose(jax.jit(whitening)(lower), np.linalg.inv(lower).T, atol=1e-12)
+
+
+@pytest.mark.parametrize("place", [0, 150, 300])
+def test_a_negative_pivot_in_any_piece_spoils_the_whole_diagonal(place):
+    matrix = np.diag(np.where(np.arange(301) == place, -1.0, 1.0))
+    assert np.isnan(np.diag(jax.jit(lower_factor)(matrix))).all()
+
+
+@pytest.mark.parametrize("count", [0, 3, MEMORY + 2])
+def test_secants_give_the_bfgs_updates_of_the_last_pairs(count):
+    rng, p = np.random.default_rng(0), 9
+    hessian, first, v = np.diag(np.arange(1.0, p + 1)), rng.uniform(1, 2, p), rng.normal(size=p)
+    moves = rng.normal(size=(count, p))
+    turns = moves @ hessian * np.where(np.arange(count) == count - 2, -1, 1)[:, None]
+    secants, inverse = Secants.empty(v), np.diag(first)
+    for move, turn in zip(moves, turns, strict=True):
+        secants = secants.after(move, turn)
+    for move, turn in zip(moves[-MEMORY:], turns[-MEMORY:], strict=True):
+        if (curvature := move @ turn) > 0:
+            left = np.eye(p) - np.outer(move, turn) / curvature
+            inverse = left @ inverse @ left.T + np.outer(move, move) / curvature
+    assert_allclose(secants.solve(lambda v: first * v, v), inverse @ v)
