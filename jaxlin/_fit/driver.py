@@ -85,7 +85,13 @@ def iterate(
 
 @functools.cache
 def _part(fn: Callable) -> Callable:
-    return stage(fn, sized_by=lambda *args: [getattr(a, "penalty", a) for a in args])
+    return stage(fn, sized_by=lambda *args: [_without_rows(a) for a in args])
+
+
+def _without_rows(argument: Any) -> Any:
+    if isinstance(argument, Problem):
+        return argument.penalty, argument.gram
+    return None if isinstance(argument, Method) else argument
 
 
 def _measure(problem: Problem, method: Method, state: Any) -> Any:

@@ -46,7 +46,7 @@ class NormalEquations(Method):
     error: Array
     hopeful: Array
 
-    once = together = True
+    once = together = light = True
 
     @classmethod
     def prepare(cls, problem: Problem) -> Self:
