@@ -100,7 +100,7 @@ class NormalEquations(Method):
 class Refinement(NormalEquations):
     """More steps from where `NormalEquations` ended."""
 
-    once = False
+    once = light = False
 
     def init(self, problem: Problem, before: Solution) -> State:
         return State(pair(before.theta), before.steps, jnp.bool_(False), self.hopeful)
@@ -114,7 +114,7 @@ class Refinement(NormalEquations):
 class AccurateRefinement(NormalEquations):
     """All the steps, with gradients of twice the working precision. Every digit is then right."""
 
-    once = False
+    once = light = False
 
     def measure(self, block: Problem, state: State) -> Pair:  # type: ignore[override]
         return block.rows.accurate_transpose(accurate_terms(block, state.theta)[2])
