@@ -9,7 +9,7 @@ This is Loader's saddle-point form. No term is much larger than the sum, whateve
 """
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.scipy.special import digamma
 
 from jaxlin._model.families.special.partials import with_partials
@@ -72,4 +72,6 @@ def kernel(score: Array, y: Array, u: Array) -> Array:
 
 def mixing(y: Array, u: Array) -> Array:
     """The part of the log-density that is free of the score, and vanishes at `u = 0`."""
-    return stirling_error(u / (1 + y * u)) - stirling_error(u) - jnp.log1p(y * u) / 2
+    value = stirling_error(u / (1 + y * u)) - stirling_error(u) - jnp.log1p(y * u) / 2
+    # At `y = 0` the two δ cancel, unless the compiler has folded one with other roundings.
+    return value - lax.stop_gradient(jnp.where(y == 0, value, 0))
