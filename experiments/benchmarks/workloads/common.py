@@ -105,8 +105,10 @@ def glum(name: str = "GeneralizedLinearRegressor", **options: Any) -> Any:
     return getattr(glum, name)(l1_ratio=0, **options)
 
 
-def logistic_regression_cv(X: Any, y: Any, splits: list, grid: np.ndarray, solver: str) -> Any:
+def logistic_regression_cv(
+    X: Any, y: Any, splits: list, grid: np.ndarray, solver: str, tol: float = 1e-7
+) -> Any:
     """The held-out loss for each penalty and fold, along a path from the strongest penalty."""
     options = {"cv": splits, "scoring": "neg_log_loss", "refit": False, "max_iter": 1000}
-    model = sklearn("LogisticRegressionCV", Cs=1 / grid[::-1], solver=solver, tol=1e-7, **options)
+    model = sklearn("LogisticRegressionCV", Cs=1 / grid[::-1], solver=solver, tol=tol, **options)
     return -model.fit(X, y).scores_[1].T[::-1]

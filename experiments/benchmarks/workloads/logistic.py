@@ -113,7 +113,9 @@ def cross_validation(setting: Setting) -> Workload:
         score = X[test] @ model.coef_path_.T + model.intercept_path_
         return np.logaddexp(0, (1 - 2 * y[test, None]) * score).mean(axis=0)[::-1]
 
-    by_sklearn = partial(logistic_regression_cv, X, y, splits, grid)
-    peers = {f"LogisticRegressionCV {s}": partial(by_sklearn, s) for s in SOLVERS[::-1]}
+    # With rare labels, lbfgs stops short of agreeing at any tolerance.
+    solvers, tol = (SOLVERS, 1e-8) if setting.variant == "rare" else (SOLVERS[::-1], 1e-7)
+    by_sklearn = partial(logistic_regression_cv, X, y, splits, grid, tol=tol)
+    peers = {f"LogisticRegressionCV {s}": partial(by_sklearn, s) for s in solvers}
     peers["glum path"] = lambda: np.transpose([glum_fold(*split) for split in splits])
     return Workload(jax.vmap(ours, (None, None, None, 0)), (X, y, folds, grid), peers, 1e-6)
