@@ -4,7 +4,7 @@ Removing a share `a` of row i moves its score by `a·g·q / (1 − a·h·q)`, wh
 `a·h·q` is the row's leverage. For a quadratic likelihood that lands exactly on the refit.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -12,7 +12,7 @@ from jax import Array, lax
 from jaxlin._infer import high_leverage
 from jaxlin._jax.control import escalate
 from jaxlin._jax.derivatives import undefined
-from jaxlin._jax.stages import stage
+from jaxlin._jax.stages import glue, stage
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._problem import objective
 from jaxlin._problem.curvature import Curvature
@@ -30,15 +30,19 @@ class LeftOut(NamedTuple):
 def left_out(point: Point) -> LeftOut:
     """Its scores are NaN unless the fit is `ok`."""
     several = point.problem.likelihood.scores > 1
+    point = point._replace(theta=_blanked(point.theta, point.ok))  # the scores would need a copy
     found = curvature(point, _of_several) if several else curvature(point, _step_back, _shortcut)
-    return _blanked(found, point.ok)
+    return found._replace(reliable=_and_finite(found.reliable, found.score))
+
+
+@glue
+def _blanked(xp: Any, theta: Array, ok: Array) -> Array:
+    return theta * xp.where(ok, 1, xp.nan).astype(theta.dtype)
 
 
 @stage
-def _blanked(found: LeftOut, ok: Array) -> LeftOut:
-    finite = jnp.isfinite(found.score).reshape(len(found.score), -1).all(axis=1)
-    score = found.score * jnp.where(ok, 1, jnp.nan)
-    return LeftOut(score, found.reliable & ok & finite, found.total_loss)
+def _and_finite(reliable: Array, score: Array) -> Array:
+    return reliable & jnp.isfinite(score).reshape(len(score), -1).all(axis=1)
 
 
 def _ingredients(block: Problem, theta: Array, at: Curvature) -> tuple[Array, ...]:
@@ -65,16 +69,16 @@ def _in_one_pass(problem: Problem, theta: Array, at: Curvature) -> tuple[LeftOut
     """The plain formula block by block, so that a sweep of the loss stores nothing for each row."""
 
     def moved(block: Problem) -> tuple[Array, ...]:
-        score, g, h, reach = _ingredients(block, theta, at)
-        complement = 1 - h * reach
-        change = g * reach / complement
+        score, g, _, reach = _ingredients(block, theta, at)
+        # Unlike the guarded curvature, least squares' own is the same for every target.
+        complement = 1 - block.rows.masked(block.likelihood.terms(score, block.rows.y)[2]) * reach
+        change = g * (reach / complement)
         cancels = jnp.any(block.rows.live & _cancels(complement, at))
-        return score, change, complement, objective.total_loss(block, score + change), cancels
+        left = score + change
+        return left, objective.total_loss(block, left), cancels, (score, change, complement)
 
-    score, change, complement, total_loss, cancels = problem.each(moved)
-    return LeftOut(
-        score + change, _trusted(problem, score, change, complement), total_loss
-    ), cancels
+    left, total_loss, cancels, step = problem.each(moved)
+    return LeftOut(left, _trusted(problem, *step), total_loss), cancels
 
 
 @over_rows

@@ -20,6 +20,7 @@ from jaxlin._model.status import HasStatus, is_ok
 from jaxlin._problem import objective
 from jaxlin._problem.factoring import frozen
 from jaxlin._problem.problem import Problem
+from jaxlin._problem.rows import Rows
 
 
 @pytree
@@ -92,9 +93,13 @@ def _loo(asked: Request) -> Loo:
 @stage
 def _losses(problem: Problem, found: LeftOut, status: Array, rescaled: Static) -> tuple:
     """Unless the noise was `rescaled` since, the mean needs no array with an entry for each row."""
-    weights, losses = problem.rows.weights, objective.row_losses(problem, found.score)
-    count, total = weights.sum(), losses @ weights if rescaled.value else found.total_loss
+    count = problem.rows.weights.sum()
+    total = objective.total_loss(problem, found.score) if rescaled.value else found.total_loss
     mean = total / count * jnp.where(is_ok(status), 1, jnp.nan)
-    squares = (losses - mean) ** 2 @ weights
+
+    def spread(rows: Rows, score: Array) -> Array:
+        return (objective.row_losses(problem.replace(rows=rows), score) - mean) ** 2 @ rows.weights
+
+    squares = problem.rows.total(spread, found.score)  # by blocks, so that lanes store no squares
     stderr = jnp.sqrt(squares / jnp.where(count > 1, count - 1, jnp.nan) / count)
     return problem.likelihood.loss(found.score, problem.rows.y), mean, stderr
