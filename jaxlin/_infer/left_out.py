@@ -68,7 +68,7 @@ def _shortcut(problem: Problem, theta: Array, at: Curvature) -> LeftOut:
 def _in_one_pass(problem: Problem, theta: Array, at: Curvature) -> tuple[LeftOut, Array]:
     """The plain formula block by block, so that a sweep of the loss stores nothing for each row."""
 
-    def moved(block: Problem) -> tuple[Array, ...]:
+    def moved(block: Problem) -> tuple:
         score, g, _, reach = _ingredients(block, theta, at)
         # Unlike the guarded curvature, least squares' own is the same for every target.
         complement = 1 - block.rows.masked(block.likelihood.terms(score, block.rows.y)[2]) * reach
