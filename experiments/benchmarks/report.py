@@ -72,7 +72,9 @@ def chart(table: pd.DataFrame, path: Path) -> None:
         labels = [f"{ratio:.{2 + (ratio >= 99.5)}g}×" if ratio > 0 else "" for ratio in speedup]
         ax.bar_label(bars, labels, padding=3)
         ax.axvline(1, color="black", linewidth=0.8)
-        ax.set(xscale="log", xlim=(min(1, speedup.min()) / 5, max(1, speedup.max()) * 5))
+        low, high = min(1, speedup.min()), max(1, speedup.max())
+        room = 2 * (high / low) ** 0.3  # for the labels
+        ax.set(xscale="log", xlim=(low / room, high * room))
         ax.set_xlabel(f"fastest peer's time ÷ jaxlin's, {times[column]}")
     axes[0, 0].invert_yaxis()
     figure.savefig(path, dpi=110)
