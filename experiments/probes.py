@@ -18,7 +18,7 @@ from experiments._common import Report, finish, panels, printed, start, status_n
 
 ROWS, CLASSES, LENGTHSCALE, BINS = 300, 10, 40.0, 10
 WIDTHS = (2, 4, 8, 16, 64, 256, 512)
-SCALES = np.geomspace(1, 300, 6)
+SCALES = np.geomspace(1, 300, 11)
 
 
 def calibration_error(probabilities: np.ndarray, y: np.ndarray) -> float:

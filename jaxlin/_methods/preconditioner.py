@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxlin._jax.lanes import pooled
 from jaxlin._jax.pytree import Static
 from jaxlin._jax.stages import stage
 from jaxlin._linalg.factor import cholesky
@@ -19,12 +20,16 @@ from jaxlin._problem.rows import Rows
 def mean_gram(problem: Problem, centre: Array, weights: Array) -> Gram:
     """`G`, about this centre and with these weights."""
     rows = Rows(problem.rows.X, weights, weights, weights, centre, problem.rows.intercept)
-    return _diagonalised(_mean_square(rows), problem.present, Static(problem.isotropic))
+    matrix = _mean_square(rows, problem.column_floor, problem.valid)
+    return _diagonalised(matrix, problem.present, Static(problem.isotropic))
 
 
 @stage
-def _mean_square(rows: Rows) -> Array:
-    return rows.total(lambda block: block.square(block.weights)) / rows.weights.sum()
+def _mean_square(rows: Rows, floor: Array, valid: Array) -> Array:
+    """Without the floor, a column that is only rounding would get a huge coefficient."""
+    floor = pooled(rows.X, jnp.where(valid, tolerances(floor).eps * floor, 0))
+    matrix = rows.total(lambda block: block.square(block.weights)) / rows.weights.sum()
+    return matrix + jnp.diag(jnp.pad(floor, (0, int(rows.intercept))))
 
 
 @stage

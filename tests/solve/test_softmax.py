@@ -144,6 +144,20 @@ def test_a_large_problem_is_fitted_with_no_hessian(scale, monkeypatch):
                 assert not jl.fit(softmax(scale), columns, labels).ok
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_wide_classes_are_separable_without_a_hessian(seed):
+    """Centring leaves one of the n rotated features as pure rounding."""
+    X, y = load_digits(return_X_y=True)
+    rows, key = np.random.default_rng(seed).permutation(len(y))[:300], jax.random.key(seed)
+    X, y = (
+        jl.features.random_fourier(jax.random.split(key)[0], X[rows], 512, lengthscale=40.0),
+        y[rows],
+    )
+    with pytest.warns(jl.FitWarning, match="SEPARABLE"):
+        result = jl.fit(softmax(np.inf, 10), X, y)
+    assert np.array_equal(jl.classify(result, X), y) and np.abs(result.coef).max() < 1e8
+
+
 def test_the_hessian_of_a_large_problem_is_never_formed_or_is_refused():
     X, y = jax.ShapeDtypeStruct((2000, 512), float), jax.ShapeDtypeStruct((2000,), int)
     text = program(lambda X, y: jl.fit(softmax(1.0, 100), X, y).coef, X, y)
