@@ -2,14 +2,13 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxlin._fit.report import warn
 from jaxlin._infer.distributions import joint_tail
 from jaxlin._infer.table import Summary
 from jaxlin._infer.wald import Test
-from jaxlin._jax.pytree import traced
+from jaxlin._jax.pytree import placed, traced
 from jaxlin._jax.stages import glue
 from jaxlin._model.model import estimates_noise
 from jaxlin._model.support import SUPPORTS
@@ -52,7 +51,7 @@ def compare(smaller: Summary, larger: Summary) -> Test:
             "allow for those, use larger.test(terms).",
             UserWarning,
         )
-    return jax.device_put(test)
+    return placed(test)
 
 
 def _check_kinds(smaller: Any, larger: Any) -> None:

@@ -12,7 +12,7 @@ from jaxlin._input.arrays import working_dtype
 from jaxlin._input.data import one_hot, table_for
 from jaxlin._input.tables import per_feature, predictors
 from jaxlin._input.validity import check_values, readable
-from jaxlin._jax.pytree import traced
+from jaxlin._jax.pytree import placed, traced
 from jaxlin._jax.stages import glue, namespace
 from jaxlin._model.model import Params, as_arrays
 
@@ -91,7 +91,7 @@ def over_lanes(fn: Callable[[Any], Any], result: Any) -> Any:
     """Apply a function of one unbatched result across the batch dimensions of `result`."""
     for _ in range(np.ndim(result.status)):
         fn = jax.vmap(fn)
-    return jax.tree.map(lambda a: a if isinstance(a, Array) else jax.device_put(a), fn(result))
+    return placed(fn(result))
 
 
 def check_level(level: Any) -> None:

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -28,7 +27,7 @@ from jaxlin._input.groups import group_codes
 from jaxlin._input.padding import padded
 from jaxlin._input.tables import aligned
 from jaxlin._input.validity import readable
-from jaxlin._jax.pytree import hyperparameter, traced
+from jaxlin._jax.pytree import hyperparameter, placed, traced
 from jaxlin._jax.stages import glue
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._model.model import Model, Params, estimates_noise
@@ -163,7 +162,7 @@ def _summary(level: Array, style: Style, groups: Array | None, asked: Request) -
     table = _tabulated(
         fit, at, shrinkage, found, baseline, null.solution.status, error, level, style
     )
-    return jax.device_put(table).replace(fit=fit)
+    return placed(table).replace(fit=fit)
 
 
 @glue

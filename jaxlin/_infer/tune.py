@@ -21,7 +21,7 @@ from jaxlin._infer import kinked_tuning, line_search, quasi_newton
 from jaxlin._infer.criteria import CERTAIN, Assessment, Goal, assess
 from jaxlin._infer.posterior import check_curvature
 from jaxlin._jax.derivatives import constant, moving, sparse_jvp, with_jvp
-from jaxlin._jax.pytree import Static, traced
+from jaxlin._jax.pytree import Static, placed, traced
 from jaxlin._jax.stages import glue
 from jaxlin._model.model import Model, Params
 from jaxlin._model.prior import Prior
@@ -151,7 +151,7 @@ def _tune(goal: Goal, asked: Request) -> Fit:
     if prior.kinked:  # the scale of an L1 penalty goes with the noise's variance
         tuned = tuned.widened(widening)
     model = model.replace(likelihood=likelihood, prior=tuned.widened(widening))
-    return fit.replace(model=model, status=jax.device_put(status), params=jax.device_put(params))
+    return fit.replace(model=model, status=placed(status), params=placed(params))
 
 
 @glue

@@ -42,6 +42,11 @@ def traced(tree: Any) -> bool:
     return any(issubclass(kind, jax.core.Tracer) for kind in set(map(type, jax.tree.leaves(tree))))
 
 
+def placed(tree: T) -> T:
+    """With JAX arrays for leaves. `device_put` refuses a tree that `vmap` maps along mixed axes."""
+    return jax.tree.map(lambda a: a if isinstance(a, jax.Array) else jax.device_put(a), tree)
+
+
 def hyperparameter(name: str, value: Any) -> Any:
     """Give `1`, `1.0` and `np.float32(1)` one type, so that they share one compiled program."""
     if traced(value):

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -97,6 +98,8 @@ class Gram(NamedTuple):
     def error(self, factor: Factor, h: Array, amplification: Array) -> Array:
         """How wrong `factor` may be: from rounding `G`, and from an SVD across unequal units."""
         eps = jnp.finfo(self.matrix.dtype).eps
+        if jax.default_backend() != "cpu":  # its sums run over longer blocks
+            amplification *= 4
         if self.spectrum is None:
             return 4 * eps * amplification
         _, values, _, penalised, error = self.spectrum

@@ -4,14 +4,13 @@ import functools
 import math
 from typing import Any
 
-import jax
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
 from jaxlin._input.arrays import check_key, numbers
 from jaxlin._input.limits import check_count, check_size
-from jaxlin._jax.pytree import traced
+from jaxlin._jax.pytree import placed, traced
 from jaxlin._jax.stages import glue
 from jaxlin._jax.tracing import building
 from jaxlin._model.likelihood import Likelihood
@@ -98,7 +97,7 @@ def mle_vs_map(
             fits, scaling = chunks.over_grid(one_split, [orders, sizes], lanes, mesh, bar.update)
     found = limits(likelihood, prior(1.0), rows, orders, sizes, scaling, fits)
     cells = measure(protocol, rows, orders, sizes, scaling, fits, found)
-    grid, tuned = jax.device_put(_apart(cells)) if criterion(likelihood, prior) else (cells, None)
+    grid, tuned = placed(_apart(cells)) if criterion(likelihood, prior) else (cells, None)
     return Study(sizes, scales, grid, tuned, likelihood.support)
 
 

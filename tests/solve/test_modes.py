@@ -14,6 +14,7 @@ from optax import contrib
 from support import sample
 
 import jaxlin as jl
+from jaxlin._jax.pytree import placed
 from jaxlin._linalg.subspace import pivots
 
 X, Y = sample("binary")
@@ -107,3 +108,10 @@ def test_every_optimiser_descends(name):
 def test_optimisers_that_descent_cannot_drive(optimizer):
     with pytest.raises(ValueError, match="descent cannot use this optimiser"):
         jl.fit(jl.Model(jl.bernoulli()), X, Y, solver=jl.descent(optimizer, tol=0))
+
+
+def test_results_are_placed_whichever_axes_vmap_maps():
+    lanes = np.arange(6.0).reshape(2, 3)
+    found = jax.vmap(lambda a, b: placed((a, b, np.ones(1))), (0, 1))(lanes, lanes.T)
+    assert all(isinstance(leaf, jax.Array) for leaf in found)
+    assert np.array_equal(found[0], found[1])

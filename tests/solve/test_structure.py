@@ -52,7 +52,7 @@ def test_folds_and_priors_build_no_array_of_lanes_by_n_by_d(monkeypatch):
         )
 
     text = program(jax.vmap(lane, (None, None, 0)), X, y, SCALES)
-    assert largest_array(text) <= 3 * LANES * N
+    assert largest_array(text) <= 3 * LANES * (N + -N % 8)  # a GPU pads to eights
 
 
 def test_folds_that_step_together_match_separate_fits():
