@@ -44,7 +44,7 @@ def traced(tree: Any) -> bool:
 
 def placed(tree: T) -> T:
     """With JAX arrays for leaves. `device_put` refuses a tree that `vmap` maps along mixed axes."""
-    return jax.tree.map(lambda a: a if isinstance(a, jax.Array) else jax.device_put(a), tree)
+    return jax.tree.map(jax.device_put, tree)
 
 
 def hyperparameter(name: str, value: Any) -> Any:
