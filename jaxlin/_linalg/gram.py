@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from jaxlin._linalg.factor import Factor, cholesky
 
-PANEL, MOST_PANELS = 48, 3  # the vectors in a panel are a multiple of this
+PANEL, MOST_PANELS = 48, 3  # there is a panel for every `PANEL` vectors, up to the most
 
 
 def inner_products(vectors: Array) -> Array:

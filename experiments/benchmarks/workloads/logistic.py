@@ -113,7 +113,7 @@ def cross_validation(setting: Setting) -> Workload:
         score = X[test] @ model.coef_path_.T + model.intercept_path_
         return np.logaddexp(0, (1 - 2 * y[test, None]) * score).mean(axis=0)[::-1]
 
-    # With rare labels, lbfgs stops short of agreeing at any tolerance.
+    # With rare labels, lbfgs stops short of agreeing even at a tolerance of 1e-9.
     solvers, tol = (SOLVERS, 1e-8) if setting.variant == "rare" else (SOLVERS[::-1], 1e-7)
     by_sklearn = partial(logistic_regression_cv, X, y, splits, grid, tol=tol)
     peers = {f"LogisticRegressionCV {s}": partial(by_sklearn, s) for s in solvers}
