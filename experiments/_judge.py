@@ -148,9 +148,8 @@ class OfClasses(Objective):
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        self.precision, self.units = (
-            np.repeat(v, CLASSES - 1) for v in (self.precision, self.units)
-        )
+        self.precision = np.repeat(self.precision, CLASSES - 1)
+        self.units = np.repeat(self.units, CLASSES - 1)
         self.basis = np.kron(self.basis, np.eye(CLASSES - 1))
 
     def at(self, theta: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:

@@ -53,6 +53,18 @@ def rows(kind):
     assert_allclose(result.coef, jl.fit(logit, X, y).coef, rtol=1e-9)
     assert_allclose(jl.predict(result, *shard(X)), jl.predict(result, X))
 
+    def held_out(folds, X, y):
+        return jl.cross_validate(logit, X, y, folds=folds.T, solver=jl.fast()).loss
+
+    folds = np.arange(n)[:, None] % 3 == np.arange(2)
+    loss = check_program(held_out, *shard(folds, X, y))(*shard(folds, X, y))
+    assert_allclose(loss, held_out(folds, X, y), rtol=1e-9)
+
+    # What a verb gave is on the mesh too, and the next verb takes it.
+    belief = jl.posterior(logit, *shard(X, y), at=result.params)
+    again = jl.fit(logit.replace(prior=belief.as_prior()), *shard(X, y), init=result.params)
+    assert_allclose(again.coef, result.coef, rtol=1e-7)
+
 
 def models():
     """Estimated hyperparameters, a kinked prior and many classes, each against one device."""

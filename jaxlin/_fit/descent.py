@@ -33,15 +33,15 @@ from jaxlin._methods.method import Solution, unsolved
 from jaxlin._model.families import gaussian
 from jaxlin._model.model import Model, Params
 from jaxlin._model.prior import Prior
-from jaxlin._model.status import Status, is_ok, ok
+from jaxlin._model.status import Status, is_ok
 from jaxlin._problem import objective
 from jaxlin._problem.assemble import make_problem
-from jaxlin._problem.blocks import Largest
 from jaxlin._problem.coordinates import Coordinates
 from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.factoring import Point, frozen
 from jaxlin._problem.local import Local, local
 from jaxlin._problem.problem import Problem, over_rows
+from jaxlin._problem.totals import Largest
 
 LENIENCE = 8  # how far `Nearness`, which is exact only at the optimum, may be out
 
@@ -160,12 +160,12 @@ def _reference(problem: Problem, tol: Array | None) -> tuple[Solution, Nearness]
     n, d = problem.rows.X.shape
     methods = starts(problem, False) + plan(problem, DEFAULT, (n, d))
     reference = minimise(problem, methods, None, MAX_STEPS)
-    usable = ok(reference.status) if problem.likelihood.smoothed is None else np.bool_(False)
-    face = problem.on_face(reference.theta)
-    curvature = frozen(Point(face, reference.theta, usable))
-    zeros = face.penalty.pinned if problem.penalty.kinked else None
+    point = Point.at(problem, reference)
+    if problem.likelihood.smoothed is not None:
+        point = point._replace(ok=np.bool_(False))
+    zeros = point.problem.penalty.pinned if problem.penalty.kinked else None
     sizes, allowed = _allowance(problem, reference.theta, _local(problem, reference.theta), tol)
-    return reference, Nearness(curvature, problem.coordinates, sizes, allowed, usable, zeros)
+    return reference, Nearness(frozen(point), problem.coordinates, sizes, allowed, point.ok, zeros)
 
 
 @stage

@@ -40,47 +40,58 @@ def follow(plan: Plan, problem: Problem, start: Array | None, max_steps: Any) ->
 
 @functools.cache
 def _runner(method: Any) -> Callable[..., Solution]:
-    """One stage for a whole run, which begins at a solution so far, at a θ, or at the default."""
+    """A whole run, which begins at a solution so far, at a θ, or at the default."""
 
-    def run(by_parts: bool, problem: Problem, start: Any, max_steps: Any) -> Solution:
-        before = start if isinstance(start, Solution) else unsolved(problem, start)
+    def at_once(problem: Problem, start: Any, max_steps: Any) -> Solution:
         if isinstance(method, Compound):
-            return method.run(problem, before, max_steps)
-        return iterate(method, problem, before, max_steps, by_parts)
-
-    def at_once(*args: Any) -> Solution:
-        return run(False, *args)
+            return method.run(problem, _so_far(problem, start), max_steps)
+        return iterate(method, problem, start, max_steps)
 
     at_once.__name__ = at_once.__qualname__ = getattr(method, "__name__", type(method).__name__)
     whole = over_rows(at_once, method.apart)
-    return lambda *args: run(True, *args) if _is_quicker_by_parts(method, args) else whole(*args)
+
+    def run(problem: Problem, start: Any, max_steps: Any) -> Solution:
+        if method.light and _is_quicker_in_parts(method, problem, start):
+            return iterate(method, problem, start, max_steps, in_parts=True)
+        return whole(problem, start, max_steps)
+
+    return run
 
 
-def _is_quicker_by_parts(method: type[Method] | Compound, args: tuple) -> bool:
-    """Large data needs the optimiser, which triples the wait. By parts, only the passes get it."""
-    if not method.light or building() or traced(method.apart(*args)):
+def _is_quicker_in_parts(method: type[Method], problem: Problem, start: Any) -> bool:
+    """Large data needs the optimiser, which triples the wait. In parts, only the passes get it."""
+    if building() or problem.stream is not None or traced(method.apart(problem, start)):
         return False
-    return effort(jax.tree.leaves(args), over_rows=True)[1] > UNOPTIMISED
+    return effort(jax.tree.leaves((problem, start)), over_rows=True)[1] > UNOPTIMISED
 
 
 def iterate(
-    kind: type[Method], problem: Problem, before: Solution, max_steps: Any, by_parts: bool = False
+    kind: type[Method], problem: Problem, start: Any, max_steps: Any, in_parts: bool = False
 ) -> Solution:
-    """Run one method. `by_parts`, as over a stream, Python runs this, and each part is a stage."""
-    part = _part if by_parts or problem.stream is not None else lambda fn: fn
-    measured = _measured if by_parts and problem.stream is None else _measure
+    """Run one method. `in_parts`, as over a stream, Python runs this, and each part is a stage."""
+    begin, measure = (_part(_begin), _measured) if in_parts else (_begin, _measure)
+    part = _part if in_parts or problem.stream is not None else lambda fn: fn
 
     def advance(state: Any) -> Any:
         state = method.renew(problem, state)
-        return part(kind.step)(method, problem, state, measured(problem, method, state))
+        return part(kind.step)(method, problem, state, measure(problem, method, state))
 
-    method = (part(kind.prepare) if by_parts else kind.prepare)(problem)
-    state = part(kind.init)(method, problem, before)
+    before, method, state = begin(Static(kind), problem, start)
     if kind.once:
         state = advance(state)
     else:
         state = while_loop(lambda s: _goes_on(s.running, s.steps, max_steps), advance, state)
     return part(kind.finish)(method, problem, state, before)
+
+
+def _so_far(problem: Problem, start: Any) -> Solution:
+    return start if isinstance(start, Solution) else unsolved(problem, start)
+
+
+def _begin(kind: Static, problem: Problem, start: Any) -> tuple[Solution, Method, Any]:
+    before, method = _so_far(problem, start), kind.value.prepare(problem)
+    init = kind.value.init if problem.stream is None else _part(kind.value.init)
+    return before, method, init(method, problem, before)
 
 
 @functools.cache

@@ -88,7 +88,7 @@ def _concluded(problem: Problem, first: Solution, search: Search, fit: Solution)
         lambda a, b: jnp.where(jnp.isnan(a), b, a), fit.params, problem.coordinates.to_params(theta)
     )
     status = jnp.where(boundary, search.status, status)
-    fit = fit._replace(start=first.start).ended(problem, theta, status, params=params)
+    fit = fit._replace(status=first.status).ended(problem, theta, status, params=params)
     return search.trial + jnp.where(has_no_numbers(fit.status), jnp.nan, 0), fit
 
 

@@ -11,7 +11,7 @@ from jaxlin._fit.report import class_counts, report
 from jaxlin._fit.result import Fit
 from jaxlin._fit.solve import Request, solve
 from jaxlin._fit.solvers import Direct, Solver
-from jaxlin._input.data import read
+from jaxlin._input.data import Data, read
 from jaxlin._jax.meshes import on_any_mesh
 from jaxlin._methods.descent import Descent
 from jaxlin._model.model import Model, Params, in_order
@@ -74,20 +74,22 @@ def request(
 
 
 def verb(
-    core: Callable[[Request], Result],
+    core: Callable[..., Result],
     asked: Request,
-    *,
+    *arrays: Any,
     counts_rows: bool = False,
     folds: Any = False,
 ) -> Result:
-    """Run a verb's pipeline on whatever mesh holds the data, and report a concrete failure.
+    """Run `core(asked, *arrays)` on whatever mesh holds them, and report a concrete failure.
 
     `counts_rows` says whether its answer depends on the total weight even without a prior.
     """
-    given, solver = asked.input, asked.solver
-    result = on_any_mesh(
-        lambda data: core(asked._replace(input=given.replace(data=data))), given.data
-    )
+    model, given, solver, init = asked
+
+    def run(model: Model, data: Data, solver: Solver, init: Params | None, *arrays: Any) -> Result:
+        return core(Request(model, given.replace(data=data), solver, init), *arrays)
+
+    result = on_any_mesh(run, model, given.data, solver, init, *arrays)
     quiet = isinstance(solver, Descent) and not solver.stops
     counts = functools.partial(class_counts, given.table, asked.model.likelihood.scores, folds)
     report(result, asked.model, given.table, quiet=quiet, counts=counts)

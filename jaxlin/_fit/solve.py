@@ -19,6 +19,7 @@ from jaxlin._methods.method import Solution
 from jaxlin._model.model import Model, Params, estimates_noise
 from jaxlin._problem.assemble import make_problem
 from jaxlin._problem.factoring import Point
+from jaxlin._problem.local import with_gram_factor
 from jaxlin._problem.problem import Problem
 
 
@@ -99,6 +100,7 @@ def solve_problem(
     methods = plan(problem, solver, shape, started=init is not None)
     thorough = None if is_fast(solver) else ()
     if not problem.likelihood.estimate:
+        problem = with_gram_factor(problem)
         solution = minimise(problem, first + methods, start, solver.max_steps)
     else:
         start = minimise(problem, first, start, solver.max_steps).start if first else start

@@ -26,9 +26,9 @@ from jaxlin._model.model import Model, check_model, in_order
 from jaxlin._model.support import SUPPORTS
 from jaxlin._problem import statistics
 from jaxlin._problem.assemble import Form, assemble, rows_of, working_model
-from jaxlin._problem.blocks import combine
 from jaxlin._problem.curvature import check_curvature_fits
 from jaxlin._problem.problem import Problem
+from jaxlin._problem.totals import combine
 
 
 @overload

@@ -30,7 +30,7 @@ def as_prior(uncertainty: Uncertainty, mean: Params, before: Any) -> CorrelatedP
 @stage
 def _of_full_rank(uncertainty: Uncertainty, mean: Params) -> tuple[CorrelatedPrior, Array]:
     """Invert the covariance's root while the data are centred, where that loses no digits."""
-    coordinates, triangle = uncertainty.coordinates, triangular(uncertainty.curvature.root())
+    coordinates, triangle = uncertainty.coordinates, triangular(uncertainty.curvature)
     identity, none = jnp.eye(len(triangle), dtype=triangle.dtype), jnp.zeros_like(triangle[0])
     rounding = 16 * len(triangle) * jnp.finfo(triangle.dtype).eps
     singular = jnp.any(jnp.diag(triangle) ** 2 <= rounding**2 * jnp.sum(triangle**2, axis=0))

@@ -74,7 +74,7 @@ def _by_evidence(
 
 @over_rows
 def _by_loo(problem: Problem, theta: Array, ok: Array, found: LeftOut, goal: Goal) -> Assessment:
-    weight, cost, variance = problem.rows.weights.sum(), found.total_loss, 0 * problem.weight
+    weight, cost, variance = problem.rows.weights.sum(), found.losses.total, 0 * problem.weight
     if goal.tunes_noise:
         variance = objective.squared_residuals(problem, found.score) / weight
         cost = weight * jnp.log(variance) / 2

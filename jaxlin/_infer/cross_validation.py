@@ -16,9 +16,10 @@ from jaxlin._input.arrays import numbers
 from jaxlin._input.data import Data, Input
 from jaxlin._input.padding import trimmed
 from jaxlin._input.validity import readable
+from jaxlin._jax.deferred import HasDeferred, when_read
 from jaxlin._jax.lanes import lane_stage
 from jaxlin._jax.pytree import pytree
-from jaxlin._jax.stages import glue
+from jaxlin._jax.stages import Function, glue, stage
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model, Params
 from jaxlin._model.status import HasStatus, Status
@@ -28,7 +29,7 @@ from jaxlin._problem.rows import Rows
 
 
 @pytree
-class CrossValidation(HasStatus):
+class CrossValidation(HasStatus, HasDeferred):
     """The result of `cross_validate`.
 
     Attributes:
@@ -74,7 +75,7 @@ def cross_validate(
     """
     asked = request(model, X, y, weights, offset, solver, init)
     folds = _checked(folds, asked.input)
-    return verb(functools.partial(_cross_validate, folds), asked, folds=folds)
+    return verb(_cross_validate, asked, folds, folds=folds)
 
 
 def _checked(folds: Any, given: Input) -> Any:
@@ -95,26 +96,25 @@ def _checked(folds: Any, given: Input) -> Any:
     return folds
 
 
-def _cross_validate(folds: Array, asked: Request) -> CrossValidation:
+def _cross_validate(asked: Request, folds: Array) -> CrossValidation:
     given = asked.input
     folds, training = _split(
         folds, given.data.weights, np.empty((len(given.data.y), 0), given.data.X.dtype)
     )
 
     def fit_to(weights: Array) -> tuple[Fit, Params, dict[str, Array]]:
-        solved = solve(
-            asked._replace(input=given.replace(data=given.data.replace(weights=weights)))
-        )
+        data = given.data.replace(weights=weights)
+        solved = solve(asked._replace(input=given.replace(data=data)))
         likelihood = solved.model.likelihood
         own = {name: likelihood.hyper[name] for name in likelihood.estimate}
         return solved.fit(given), solved.solution.params, own
 
     fits, params, own = jax.vmap(fit_to)(training)
     likelihood = asked.model.likelihood.with_hyper(dict.fromkeys(own))
-    loss, mean, stderr, status, score = _scored(
-        given.data, folds, likelihood, own, params, fits.status
-    )
-    return CrossValidation(loss, mean, stderr, fits, status, trimmed(score, given.n))
+    args = given.data, folds, likelihood, params
+    loss, mean, stderr, status = _summary(*args[:3], _totals(*args, own), fits.status)
+    score = when_read(lambda: trimmed(_held_out_scores(*args), given.n), status)
+    return CrossValidation(loss, mean, stderr, fits, status, score)
 
 
 @glue
@@ -124,39 +124,51 @@ def _split(xp: Any, folds: Any, weights: Any, rows: Any) -> tuple[Any, Any]:
     return folds, xp.where(folds, 0, 1 if weights is None else weights).astype(rows.dtype)
 
 
-def _score(
-    data: Data, folds: Array, likelihood: Likelihood, own: dict, params: Params, statuses: Array
-) -> tuple[Array, ...]:
-    """`own` holds each fold's estimated hyperparameters."""
+def _over_rows(fn: Function) -> Function:
+    return lane_stage(fn, lambda data, *_: data.X)
+
+
+def _thetas(params: Params) -> Array:
+    """Each fold's θ, for rows that are not centred."""
+    parts = [part.reshape(len(part), -1) for part in jax.tree.leaves(params)]
+    return jnp.concatenate(parts, axis=1)
+
+
+@_over_rows
+def _totals(data: Data, folds: Array, likelihood: Likelihood, params: Params, own: dict) -> Array:
+    """Each fold's held-out loss. `own` holds each fold's estimated hyperparameters."""
     rows = rows_of(likelihood, data, params.intercept is not None)
-    found = statistics.targets(likelihood, jax.lax.stop_gradient(rows))
     rows = rows.replace(y=likelihood.coded(jnp, rows.y))
-    parts = (part.reshape(len(folds), -1) for part in jax.tree.leaves(params))
-    thetas = jnp.concatenate(list(parts), axis=1)
 
-    def total_loss(block: Rows, held: Array, theta: Array, own: dict) -> Array:
-        weights = block.weights * held
-        fold = objective.Scored(likelihood.with_hyper(own), block.replace(weights=weights))
-        # As a product with each fold's weights, this sum would first transpose all lanes.
-        return jnp.sum(objective.row_losses(fold, objective.row_scores(fold, theta)) * weights)
+    def total_loss(held: Array, theta: Array, own: dict) -> Array:
+        scored = functools.partial(objective.Scored, likelihood.with_hyper(own))
+        return rows.total_of(held, lambda block: objective.block_loss(scored(block), theta))
 
-    def held_out(block: Rows, held: Array) -> Array:
-        each = jax.vmap(objective.row_scores, (None, 0), 1)(
-            objective.Scored(likelihood, block), thetas
-        )
-        chosen = held[..., None] if block.score_shape else held
-        return jnp.where(chosen, each, 0).sum(axis=1) / chosen.sum(axis=1, dtype=each.dtype)
+    return jax.lax.map(lambda fold: total_loss(*fold), (folds, _thetas(params), own))
 
-    each_fold = jax.vmap(total_loss, (None, 1, 0, 0))
-    totals = rows.total(lambda block, held: each_fold(block, held, thetas, own), folds.T)
-    sizes, score = folds @ rows.weights, rows.each(held_out, folds.T)
+
+@functools.partial(stage, sized_by=lambda data, *_: data.y)
+def _summary(
+    data: Data, folds: Array, likelihood: Likelihood, totals: Array, statuses: Array
+) -> tuple[Array, ...]:
+    """Each fold's mean loss, the mean of all, its standard error, and the status."""
+    rows = rows_of(likelihood, data, False)
+    found, sizes = statistics.targets(likelihood, jax.lax.stop_gradient(rows)), folds @ rows.weights
     unreadable = jnp.any(rows.live & ~jnp.isfinite(rows.X).all(axis=1))
     valid = ~(found.invalid | found.coding.mixed | unreadable) & jnp.all(sizes > 0)
     loss = totals / sizes * jnp.where(valid, 1, jnp.nan)
     mean = sizes @ loss / sizes.sum()
     stderr = jnp.sqrt(sizes @ (loss - mean) ** 2 / sizes.sum() / (len(folds) - 1))
     valid &= jnp.all(statuses != int(Status.INVALID_INPUT))
-    return loss, mean, stderr, jnp.where(valid, statuses.max(), int(Status.INVALID_INPUT)), score
+    return loss, mean, stderr, jnp.where(valid, statuses.max(), int(Status.INVALID_INPUT))
 
 
-_scored = lane_stage(_score, lambda data, *_: data.X)
+@_over_rows
+def _held_out_scores(data: Data, folds: Array, likelihood: Likelihood, params: Params) -> Array:
+    def held_out(block: Rows, held: Array) -> Array:
+        scored = objective.Scored(likelihood, block)
+        each = jax.vmap(objective.row_scores, (None, 0), 1)(scored, _thetas(params))
+        chosen = held[..., None] if block.score_shape else held
+        return jnp.where(chosen, each, 0).sum(axis=1) / chosen.sum(axis=1, dtype=each.dtype)
+
+    return rows_of(likelihood, data, params.intercept is not None).each(held_out, folds.T)

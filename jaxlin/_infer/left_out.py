@@ -19,12 +19,13 @@ from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.factoring import Point, curvature
 from jaxlin._problem.local import diagonal
 from jaxlin._problem.problem import Problem, over_rows
+from jaxlin._problem.totals import Moments
 
 
 class LeftOut(NamedTuple):
     score: Array
     reliable: Array
-    total_loss: Array
+    losses: Moments
 
 
 def left_out(point: Point) -> LeftOut:
@@ -33,6 +34,17 @@ def left_out(point: Point) -> LeftOut:
     point = point._replace(theta=_blanked(point.theta, point.ok))  # the scores would need a copy
     found = curvature(point, _of_several) if several else curvature(point, _step_back, _shortcut)
     return found._replace(reliable=_and_finite(found.reliable, found.score))
+
+
+def left_out_losses(point: Point) -> Moments:
+    """Its `losses` alone. With one score a row, they take no array with an entry for each row."""
+    if point.problem.likelihood.scores > 1:
+        return left_out(point).losses
+    return curvature(point, _losses_of_step, _losses_by_shortcut)
+
+
+def losses_at(problem: Problem, score: Array) -> Moments:
+    return Moments.of(objective.row_losses(problem, score), problem.rows.weights)
 
 
 @glue
@@ -45,12 +57,16 @@ def _and_finite(reliable: Array, score: Array) -> Array:
     return reliable & jnp.isfinite(score).reshape(len(score), -1).all(axis=1)
 
 
+def _reach(block: Problem, at: Curvature) -> Array:
+    """Each row's `a·q`."""
+    q = jnp.tensordot(at.variance, block.rows.whitened(at.basis) ** 2, (0, 1))
+    return jnp.minimum(block.rows.weights, 1) * jnp.where(q < jnp.inf, q, 0)
+
+
 def _ingredients(block: Problem, theta: Array, at: Curvature) -> tuple[Array, ...]:
-    """Each row's score, slope, curvature, and `a·q`."""
-    rows, score = block.rows, objective.row_scores(block, theta)
-    _, g, h = objective.row_terms(block, score)
-    q = jnp.tensordot(at.variance, rows.whitened(at.basis) ** 2, (0, 1))
-    return score, g, h, jnp.minimum(rows.weights, 1) * jnp.where(q < jnp.inf, q, 0)
+    """Each row's score, slope, curvature and reach."""
+    score = objective.row_scores(block, theta)
+    return score, *objective.row_terms(block, score)[1:], _reach(block, at)
 
 
 def _cancels(complement: Array, at: Curvature) -> Array:
@@ -64,21 +80,36 @@ def _shortcut(problem: Problem, theta: Array, at: Curvature) -> LeftOut:
     return escalate(cancels, found, _step_back, problem, theta, at)
 
 
+def _losses_by_shortcut(problem: Problem, theta: Array, at: Curvature) -> Moments:
+    found, cancels = _summed(problem, theta, at)
+    return escalate(cancels, found, _losses_of_step, problem, theta, at)
+
+
+def _losses_of_step(problem: Problem, theta: Array, at: Curvature) -> Moments:
+    return _step_back(problem, theta, at).losses
+
+
+def _plain_step(block: Problem, theta: Array, at: Curvature) -> tuple[tuple, tuple]:
+    """Each row's score, change and complement; then the losses, and whether anything cancels."""
+    score = objective.row_scores(block, theta)
+    # Unlike the guarded curvature, least squares' own is the same for every target.
+    _, g, h = block.likelihood.terms(score, block.rows.y)
+    reach = _reach(block, at)
+    complement = 1 - block.rows.masked(h) * reach
+    change = block.rows.masked(g) * (reach / complement)
+    cancels = jnp.any(block.rows.live & _cancels(complement, at))
+    return (score + change, score, change, complement), (losses_at(block, score + change), cancels)
+
+
 @over_rows
 def _in_one_pass(problem: Problem, theta: Array, at: Curvature) -> tuple[LeftOut, Array]:
-    """The plain formula block by block, so that a sweep of the loss stores nothing for each row."""
+    (left, *step), (losses, cancels) = problem.each(_plain_step, theta, at)
+    return LeftOut(left, _trusted(problem, *step), losses), cancels
 
-    def moved(block: Problem) -> tuple:
-        score, g, _, reach = _ingredients(block, theta, at)
-        # Unlike the guarded curvature, least squares' own is the same for every target.
-        complement = 1 - block.rows.masked(block.likelihood.terms(score, block.rows.y)[2]) * reach
-        change = g * (reach / complement)
-        cancels = jnp.any(block.rows.live & _cancels(complement, at))
-        left = score + change
-        return left, objective.total_loss(block, left), cancels, (score, change, complement)
 
-    left, total_loss, cancels, step = problem.each(moved)
-    return LeftOut(left, _trusted(problem, *step), total_loss), cancels
+@over_rows
+def _summed(problem: Problem, theta: Array, at: Curvature) -> tuple[Moments, Array]:
+    return problem.total(lambda block: _plain_step(block, theta, at)[1])
 
 
 @over_rows
@@ -103,7 +134,7 @@ def _step_back(problem: Problem, theta: Array, at: Curvature) -> LeftOut:
     change += undefined(1, cancelled, rows.masked(rows.X.sum(axis=1)))
     change += undefined(1, step.alone.any(), problem.penalty.finite_precision)
     reliable = ~step.alone & _trusted(problem, score, change, step.complement)
-    return LeftOut(score + change, reliable, objective.total_loss(problem, score + change))
+    return LeftOut(score + change, reliable, losses_at(problem, score + change))
 
 
 @over_rows
@@ -122,7 +153,7 @@ def _of_several(problem: Problem, theta: Array, at: Curvature) -> LeftOut:
 
     score, change, complement = problem.each(moved)
     reliable = _trusted(problem, score, change, complement)
-    return LeftOut(score + change, reliable, objective.total_loss(problem, score + change))
+    return LeftOut(score + change, reliable, losses_at(problem, score + change))
 
 
 def _trusted(problem: Problem, score: Array, change: Array, complement: Array) -> Array:

@@ -2,29 +2,28 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxlin._fit.fit import request, verb
 from jaxlin._fit.solve import Request, solve
 from jaxlin._fit.solvers import Solver
-from jaxlin._infer.left_out import LeftOut, left_out
+from jaxlin._infer.left_out import left_out, left_out_losses, losses_at
 from jaxlin._infer.posterior import check_curvature
 from jaxlin._infer.same_face import keeps_signs
 from jaxlin._input.validity import readable
-from jaxlin._jax.pytree import Static, pytree
-from jaxlin._jax.stages import stage
+from jaxlin._jax.deferred import Deferred, HasDeferred, when_read
+from jaxlin._jax.pytree import placed, pytree
+from jaxlin._jax.stages import glue, stage
+from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model, Params, estimates_noise
 from jaxlin._model.status import HasStatus, is_ok
-from jaxlin._problem import objective
 from jaxlin._problem.factoring import frozen
-from jaxlin._problem.problem import Problem
-from jaxlin._problem.rows import Rows
+from jaxlin._problem.totals import Moments
 
 
 @pytree
-class Loo(HasStatus):
+class Loo(HasStatus, HasDeferred):
     """The result of `loo`. Its numbers are NaN unless `ok`.
 
     Attributes:
@@ -81,25 +80,40 @@ def loo(
 
 
 def _loo(asked: Request) -> Loo:
-    solved, rescaled = solve(asked), Static(estimates_noise(asked.model))
-    found, status = left_out(solved.point), solved.solution.status
-    if solved.problem.penalty.kinked:
-        kept = keeps_signs(solved.problem, solved.theta, frozen(solved.point), found.score)
-        found = found._replace(reliable=found.reliable & kept)
-    loss, mean, stderr = _losses(solved.fitted_problem, found, status, rescaled)
-    return Loo(*map(asked.input.rows, (found.score, loss, found.reliable)), mean, stderr, status)  # type: ignore[call-arg]
+    solved = solve(asked)
+    problem, status, trimmed = solved.fitted_problem, solved.solution.status, asked.input.rows
+    found = Deferred(lambda: left_out(solved.point))
+
+    def reliable() -> Array:
+        if not problem.penalty.kinked:
+            return found().reliable
+        kept = keeps_signs(solved.problem, solved.theta, frozen(solved.point), found().score)
+        return found().reliable & kept
+
+    @Deferred
+    def average() -> tuple[Array, Array]:
+        if estimates_noise(asked.model):  # the step was taken with noise of 1
+            return _average(_losses_at(problem, found().score), status)
+        unread = found.value is None
+        return _average(left_out_losses(solved.point) if unread else found().losses, status)
+
+    fields = {
+        "score": lambda: trimmed(found().score),
+        "loss": lambda: trimmed(_loss(problem.likelihood, found().score, problem.rows.y)),
+        "reliable": lambda: trimmed(reliable()),
+        "mean_loss": lambda: placed(average()[0]),
+        "stderr": lambda: placed(average()[1]),
+    }
+    return Loo(**{name: when_read(fn, status) for name, fn in fields.items()}, status=status)
 
 
-@stage
-def _losses(problem: Problem, found: LeftOut, status: Array, rescaled: Static) -> tuple:
-    """Unless the noise was `rescaled` since, the mean needs no array with an entry for each row."""
-    count = problem.rows.weights.sum()
-    total = objective.total_loss(problem, found.score) if rescaled.value else found.total_loss
-    mean = total / count * jnp.where(is_ok(status), 1, jnp.nan)
+_loss, _losses_at = stage(Likelihood.loss), stage(losses_at)
 
-    def spread(rows: Rows, score: Array) -> Array:
-        return (objective.row_losses(problem.replace(rows=rows), score) - mean) ** 2 @ rows.weights
 
-    squares = problem.rows.total(spread, found.score)  # by blocks, so that lanes store no squares
-    stderr = jnp.sqrt(squares / jnp.where(count > 1, count - 1, jnp.nan) / count)
-    return problem.likelihood.loss(found.score, problem.rows.y), mean, stderr
+@glue
+def _average(xp: Any, losses: Moments, status: Array) -> tuple[Array, Array]:
+    """The mean loss and its standard error."""
+    count, total, squares = losses
+    variance = squares / xp.where(count > 1, count - 1, np.nan) / count
+    blank = xp.where(is_ok(status), 1, np.nan).astype(count.dtype)
+    return total / count * blank, xp.sqrt(variance) * blank

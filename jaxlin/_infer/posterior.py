@@ -146,7 +146,7 @@ def posterior(
     if at is None:
         return verb(lambda asked: _posterior(asked, solve(asked)), asked, counts_rows=True)
     at = asked.input.checked("at", at, model)
-    return verb(lambda asked: _posterior(asked, adopt(asked, at)), asked, counts_rows=True)
+    return verb(lambda asked, at: _posterior(asked, adopt(asked, at)), asked, at, counts_rows=True)
 
 
 def check_curvature(asked: Request, purpose: str, *, on_face: bool = False) -> None:

@@ -27,6 +27,7 @@ from jaxlin._input.groups import group_codes
 from jaxlin._input.padding import padded
 from jaxlin._input.tables import aligned
 from jaxlin._input.validity import readable
+from jaxlin._jax.meshes import on_any_mesh
 from jaxlin._jax.pytree import hyperparameter, placed, traced
 from jaxlin._jax.stages import glue
 from jaxlin._linalg.tolerances import tolerances
@@ -76,8 +77,8 @@ def summary(
     style = _style(asked, names, getattr(X, "classes", None), _kind(asked, sandwich, groups))
     if groups is not None:
         groups = _clusters(aligned(X, y=y, weights=weights, groups=groups)[-1], asked.input)
-    core = functools.partial(_summary, hyperparameter("level", level), style, groups)
-    result = verb(core, asked, counts_rows=True)
+    core = functools.partial(_summary, style)
+    result = verb(core, asked, hyperparameter("level", level), groups, counts_rows=True)
     if not traced(result) and result.ok:
         _check_residuals(result)
     return result
@@ -125,7 +126,7 @@ def _clusters(groups: Any, given: Input) -> Any:
     """Codes from 0, for the padded rows."""
     codes, length = group_codes("groups", groups, given.n), len(given.data.X)
     if traced(codes):
-        codes = jnp.unique(codes, return_inverse=True, size=given.n)[1]
+        codes = on_any_mesh(lambda c: jnp.unique(c, return_inverse=True, size=given.n)[1], codes)
         return jnp.pad(codes, (0, length - given.n))
     weights = given.table.weights
     live = np.asarray(weights) > 0 if weights is not None and readable(weights) else slice(None)
@@ -152,7 +153,7 @@ def _check_residuals(result: Summary) -> None:
         )
 
 
-def _summary(level: Array, style: Style, groups: Array | None, asked: Request) -> Summary:
+def _summary(style: Style, asked: Request, level: Array, groups: Array | None) -> Summary:
     solved = solve(asked)
     fit, at, null = solved.fit(asked.input), curvature(solved.point), null_fit(asked, solved)
     found = goodness(solved.problem, solved.fitted_problem.likelihood, solved.theta)

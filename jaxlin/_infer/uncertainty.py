@@ -8,6 +8,8 @@ import numpy as np
 from jax import Array
 
 from jaxlin._fit.solve import Solved
+from jaxlin._jax.control import cond
+from jaxlin._jax.derivatives import differentiated_as
 from jaxlin._jax.pytree import Replaceable, Static, pytree
 from jaxlin._jax.stages import glue, namespace
 from jaxlin._model.model import Params
@@ -100,7 +102,7 @@ class Uncertainty(Replaceable):
     def sample(self, mean: Params, key: Array, n: int) -> Params:
         c, (p, k) = self.curvature, self.curvature.basis.shape
         if p <= SMALL:
-            changes = jax.random.normal(key, (n, p), c.basis.dtype) @ triangular(c.root())
+            changes = jax.random.normal(key, (n, p), c.basis.dtype) @ triangular(c)
         else:
             normal = jax.random.normal(key, (n, k + p), c.basis.dtype)
             changes = normal[:, :k] * square_root(c.variance) @ c.basis.T
@@ -122,11 +124,23 @@ def places(coordinates: Coordinates, d: int) -> np.ndarray:
     return np.r_[: d * scores, width * scores : (width + coordinates.intercept) * scores]
 
 
-def triangular(root: Array) -> Array:
-    """The one upper triangle with the same `RᵀR`, so that draws depend on no choice of basis."""
+def _by_qr(curvature: Curvature) -> Array:
+    root = curvature.root()
     fixed = ~jnp.any(root != 0, axis=0)
     triangle = jnp.linalg.qr(jnp.vstack([root, jnp.diag(fixed)]), mode="r")
     return jnp.where(fixed, 0, triangle * jnp.sign(jnp.diag(triangle))[:, None])
+
+
+def _triangular(c: Curvature) -> Array:
+    """The one upper triangle with `RᵀR = H⁻¹`, so that draws depend on no choice of basis."""
+    if c.basis.shape[0] != c.basis.shape[1]:
+        return _by_qr(c)
+    root, (i, j) = (c.basis * jnp.sqrt(c.variance)).T, jnp.indices(c.basis.shape)
+    shaped = jnp.where(i == j, root > 0, (i < j) | (root == 0)) & (c.prior_variance == 0)
+    return cond(shaped.all(), lambda: root, lambda: _by_qr(c))
+
+
+triangular = differentiated_as(_triangular, _by_qr)
 
 
 def uncertainty_of(solved: Solved, found: Curvature, d: int) -> Uncertainty:

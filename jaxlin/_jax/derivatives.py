@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from jaxlin._jax.pytree import traced
+from jaxlin._jax.pytree import traced, with_leaves
 from jaxlin._jax.stages import Function, conventional
 from jaxlin._jax.tracing import building, innermost
 
@@ -67,12 +67,10 @@ def moving(tangents: Any) -> dict[int, Array]:
 
 def sparse_jvp(fn: Callable[..., Any], primals: tuple, tangents: dict[int, Array]) -> tuple:
     """`jax.jvp` along `moving` tangents. It builds no zeros, which could be as large as `X`."""
-    leaves, structure = jax.tree.flatten(tuple(primals))
+    leaves = jax.tree.leaves(tuple(primals))
 
     def moved(changes: dict[int, Array]) -> Any:
-        return fn(
-            *jax.tree.unflatten(structure, [changes.get(i, leaf) for i, leaf in enumerate(leaves)])
-        )
+        return fn(*with_leaves(tuple(primals), changes))
 
     return jax.jvp(moved, ({i: leaves[i] for i in tangents},), (tangents,))
 

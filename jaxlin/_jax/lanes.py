@@ -14,7 +14,7 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 
 from jaxlin._jax.derivatives import differentiated_as
-from jaxlin._jax.pytree import traced
+from jaxlin._jax.pytree import select, traced, with_leaves
 from jaxlin._jax.stages import Function, conventional, stage
 
 T = TypeVar("T")
@@ -58,20 +58,19 @@ def _by_lane(fn: Callable[..., T], apart: Callable[..., Any], strictly: bool) ->
 
 def one_at_a_time(fn: Callable[..., T], mapped: Any, args: tuple) -> T:
     """Loop over this level's lanes only. Unlike `sequential_vmap`, it leaves outer levels free."""
-    leaves, structure = jax.tree.flatten(args)
+    leaves = jax.tree.leaves(args)
     varying = {i: leaves[i] for i, flag in enumerate(jax.tree.leaves(mapped)) if flag}
-
-    def one(lane: dict[int, Any]) -> T:
-        return fn(
-            *jax.tree.unflatten(structure, [lane.get(i, leaf) for i, leaf in enumerate(leaves)])
-        )
-
-    return lax.map(one, varying)
+    return lax.map(lambda lane: fn(*with_leaves(args, lane)), varying)
 
 
 def axes(mapped: Any) -> tuple:
     """`vmap`'s `in_axes`, from the flags that a `custom_vmap` rule receives."""
     return tuple(jax.tree.map(lambda flag: 0 if flag else None, mapped))
+
+
+def mapped_like(flag: jax.Array, state: T) -> T:
+    """`state`, with a copy for each lane of `flag`. A loop that starts so is traced fewer times."""
+    return select(flag, state, state)
 
 
 @custom_vmap

@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 import jax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
+from jaxlin._jax.pytree import with_leaves
+
 T = TypeVar("T")
 
 
@@ -14,14 +16,23 @@ def on_any_mesh(fn: Callable[..., T], *args: Any) -> T:
 
     Sums over a sharded axis are ambiguous to explicit sharding, and routine to the compiler.
     """
-    for leaf in jax.tree.leaves(args):
-        if isinstance(leaf, jax.Array):
-            mesh: Any = jax.typeof(leaf).sharding.mesh
-            if AxisType.Explicit in mesh.axis_types:
-                mesh = getattr(getattr(leaf, "sharding", None), "mesh", mesh)
-                everywhere = NamedSharding(mesh, PartitionSpec())
-                return jax.sharding.auto_axes(fn, out_sharding=everywhere)(*args)
-    return fn(*args)
+    spread = {i: leaf for i, leaf in enumerate(jax.tree.leaves(args)) if _is_explicit(leaf)}
+    if not spread:
+        return fn(*args)
+
+    def automatic(spread: dict[int, Any]) -> T:
+        return fn(*with_leaves(args, spread))
+
+    first = next(iter(spread.values()))
+    mesh = getattr(first, "sharding", jax.typeof(first).sharding).mesh
+    everywhere = NamedSharding(mesh, PartitionSpec())
+    return jax.sharding.auto_axes(automatic, out_sharding=everywhere)(spread)
+
+
+def _is_explicit(leaf: Any) -> bool:
+    if not isinstance(leaf, jax.Array):
+        return False
+    return AxisType.Explicit in jax.typeof(leaf).sharding.mesh.axis_types
 
 
 def varying_like(fn: Callable[[], Any]) -> Callable[[T], T]:

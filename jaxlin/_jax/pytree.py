@@ -42,6 +42,12 @@ def traced(tree: Any) -> bool:
     return any(issubclass(kind, jax.core.Tracer) for kind in set(map(type, jax.tree.leaves(tree))))
 
 
+def with_leaves(tree: T, changes: dict[int, Any]) -> T:
+    """`tree`, with new leaves at these places."""
+    leaves, structure = jax.tree.flatten(tree)
+    return jax.tree.unflatten(structure, [changes.get(i, leaf) for i, leaf in enumerate(leaves)])
+
+
 def placed(tree: T) -> T:
     """With JAX arrays for leaves. `device_put` refuses a tree that `vmap` maps along mixed axes."""
     return jax.tree.map(jax.device_put, tree)

@@ -17,10 +17,14 @@ WRAPPED_VALUE = {"BatchTracer": "val", "JVPTracer": "primal", "LinearizeTracer":
 FEW_ENTRIES = 2**12  # an array that is worth a trip from an accelerator, to spare a compilation
 
 
+def current_trace() -> Any:
+    with jax.extend.core.take_current_trace() as trace:
+        return trace
+
+
 def _traces() -> list[Any]:
     """The enclosing transformations, innermost first, down to one that does not merely wrap."""
-    with jax.extend.core.take_current_trace() as trace:
-        traces: list[Any] = [trace]
+    traces = [current_trace()]
     while type(traces[-1]).__name__ in WRAPPING_TRACES:
         traces.append(traces[-1].parent_trace)
     return traces

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin._jax.control import while_loop
-from jaxlin._linalg.l1 import Conditions, Minimum, Quadratic, rounding, subgradient
+from jaxlin._linalg.l1 import Conditions, Minimum, Quadratic, length, rounding, subgradient
 from jaxlin._linalg.triangles import lower_factor, whitening
 
 STEPS_PER_COORDINATE = 20
@@ -21,26 +21,45 @@ REFINEMENTS = 3  # Newton steps in a row
 
 
 class ActiveSet(NamedTuple):
-    """A point, and a basis (p, p) with `basis H basisᵀ = I` in its `active` rows and columns."""
+    """A point, and a basis (p, p) with `basis H basisᵀ = I` in its `active` rows and columns.
+
+    `inflation` is the largest squared length of a row of it, where the columns have norm 1.
+    """
 
     theta: Array
     basis: Array
     active: Array
+    inflation: Array
+
+
+class _Choice(NamedTuple):
+    """The next step: Newton's, or one on which coordinate `j` enters, or if neither, none."""
+
+    newton: Array
+    enters: Array
+    j: Array
+    slopes: Array  # the least subgradient
+    noise: Array
 
 
 class _State(NamedTuple):
     point: ActiveSet
     gradient: Array
+    choice: _Choice
     tried: Array  # coordinates that gain nothing by entering
     dependent: Array
-    refinements: Array  # Newton steps since the active set changed
+    refinements: Array  # Newton steps since the active set changed, or −1 once one has reached 0
     steps: Array
-    done: Array
+
+    @property
+    def done(self) -> Array:
+        return ~self.choice.newton & ~self.choice.enters
 
 
 def empty(theta: Array) -> ActiveSet:
     """A start from which any non-zeros enter one at a time."""
-    return ActiveSet(theta, jnp.zeros(2 * theta.shape, theta.dtype), jnp.zeros(theta.shape, bool))
+    basis, active = jnp.zeros(2 * theta.shape, theta.dtype), jnp.zeros(theta.shape, bool)
+    return ActiveSet(theta, basis, active, jnp.ones((), theta.dtype))
 
 
 def factored(hessian: Array, theta: Array) -> ActiveSet:
@@ -48,8 +67,11 @@ def factored(hessian: Array, theta: Array) -> ActiveSet:
     active, identity = theta != 0, jnp.eye(len(theta), dtype=theta.dtype)
     block = jnp.where(active[:, None] & active, hessian, identity)
     basis = whitening(lower_factor(block)).T
-    active &= jnp.max(basis**2 @ jnp.diag(block)) * len(theta) ** 0.5 * rounding(theta) < 1
-    return ActiveSet(theta, jnp.where(active[:, None], basis, 0), active)
+    inflation = jnp.max(basis**2 @ jnp.diag(block))
+    sound = inflation * len(theta) ** 0.5 * rounding(theta) < 1
+    active &= sound
+    basis = jnp.where(active[:, None], basis, 0)
+    return ActiveSet(theta, basis, active, jnp.where(sound, inflation, 1))
 
 
 def minimise(quadratic: Quadratic, rate: Array, start: ActiveSet) -> tuple[Minimum, ActiveSet]:
@@ -65,75 +87,88 @@ def minimise(quadratic: Quadratic, rate: Array, start: ActiveSet) -> tuple[Minim
     def until_one_leaves(state: _State) -> _State:
         point = while_loop(
             lambda point: leaving(point).any(),
-            lambda point: _without(point, jnp.argmax(leaving(point))),
+            lambda point: _without(point, jnp.argmax(leaving(point)), conditions.norms),
             state.point,
         )
+        gradient = quadratic.gradient_at(point.theta)
+        slopes = subgradient(gradient, point.theta, rate)
+        newton = first._replace(slopes=slopes, noise=conditions.noise(point.theta))
         return while_loop(
-            lambda state: unfinished(state) & ~leaving(state.point).any(),
+            lambda state: unfinished(state) & (state.refinements >= 0),
             partial(_step, quadratic.hessian, conditions),
-            state._replace(point=point, gradient=quadratic.gradient_at(point.theta)),
+            state._replace(point=point, gradient=gradient, choice=newton, refinements=zero),
         )
 
     start = start._replace(theta=jnp.where(rate == jnp.inf, 0, start.theta))
-    no, zero = jnp.zeros((), bool), jnp.zeros((), int)
-    none = jnp.zeros_like(start.active)
-    state = _State(start, quadratic.gradient, none, none, zero, zero, no)
+    yes, zero, none = jnp.ones((), bool), jnp.zeros((), int), jnp.zeros_like(start.active)
+    first = _Choice(yes, ~yes, zero, quadratic.gradient, conditions.floor)
+    state = _State(start, quadratic.gradient, first, none, none, zero, zero)
     state = while_loop(unfinished, until_one_leaves, state)
-
-    theta, basis, _ = state.point
+    theta = state.point.theta
     optimal = state.done & conditions.hold(quadratic.gradient_at(theta), theta)
-    inflation = jnp.max(basis**2 @ conditions.norms**2, initial=1)
-    return Minimum(theta, optimal, state.dependent, inflation), state.point
+    return Minimum(theta, optimal, state.dependent, state.point.inflation), state.point
+
+
+def _choose(conditions: Conditions, state: _State) -> _Choice:
+    """Newton's step while the active coordinates are not stationary, and then the worst zero."""
+    (theta, _, active, _), (rate, norms, _) = state.point, conditions
+    slopes, noise = subgradient(state.gradient, theta, rate), conditions.noise(theta)
+    rough = active & (jnp.abs(slopes) > noise * norms) & (state.refinements < REFINEMENTS)
+    excess = jnp.where(active | state.tried, -jnp.inf, conditions.excess(state.gradient, theta))
+    j = jnp.argmax(excess)
+    newton = _any(rough) | (state.refinements < 0)
+    return _Choice(newton, ~newton & (excess[j] >= -noise), j, slopes, noise)
 
 
 def _step(hessian: Array, conditions: Conditions, state: _State) -> _State:
-    (theta, basis, active), (rate, norms, _) = state.point, conditions
-    slopes, noise = subgradient(state.gradient, theta, rate), conditions.noise(theta)
-    violated = jnp.abs(slopes) > noise * norms
-    rough = jnp.any(active & violated) & (state.refinements < REFINEMENTS)
-    newton = rough | (state.refinements == 0)
-    excess = jnp.where(active | state.tried, -jnp.inf, conditions.excess(state.gradient, theta))
-    j = jnp.argmax(excess)
-    enters = ~newton & (excess[j] >= -noise)
+    (theta, basis, active, inflation), (rate, norms, _) = state.point, conditions
+    newton, enters, j, slopes, noise = state.choice
     entering = enters & (jnp.arange(len(theta)) == j)
 
     # Newton's direction, or the one that moves coordinate j and keeps the active ones stationary.
-    direction = entering - (basis @ jnp.where(newton, slopes, enters * hessian[j])) @ basis
+    direction = entering - (basis @ jnp.where(newton, slopes, hessian[j])) @ basis
     change = hessian @ direction
-    slope, curvature = direction @ slopes, direction @ change
-    size = jnp.linalg.norm(direction * norms)
+    slope, curvature, size = direction @ slopes, direction @ change, length(direction * norms)
     independent = curvature > rounding(theta) * size * (jnp.abs(direction) @ norms)
 
     # Go to the least value along it, unless a coordinate reaches zero first.
     sense = jnp.where(newton, 1, -jnp.sign(slope))
     best = jnp.where(newton, 1, jnp.where(independent, jnp.abs(slope) / curvature, jnp.inf))
     shrinking = (jnp.sign(theta) * direction * sense < 0) & (rate > 0)
-    length = jnp.minimum(best, jnp.where(shrinking, jnp.abs(theta / direction), jnp.inf).min())
-    gains = jnp.where(independent, violated[j] | (rate[j] == 0), jnp.abs(slope) > noise * size)
-    gains &= enters & (length < jnp.inf)
-    move = jnp.where(newton | gains, length * sense, 0)
+    far = jnp.minimum(best, jnp.where(shrinking, jnp.abs(theta / direction), jnp.inf).min())
+    violated = jnp.abs(slopes[j]) > noise * norms[j]
+    gains = jnp.where(independent, violated | (rate[j] == 0), jnp.abs(slope) > noise * size)
+    gains &= enters & (far < jnp.inf)
+    move = jnp.where(newton | gains, far * sense, 0)
     moved = theta + move * direction
     vanishes = (newton | gains) & shrinking & (moved * jnp.sign(theta) * norms <= noise / 2)
-    moved, stays = jnp.where(vanishes, 0, moved), ~vanishes.any()
+    moved, stays = jnp.where(vanishes, 0, moved), ~_any(vanishes)
 
     joins = entering & independent & ((moved != 0) | (rate == 0))
     row = jnp.where(joins[j], direction * lax.rsqrt(curvature), basis[j])
+    inflation = jnp.maximum(inflation, jnp.where(joins[j], size**2 / curvature, 0))
     doubtful = entering & ~joins & ~(curvature > rounding(theta) ** 0.75 * size**2)
-    return _State(
-        ActiveSet(moved, basis.at[j].set(row), active | joins),
-        state.gradient + move * change,
+    state = state._replace(
+        point=ActiveSet(moved, basis.at[j].set(row), active | joins, inflation),
+        gradient=state.gradient + move * change,
         tried=(state.tried | entering) & stays,
         dependent=(state.dependent | doubtful) & stays,
-        refinements=jnp.where(stays, jnp.where(newton, state.refinements + 1, 1), 0),
+        refinements=jnp.where(stays, jnp.where(newton, state.refinements + 1, 1), -1),
         steps=state.steps + 1,
-        done=~newton & ~enters,
     )
+    return state._replace(choice=_choose(conditions, state))
 
 
-def _without(point: ActiveSet, i: Array) -> ActiveSet:
+def _any(flags: Array) -> Array:
+    """As a product it is one operation, where a reduction is three."""
+    return flags.astype(jnp.float32) @ jnp.ones(len(flags), jnp.float32) > 0
+
+
+def _without(point: ActiveSet, i: Array, norms: Array) -> ActiveSet:
     """Reflect the basis so that only its row i moves coordinate i, and delete that row."""
     column, others = point.basis[:, i], jnp.arange(len(point.theta)) != i
-    normal = column.at[i].add(jnp.copysign(jnp.linalg.norm(column), column[i]))
+    normal = column.at[i].add(jnp.copysign(length(column), column[i]))
     reflected = point.basis - jnp.outer(normal, 2 * (normal @ point.basis) / (normal @ normal))
     basis = jnp.where(others[:, None] & others, reflected, 0)
-    return ActiveSet(point.theta, basis, point.active & others)
+    inflation = jnp.max(basis**2 @ norms**2, initial=1)
+    return ActiveSet(point.theta, basis, point.active & others, inflation)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap, sequential_vmap
 
-from jaxlin._jax.control import cond, escalate
+from jaxlin._jax.control import escalate, while_loop
 from jaxlin._jax.lanes import one_at_a_time
 from jaxlin._jax.meshes import varying_like
 from jaxlin._jax.stages import conventional
@@ -95,7 +95,9 @@ def _path(quadratic: Quadratic, ridge: Array, rate: Array) -> Minimum:
             found = _from(start, quadratic, ridges[lane], rates[lane])
             return jnp.where(found.optimal, found.theta, start), found
         found, end = active_set.minimise(shared, rates[lane], start)  # with the factorisation
-        return cond(found.optimal, lambda: end, lambda: active_set.empty(start.theta)), found
+        # Unlike a branch, a loop of one turn or none does not copy the basis.
+        fresh = (jnp.bool_(True), active_set.empty(start.theta))
+        return while_loop(lambda s: ~s[0], lambda _: fresh, (found.optimal, end))[1], found
 
     typed = varying_like(lambda: (quadratic, ridge, rate))
     first = active_set.empty(quadratic.at) if one_matrix else quadratic.at

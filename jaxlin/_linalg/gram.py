@@ -8,22 +8,11 @@ from jax import Array, lax
 
 from jaxlin._linalg.factor import Factor, cholesky
 
-PANEL, MOST_PANELS = 48, 3  # there is a panel for every `PANEL` vectors, up to the most
-
 
 def inner_products(vectors: Array) -> Array:
-    """`vectors @ vectors.T`. XLA knows no symmetry, so this goes by panels and mirrors them.
-
-    The CPU's product is fastest along contiguous vectors. The barriers keep them that way.
-    """
-    count = min(max(len(vectors) // PANEL, 1), MOST_PANELS)
-    size = round(len(vectors) / count / 12) * 12
-    panels = [vectors[i * size : (i + 1) * size if i + 1 < count else None] for i in range(count)]
-    panels = [lax.optimization_barrier(panel) for panel in panels]
-    lower = [[a @ b.T for b in panels[: i + 1]] for i, a in enumerate(panels)]
-    return jnp.block(
-        [row + [later[i].T for later in lower[i + 1 :]] for i, row in enumerate(lower)]
-    )
+    """The CPU's product is fastest along contiguous vectors. The barrier keeps them that way."""
+    vectors = lax.optimization_barrier(vectors)
+    return vectors @ vectors.T
 
 
 class Spectrum(NamedTuple):

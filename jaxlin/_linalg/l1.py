@@ -16,6 +16,11 @@ def rounding(like: Array) -> float:
     return ROUNDING * float(jnp.finfo(like.dtype).eps)
 
 
+def length(v: Array) -> Array:
+    """As a product it is one operation, where `norm` is three."""
+    return jnp.sqrt(v @ v)
+
+
 def soft_threshold(value: Array, threshold: Array) -> Array:
     """The proximal map of `threshold · |θ|`."""
     return value - jnp.clip(value, -threshold, threshold)
@@ -58,11 +63,11 @@ class Conditions(NamedTuple):
     @classmethod
     def of(cls, quadratic: Quadratic, rate: Array) -> "Conditions":
         norms = quadratic.norms
-        at = rounding(rate) * jnp.linalg.norm(norms * quadratic.at)
+        at = rounding(rate) * length(norms * quadratic.at)
         return cls(rate, norms, quadratic.noise + at)
 
     def noise(self, theta: Array) -> Array:
-        return self.floor + rounding(theta) * jnp.linalg.norm(self.norms * theta)
+        return self.floor + rounding(theta) * length(self.norms * theta)
 
     def excess(self, gradient: Array, theta: Array) -> Array:
         """By how much `|gradient|` exceeds the rate at each zero, and `inf` elsewhere."""

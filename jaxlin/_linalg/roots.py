@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin._jax.meshes import varying_like
+from jaxlin._jax.pytree import with_leaves
 
 Increasing = Callable[[Array, Any], Array]
 GROWTH = 16  # of each step, until the zero is bracketed
@@ -25,13 +26,11 @@ def zero_of(fn: Increasing, guess: Array, args: Any) -> Array:
 
     def implicit(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
         """`dx = −(∂fn/∂args · dargs) / (∂fn/∂x)`."""
-        x, (leaves, structure) = root(*primals), jax.tree.flatten(primals[1])
+        x, leaves = root(*primals), jax.tree.leaves(primals[1])
         moving = {i: t for i, t in enumerate(jax.tree.leaves(tangents[1])) if _moves(t)}
 
         def at_root(changed: dict[int, Array]) -> Array:
-            return fn(
-                x, jax.tree.unflatten(structure, [changed.get(i, v) for i, v in enumerate(leaves)])
-            )
+            return fn(x, with_leaves(primals[1], changed))
 
         _, slope = jax.jvp(lambda x: fn(x, primals[1]), (x,), (jnp.ones_like(x),))
         _, change = jax.jvp(at_root, ({i: leaves[i] for i in moving},), (moving,))

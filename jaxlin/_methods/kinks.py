@@ -15,8 +15,8 @@ from jaxlin._methods import careful
 from jaxlin._methods.method import Solution
 from jaxlin._model.status import Status
 from jaxlin._model.support import SUPPORTS
-from jaxlin._problem.blocks import Largest
 from jaxlin._problem.problem import Problem
+from jaxlin._problem.totals import Largest
 
 NARROWING = 0.2
 

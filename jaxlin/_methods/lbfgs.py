@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlin._jax.control import cond
-from jaxlin._jax.lanes import any_lane, pooled
+from jaxlin._jax.lanes import any_lane, mapped_like, pooled
 from jaxlin._jax.pytree import pytree, select
 from jaxlin._jax.stages import stage
 from jaxlin._linalg.gram import Gram
@@ -102,8 +102,7 @@ class LBFGS(Method):
         zero, no, none = jnp.zeros_like(theta), jnp.bool_(False), jnp.int32(0)
         sizes, secants = Sizes(zero[0], jnp.zeros_like(problem.level)), Secants.empty(theta)
         lane = Lane(theta, zero, zero, secants, sizes, zero[0], none, no, no, problem.valid)
-        # A loop whose state is mapped from the start is traced fewer times under `vmap`.
-        lane = select(problem.valid & (theta[0] > 0), lane, lane)
+        lane = mapped_like(problem.valid & (theta[0] > 0), lane)
         gram = jax.eval_shape(mean_gram, problem, self.centre, self.weights)
         gram = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), gram)
         return State(lane, gram, ~no, ~no, none, any_lane(problem.valid))
@@ -119,11 +118,8 @@ class LBFGS(Method):
         return state._replace(gram=cond(state.renewing, measured, lambda: state.gram))
 
     def measure(self, block: Problem, state: State) -> Sums:
-        rows, likelihood, lane = (
-            block.rows.replace(centre=self.centre),
-            block.likelihood,
-            state.lane,
-        )
+        likelihood, lane = block.likelihood, state.lane
+        rows = block.rows.replace(centre=self.centre)
         score = rows.scores(lane.theta + lane.step)
 
         def plain() -> tuple[Array, Sizes]:
@@ -135,9 +131,9 @@ class LBFGS(Method):
 
     def step(self, problem: Problem, state: State, sums: Sums) -> State:
         lane, steps = state.lane, state.steps + 1
-        lane = lane._replace(drift=jnp.where(state.thorough, 0, lane.drift))
         sums = sums._replace(sizes=select(state.thorough, sums.sizes, lane.sizes))
-        lane, move = _advanced(self.recentred(problem), state.gram, lane, sums)
+        drift = jnp.where(state.thorough, 0, lane.drift)
+        lane, move = _advanced(self.recentred(problem), state.gram, lane, sums, drift)
         stale = ~(lane.drift <= STALE) | (not problem.likelihood.log_concave)
         review = jnp.isin(steps, np.array(REVIEWS)) & (not problem.rows.score_shape)
         patience = max(PATIENCE, min(len(lane.theta) // 8, LONGEST))
@@ -156,7 +152,9 @@ class LBFGS(Method):
         return before.certified(problem, theta, lane.certified, steps=lane.steps)
 
 
-def _advanced(problem: Problem, gram: Gram, lane: Lane, sums: Sums) -> tuple[Lane, Array]:
+def _advanced(
+    problem: Problem, gram: Gram, lane: Lane, sums: Sums, drift: Array
+) -> tuple[Lane, Array]:
     """Take the step or shorten it, unless the lane is done. Also give the next one's size."""
     tol, trial, sizes = tolerances(problem), lane.theta + lane.step, sums.sizes
     gradient = problem.penalty.free(sums.gradient + problem.penalty.gradient(trial))
@@ -174,12 +172,12 @@ def _advanced(problem: Problem, gram: Gram, lane: Lane, sums: Sums) -> tuple[Lan
     close = _distance(problem, gradient, sizes) <= tol.newton_step * sizes.unit
     certified = near & proper & close
     done = certified | (near & ~proper) | ~(reach > problem.rounding(trial))
-    drift, steps = lane.drift + move, lane.steps + lane.running
-    forward = Lane(trial, gradient, step, secants, sizes, drift, steps, near, certified, ~done)
+    steps = lane.steps + lane.running
+    forward = Lane(
+        trial, gradient, step, secants, sizes, drift + move, steps, near, certified, ~done
+    )
     back = lane._replace(
-        step=jnp.where(lane.running, BACKTRACK * lane.step, lane.step),
-        drift=lane.drift + jnp.inf,
-        steps=steps,
+        step=jnp.where(lane.running, BACKTRACK * lane.step, lane.step), steps=steps
     )
     accepted = lane.running & ~overshot(gradient, lane.step, lane.gradient @ lane.step)
     return select(accepted, forward, back), move

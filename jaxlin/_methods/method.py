@@ -40,7 +40,7 @@ class Solution(NamedTuple):
         params = changes.pop("params", None) or problem.coordinates.to_params(theta)
         finite = jnp.isfinite(problem.coordinates.joined(params)).all()
         status = jnp.where(finite | (status == UNCERTIFIED), status, int(Status.DIVERGED))
-        valid = problem.valid & jnp.isfinite(self.start).all()
+        valid = problem.valid & (self.status != int(Status.INVALID_INPUT))
         status = jnp.where(valid, status, int(Status.INVALID_INPUT)).astype(jnp.int32)
         blank = jnp.where(has_no_numbers(status), jnp.nan, 0)
         theta, params = jax.tree.map(lambda a: a + blank, (theta, params))
@@ -59,11 +59,12 @@ UNCERTIFIED = int(Status.UNCERTIFIED)
 @functools.partial(stage, sized_by=lambda problem, *_: problem.penalty)
 def unsolved(problem: Problem, start: Array | None = None) -> Solution:
     """What the first method receives."""
+    sound = True if start is None else jnp.isfinite(start).all()
+    status = jnp.where(sound, UNCERTIFIED, int(Status.INVALID_INPUT)).astype(jnp.int32)
     start = problem.levelled(problem.penalty.origin) if start is None else start
     rank = jnp.sum(~problem.penalty.pinned, dtype=jnp.int32)
     params, nothing = problem.coordinates.to_params(start), jnp.full((), jnp.nan, start.dtype)
-    status, pending = jnp.int32(UNCERTIFIED), jnp.bool_(True)
-    return Solution(start, params, status, pending, jnp.int32(0), rank, start, nothing)
+    return Solution(start, params, status, jnp.bool_(True), jnp.int32(0), rank, start, nothing)
 
 
 class Entry:

@@ -8,33 +8,28 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlin._jax.lanes import pooled
-from jaxlin._jax.pytree import Static
 from jaxlin._jax.stages import stage
 from jaxlin._linalg.factor import cholesky
-from jaxlin._linalg.gram import Gram, spectrum
+from jaxlin._linalg.gram import Gram
 from jaxlin._linalg.tolerances import tolerances
+from jaxlin._problem import grams
 from jaxlin._problem.problem import Problem
 from jaxlin._problem.rows import Rows
 
 
 def mean_gram(problem: Problem, centre: Array, weights: Array) -> Gram:
     """`G`, about this centre and with these weights."""
-    rows = Rows(problem.rows.X, weights, weights, weights, centre, problem.rows.intercept)
+    rows = grams.design_only(problem.rows.replace(weights=weights, centre=centre))
     matrix = _mean_square(rows, problem.column_floor, problem.valid)
-    return _diagonalised(matrix, problem.present, Static(problem.isotropic))
+    return grams.diagonalised(matrix, problem.present, problem.isotropic)
 
 
 @stage
 def _mean_square(rows: Rows, floor: Array, valid: Array) -> Array:
     """Without the floor, a column that is only rounding would get a huge coefficient."""
     floor = pooled(rows.X, jnp.where(valid, tolerances(floor).eps * floor, 0))
-    matrix = rows.total(lambda block: block.square(block.weights)) / rows.weights.sum()
+    matrix = grams.square(rows) / rows.weights.sum()
     return matrix + jnp.diag(jnp.pad(floor, (0, int(rows.intercept))))
-
-
-@stage
-def _diagonalised(matrix: Array, present: Array, isotropic: Static) -> Gram:
-    return Gram(matrix, spectrum(matrix, present) if isotropic.value else None)
 
 
 def first_guess(gram: Gram, problem: Problem, curvature: Array, v: Array) -> Array:

@@ -17,8 +17,8 @@ from jaxlin._methods import separation
 from jaxlin._methods.lbfgs import Sizes, slopes_and_sizes
 from jaxlin._methods.method import BACKTRACK, Method, Solution, overshot
 from jaxlin._methods.preconditioner import determines, first_guess, mean_gram
-from jaxlin._problem.blocks import Largest
 from jaxlin._problem.problem import Problem, everything
+from jaxlin._problem.totals import Largest
 
 PATIENCE, PRODUCTS = 60, 3000  # Newton steps, and the products of all of them
 ROUGH = 0.1  # the residual that a step may leave while the optimum is far

@@ -1,11 +1,13 @@
 """A quadratic penalty with a full matrix, whose pins need not lie along the places of θ."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxlin._jax.control import cond
 from jaxlin._jax.pytree import pytree
 from jaxlin._linalg.factor import Factor, cholesky
 from jaxlin._linalg.semidefinite import axes_of, null_space
@@ -79,14 +81,20 @@ class CoupledPenalty(Penalty):
             self.pinned_axes.any(), self.axes, jnp.eye(len(self.mean), dtype=self.mean.dtype)
         )
 
+    def _turned(self, turn: Callable[[Array], Array], value: Array) -> Array:
+        """A change to or from `free_axes`, which costs nothing where those are the identity."""
+        return cond(self.pinned_axes.any(), lambda: turn(value), lambda: value)
+
     def factor(self, theta: Array, hessian: Array) -> Factor:
-        axes, pins = self.free_axes(), jnp.where(self.pinned, jnp.inf, self.precision)
-        found = cholesky(axes.T @ (hessian + self.root.T @ self.root) @ axes, pins)
-        return found._replace(basis=axes @ found.basis)
+        """From the last axis to the first, which leaves the very triangle that draws need."""
+        axes, pins = self.axes, jnp.where(self.pinned, jnp.inf, self.precision)
+        whole = self._turned(lambda m: axes.T @ m @ axes, hessian + self.root.T @ self.root)
+        basis, variance, log_det = cholesky(jnp.flip(whole), jnp.flip(pins))
+        return Factor(self._turned(axes.dot, jnp.flip(basis)), jnp.flip(variance), log_det)
 
     def norms(self, squares: Array) -> Array:
-        mixing = jnp.abs(self.free_axes())
-        return mixing @ (jnp.sqrt(squares + jnp.sum(self.root**2, axis=0)) @ mixing)
+        mixing, own = jnp.abs(self.axes), jnp.sqrt(squares + jnp.sum(self.root**2, axis=0))
+        return self._turned(lambda v: mixing @ (v @ mixing), own)
 
     def log_det(self) -> Array:
         return log_det(self.root, self.axes, ~self.pinned & ~self.flat_axes)

@@ -1,5 +1,6 @@
 """From a model and checked data to a `Problem`."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -8,19 +9,20 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlin._input.data import Data
-from jaxlin._jax.lanes import lane_stage
+from jaxlin._jax.derivatives import constant
 from jaxlin._jax.pytree import Static, traced
-from jaxlin._jax.stages import glue, stage
-from jaxlin._linalg.gram import Gram, inner_products, spectrum
+from jaxlin._jax.stages import UNOPTIMISED, glue, stage
+from jaxlin._linalg.gram import Gram
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model, estimates_noise
 from jaxlin._model.prior import Layout, Penalty, Prior
 from jaxlin._model.priors.gaussian import GaussianPrior
-from jaxlin._problem import statistics
-from jaxlin._problem.blocks import Blocks
+from jaxlin._problem import grams, statistics
 from jaxlin._problem.problem import Problem
 from jaxlin._problem.rows import Rows
 from jaxlin._problem.statistics import Columns, Targets
+
+SHARED = ("X", "y", "weights", "offset")  # what `Rows` may take from `Data` unchanged
 
 
 class Form(NamedTuple):
@@ -52,10 +54,8 @@ def make_problem(model: Model, data: Data, *, plain: bool = False, gram: bool = 
     gram &= d <= n or prior.isotropic or prior.dense
     path = gram and prior.isotropic and model.prior is not None and traced(model)
     form = Form(model.intercept, prior.isotropic, plain, gram, path)
-    problem = _make(likelihood, prior, data, Static(form))
-    given = {k: getattr(data, k) for k in ("X", "y", "weights", "offset")}
-    rest = {k: v for k, v in given.items() if getattr(problem.rows, k) is None}
-    return problem.replace(rows=problem.rows.replace(**rest))
+    make = _make if data.X.size > UNOPTIMISED else _make_at_once
+    return _with_data(make(likelihood, prior, data, Static(form)), data)
 
 
 def working_model(model: Model) -> tuple[Likelihood, Prior]:
@@ -71,36 +71,66 @@ def working_model(model: Model) -> tuple[Likelihood, Prior]:
     return likelihood, model.prior or GaussianPrior(np.zeros(()), np.zeros(()))
 
 
-@stage
 def _make(likelihood: Likelihood, prior: Prior, data: Data, form: Static) -> Problem:
-    """The problem, but for the arrays that it shares with `data`: a stage would copy them."""
+    """The problem, but for the arrays that it shares with `data`: a stage would copy them.
+
+    On large data its parts are stages of their own, so that only the passes need the optimiser.
+    """
+    problem = _without_gram(likelihood, prior, data, _columns(data.X, data.weights), form)
+    if not form.value.gram:
+        return problem
+    rows = grams.design_only(_with_data(problem, data).rows)
+    return problem.replace(gram=_gram(rows, problem.present, form))
+
+
+_make_at_once = stage(_make)
+
+
+def _with_data(problem: Problem, data: Data) -> Problem:
+    rest = {k: getattr(data, k) for k in SHARED if getattr(problem.rows, k) is None}
+    return problem.replace(rows=problem.rows.replace(**rest))
+
+
+@constant
+@stage
+def _columns(X: Array, weights: Array | None) -> tuple[Array, Columns]:
+    anchor = statistics.anchor_row(X, weights)
+    return anchor, statistics.columns(X, _or_filled(weights, 1, X.shape[:1], X.dtype), anchor)
+
+
+@functools.partial(
+    stage, sized_by=lambda likelihood, prior, data, *_: (prior, data.replace(X=None))
+)
+def _without_gram(
+    likelihood: Likelihood, prior: Prior, data: Data, columns: tuple[Array, Columns], form: Static
+) -> Problem:
     rows = rows_of(likelihood, data, form.value.intercept)
-    fixed = lax.stop_gradient(rows)
-    anchor = statistics.anchor_row(fixed.X, fixed.weights)
-    found = (
-        statistics.columns(fixed.X, fixed.weights, anchor),
-        statistics.targets(likelihood, fixed),
-    )
-    problem = assemble(likelihood, prior, rows, data.present, anchor, *found, form.value)
-    if form.value.gram:
-        shared = fixed.X, fixed.weights, problem.rows.centre, problem.present
-        problem = problem.replace(gram=_gram(*shared, form))
-    made = {k: getattr(problem.rows, k) for k in ("X", "y", "weights", "offset")}
-    return problem.replace(
-        rows=problem.rows.replace(**{k: None for k, v in made.items() if v is getattr(data, k)})
-    )
+    targets = statistics.targets(likelihood, lax.stop_gradient(rows))
+    problem = assemble(likelihood, prior, rows, data.present, *columns, targets, form.value)
+    given = [k for k in SHARED if getattr(problem.rows, k) is getattr(data, k)]
+    return problem.replace(rows=problem.rows.replace(**dict.fromkeys(given)))
+
+
+@constant
+def _gram(rows: Rows, present: Array, form: Static) -> Gram:
+    n, d = rows.X.shape
+    if d > n and form.value.isotropic:
+        return grams.diagonalised(grams.kernel(rows), np.ones(n, bool), form.value.path)
+    return grams.diagonalised(grams.square(rows), present, form.value.path)
 
 
 def rows_of(likelihood: Likelihood, data: Data, intercept: bool) -> Rows:
     """The rows as they were given: not centred, and with their own labels."""
-    (n, d), dtype = data.X.shape, data.X.dtype
-    # The compiler would take seconds to fold a reduction over constants.
-    one, zero = lax.optimization_barrier((jnp.ones((), dtype), jnp.zeros((), dtype)))
-    weights = jnp.full(n, one) if data.weights is None else data.weights
-    offset = zero if data.offset is None else data.offset
-    if not offset.ndim:
-        offset = jnp.full((n, *likelihood.score_shape), offset)
-    return Rows(data.X, data.y, weights, offset, jnp.zeros(d, dtype), intercept)
+    X, (n, d) = data.X, data.X.shape
+    offset = _or_filled(data.offset, 0, (n, *likelihood.score_shape), X.dtype)
+    weights = _or_filled(data.weights, 1, (n,), X.dtype)
+    return Rows(X, data.y, weights, offset, jnp.zeros(d, X.dtype), intercept)
+
+
+def _or_filled(given: Array | None, default: float, shape: tuple, dtype: Any) -> Array:
+    if given is None:  # the compiler would take seconds to fold a reduction over constants
+        given = lax.optimization_barrier(jnp.full((), default, dtype))
+    return given if given.ndim else jnp.full(shape, given)
 
 
 def assemble(
@@ -139,6 +169,7 @@ def assemble(
         valid=valid,
         signed=jnp.asarray(targets.coding.signed),
         gram=None,
+        factored=None,
         isotropic=form.isotropic,
     )
 
@@ -169,27 +200,3 @@ def with_prior(problem: Problem, prior: Prior) -> Problem:
         problem.likelihood, prior, problem.present, problem.rows.centre, form
     )
     return problem.replace(penalty=penalty, shiftable=shiftable)
-
-
-def _gram_of(X: Array, weights: Array, centre: Array, present: Array, form: Static) -> Gram:
-    rows = Rows(X, weights, weights, weights, centre, form.value.intercept)
-    if X.shape[1] > X.shape[0] and form.value.isotropic:
-        matrix, present = kernel(rows), jnp.ones(len(X), bool)
-    else:
-        matrix = rows.total(lambda block: block.square(block.weights))
-    return Gram(matrix, spectrum(matrix, present) if form.value.path else None)
-
-
-_gram = lane_stage(_gram_of, lambda *args: args)
-
-
-def kernel(rows: Rows) -> Array:
-    """`S Z Zᵀ S` for `S = √weights` and the centred features, but raised along `S·1`.
-
-    Centring makes that a null vector. No residual has a part along it, so any value serves.
-    """
-    root = jnp.sqrt(rows.weights)
-    matrix = rows.across(Blocks.total, lambda block: inner_products(block * root[:, None]))
-    if not rows.intercept:
-        return matrix
-    return matrix + jnp.outer(root, root) * jnp.trace(matrix) / rows.weights.sum() / len(root)

@@ -2,66 +2,41 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxlin._input.padding import MOST_ENTRIES
 from jaxlin._jax.meshes import varying_like
-from jaxlin._linalg import compensated
-from jaxlin._linalg.compensated import Pair
+from jaxlin._problem.totals import Moments, combine, neutral
 
 T = TypeVar("T")
 
 BLOCK_ENTRIES = 2**18
 BLOCK_ROWS = (512, 4096)  # the least and the most
+SHORT_ROWS, SHORT_BLOCKS = 1024, 32
 ACCELERATOR_ENTRIES = 2**24
+LAST = np.int32(2**30)  # added to a row's place, it sorts the row after all others
 
 
-class Largest(NamedTuple):
-    """A result that blocks combine by taking the maximum."""
-
-    value: Array
-
-
-class Root(NamedTuple):
-    """Triangles (strips, p, p) that stand for `Σ RᵀR`. Blocks combine them by QR."""
-
-    factors: Array
-
-    def matrix(self) -> Array:
-        return self.factors.reshape(-1, self.factors.shape[-1])
-
-
-def combine(a: T, b: T) -> T:
-    """Merge the results of two blocks. Plain arrays add."""
-
-    def merge(a: Any, b: Any) -> Any:
-        if isinstance(a, Largest):
-            return Largest(jnp.maximum(a.value, b.value))
-        if isinstance(a, Root):
-            return Root(triangles(jnp.concatenate([a.factors, b.factors], axis=1)))
-        return compensated.add(a, b) if isinstance(a, Pair) else a + b
-
-    return jax.tree.map(merge, a, b, is_leaf=lambda node: isinstance(node, Largest | Root | Pair))
-
-
-def triangles(matrices: Array) -> Array:
-    """The R of each. Repeated rows shrink each pivot to ε of the last, so they need a floor.
-
-    Without one they underflow, and LAPACK makes NaN of that where XLA flushes to zero.
-    """
-    floor = jnp.finfo(matrices.dtype).eps ** 2 * jnp.abs(matrices).max(axis=1, keepdims=True)
-    diagonal = floor * jnp.eye(matrices.shape[2], dtype=matrices.dtype)
-    return jnp.linalg.qr(jnp.concatenate([matrices, diagonal], axis=1), mode="r")
-
-
-def block_rows(width: int, least: int = BLOCK_ROWS[0]) -> int:
+def block_rows(width: int) -> int:
     if jax.default_backend() != "cpu":
-        return max(ACCELERATOR_ENTRIES // max(width, 256), least)
-    return min(max(BLOCK_ENTRIES // max(width, 1), least), BLOCK_ROWS[1])
+        return max(ACCELERATOR_ENTRIES // max(width, 256), BLOCK_ROWS[0])
+    return min(max(BLOCK_ENTRIES // max(width, 1), BLOCK_ROWS[0]), BLOCK_ROWS[1])
+
+
+def pass_rows(n: int, width: int) -> int:
+    """`block_rows` for a table of n.
+
+    Long blocks let several cores read from memory. A table that fits in cache gains more from
+    short ones, which leave room for the scores of many lanes. A small one is not worth a loop.
+    """
+    if jax.default_backend() != "cpu" or n * width <= MOST_ENTRIES:
+        return block_rows(width)
+    return min(block_rows(width), max(n // SHORT_BLOCKS, SHORT_ROWS))
 
 
 def strip_count(n: int) -> int:
@@ -74,13 +49,16 @@ def strip_count(n: int) -> int:
 
 
 class Blocks:
-    """n rows in blocks of about `most`, with `size` from every strip. The last may overlap."""
+    """n rows in blocks of about `most`, with `size` from every strip. The last may overlap.
 
-    def __init__(self, n: int, most: int) -> None:
+    `size` is a `multiple` of the given number, which may not exceed a strip's length.
+    """
+
+    def __init__(self, n: int, most: int, multiple: int = 1) -> None:
         self.strips = strip_count(n)
         self.length = n // self.strips
         count = -(-n // max(most, self.strips))
-        self.size = -(-self.length // count)
+        self.size = multiple * min(-(-self.length // (count * multiple)), self.length // multiple)
         self.count = -(-self.length // self.size)
 
     def _start(self, i: Array) -> Array:
@@ -92,6 +70,18 @@ class Blocks:
         piece = lax.dynamic_slice_in_dim(by_strip, self._start(i), self.size, axis + 1)
         return piece.reshape(*before, self.strips * self.size, *after)
 
+    def chosen_first(self, chosen: Array) -> Array:
+        """The places of each strip's rows within it: the chosen ones, then the rest."""
+        keys = jnp.arange(self.length, dtype=jnp.int32) + ~chosen.reshape(self.strips, -1) * LAST
+        return lax.sort(keys, is_stable=False).ravel()
+
+    def pick(self, i: Array, array: Array, order: Array) -> Array:
+        """`cut`, for the rows in that order."""
+        places = self.cut(i, order).reshape(self.strips, -1) & (LAST - 1)
+        by_strip = array.reshape(self.strips, self.length, *array.shape[1:])
+        rows = jax.vmap(lambda a, at: a.at[at].get(mode="promise_in_bounds"))(by_strip, places)
+        return rows.reshape(-1, *array.shape[1:])
+
     def fresh(self, i: Array) -> Array:
         """Which of the i-th block's rows were not in the one before."""
         if self.size * self.count == self.length:
@@ -101,22 +91,23 @@ class Blocks:
     def total(self, of_block: Callable[[Array], T]) -> T:
         """Combine `of_block(i)` over all blocks."""
         of_block, typed = jax.checkpoint(of_block), varying_like(lambda: of_block(jnp.int32(0)))
-        shapes = jax.eval_shape(of_block, jnp.int32(0))
-        nothing = jax.tree.map(_neutral, shapes, is_leaf=lambda node: isinstance(node, Largest))
+        nothing = neutral(jax.eval_shape(of_block, jnp.int32(0)))
         return self._loop(lambda i, so_far: typed(combine(so_far, of_block(i))), typed(nothing))
 
     def each(self, of_block: Callable[[Array], T]) -> T:
-        """Join `of_block(i)`, whose arrays have an entry for each row. Scalars add."""
+        """Join `of_block(i)`, whose arrays have an entry for each row. Scalars combine."""
         of_block, typed = jax.checkpoint(of_block), varying_like(lambda: of_block(jnp.int32(0)))
 
         def fill(i: Array, so_far: T) -> T:
-            def put(whole: Array, piece: Array) -> Array:
-                if not piece.ndim:
-                    return whole + piece
+            def put(whole: Any, piece: Any) -> Any:
+                if isinstance(piece, Moments) or not piece.ndim:
+                    return combine(whole, piece)
                 piece = piece.reshape(self.strips, self.size, *piece.shape[1:])
                 return lax.dynamic_update_slice_in_dim(whole, piece, self._start(i), 1)
 
-            return typed(jax.tree.map(put, so_far, of_block(i)))
+            return typed(
+                jax.tree.map(put, so_far, of_block(i), is_leaf=lambda n: isinstance(n, Moments))
+            )
 
         def blank(piece: Any) -> Array:
             shape = (self.strips, self.length, *piece.shape[1:]) if piece.ndim else ()
@@ -129,13 +120,6 @@ class Blocks:
 
     def _loop(self, body: Callable[[Array, T], T], first: T) -> T:
         return lax.fori_loop(np.int32(0), np.int32(self.count), body, first)
-
-
-def _neutral(node: Any) -> Any:
-    """What `combine` starts from."""
-    if isinstance(node, Largest):
-        return Largest(jnp.full(node.value.shape, -jnp.inf, node.value.dtype))
-    return jnp.zeros(node.shape, node.dtype)
 
 
 def positions(chosen: Array) -> Array:

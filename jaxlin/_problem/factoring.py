@@ -26,6 +26,7 @@ from jaxlin._problem.problem import Problem, everything, over_rows
 from jaxlin._problem.space import Space, find_space
 
 WHITENING_PASSES = 6
+AMPLE = 10  # a margin by which the rough bound on an error makes a sharper one needless
 WHITE = 16  # a condition number that counts as whitened
 
 
@@ -107,15 +108,19 @@ def _judged(factor: Factor, error: Array, ok: Array) -> tuple[Curvature, Array]:
 @stage
 def _from_gram(problem: Problem, ok: Array) -> tuple[Curvature, Array]:
     assert problem.gram is not None
-    factor, inflations, h = gram_factor(problem)
-    squares = jnp.diag(problem.gram.matrix) + problem.weight * problem.noise_floor
-    bound = inflations.sum()
-    if problem.penalty.dense:
-        estimate = factor.amplification(problem.penalty.norms(h * squares))
-    else:  # these norms are the same in every lane
-        estimate = h * factor.amplification(jnp.sqrt(squares))
-    amplification = jnp.where(jnp.isfinite(bound) & (estimate > 0), estimate, bound)
-    error = problem.gram.error(factor, h, jnp.minimum(amplification, bound))
+    gram, (factor, inflations, h) = problem.gram, gram_factor(problem)
+    squares, bound = jnp.diag(gram.matrix) + problem.weight * problem.noise_floor, inflations.sum()
+
+    def sharper() -> Array:
+        if problem.penalty.dense:
+            estimate = factor.amplification(problem.penalty.norms(h * squares))
+        else:  # these norms are the same in every lane
+            estimate = h * factor.amplification(jnp.sqrt(squares))
+        sharp = jnp.isfinite(bound) & (estimate > 0) & (estimate < bound)
+        return gram.error(factor, h, jnp.where(sharp, estimate, bound))
+
+    rough = gram.error(factor, h, bound)
+    error = escalate(~(rough <= tolerances(rough).factor / AMPLE), rough, sharper, together=True)
     found, doubtful = _judged(factor, error, ok)
     return found, doubtful | (ok & ~is_uniform(problem))
 

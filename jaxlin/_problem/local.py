@@ -5,9 +5,12 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlin._jax.derivatives import constant
+from jaxlin._jax.stages import stage
+from jaxlin._jax.tracing import building
 from jaxlin._linalg.factor import Factor
 from jaxlin._problem.blocks import block_rows
-from jaxlin._problem.problem import Problem
+from jaxlin._problem.problem import GramFactor, Problem
 
 
 class Local(NamedTuple):
@@ -77,19 +80,27 @@ def inflation(problem: Problem, factor: Factor, hessian_diagonal: Array, curvatu
     return jnp.where(drift * result.sum() < 1, result, jnp.inf)
 
 
-def gram_factor(problem: Problem) -> tuple[Factor, Array, Array]:
-    """For tall least squares: the Hessian's factor, its inflations, and the common curvature."""
+def gram_factor(problem: Problem) -> GramFactor:
     assert problem.gram is not None
-    h = common_curvature(problem)
-    if problem.gram.spectrum is None:
-        factor = problem.penalty.factor(problem.penalty.mean, h * problem.gram.matrix)
+    if problem.factored is not None:
+        return problem.factored
+    h, (matrix, spectrum) = common_curvature(problem), problem.gram
+    if spectrum is None:
+        factor = problem.penalty.factor(problem.penalty.mean, h * matrix)
     else:
-        factor = problem.gram.spectrum.factor(h, problem.shared_precision)
-    return (
-        factor,
-        inflation(problem, factor, h * jnp.diag(problem.gram.matrix), h * problem.weight),
-        h,
-    )
+        factor = spectrum.factor(h, problem.shared_precision)
+    inflations = inflation(problem, factor, h * jnp.diag(matrix), h * problem.weight)
+    return GramFactor(factor, inflations, h)
+
+
+def with_gram_factor(problem: Problem) -> Problem:
+    """In a caller's program, factor once for all stages. XLA would not see that they repeat it."""
+    if problem.gram is None or problem.wide or problem.penalty.kinked or not building():
+        return problem
+    return problem.replace(factored=_gram_factor(problem))
+
+
+_gram_factor = constant(stage(gram_factor))
 
 
 def kernel_factor(problem: Problem) -> tuple[Factor, Array, Array]:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, NamedTuple, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +14,20 @@ from jax import Array
 from jaxlin._jax.lanes import lane_stage
 from jaxlin._jax.pytree import Replaceable
 from jaxlin._jax.stages import Function, stage
+from jaxlin._linalg.factor import Factor
 from jaxlin._linalg.gram import Gram
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.prior import Penalty
 from jaxlin._problem.coordinates import Coordinates
 from jaxlin._problem.rows import Rows
+
+
+class GramFactor(NamedTuple):
+    """For tall least squares: the Hessian's factor, its inflations, and the common curvature."""
+
+    factor: Factor
+    inflation: Array
+    h: Array
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -35,6 +44,7 @@ class Problem(Replaceable):
         count: The number of rows whose weight is above 0.
         signed: Whether the labels came as ±1.
         gram: For least squares, `Zᵀ diag(weights) Z`, or if `wide` its n × n counterpart.
+        factored: The Hessian's factor from `gram`, if it is made already.
         isotropic: Whether the penalty is one precision times `|coef − mean|² / 2`.
         stream: If the rows are not in memory, what makes a pass. A stage never sees it.
     """
@@ -52,8 +62,14 @@ class Problem(Replaceable):
     valid: Array
     signed: Array
     gram: Gram | None
+    factored: GramFactor | None
     isotropic: bool
     stream: Callable[..., Any] | None = None
+
+    def replace(self, **changes: Any) -> Self:
+        """A factor does not outlive what it was made from."""
+        stale = changes.keys() & {"likelihood", "penalty", "gram"}
+        return super().replace(**changes, **({"factored": None} if stale else {}))
 
     @property
     def coordinates(self) -> Coordinates:

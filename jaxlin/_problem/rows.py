@@ -14,11 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxlin._jax.control import cond
 from jaxlin._jax.pytree import Replaceable, pytree, static
 from jaxlin._linalg import compensated
 from jaxlin._linalg.compensated import Pair, pair
 from jaxlin._linalg.gram import inner_products
-from jaxlin._problem.blocks import Blocks, Root, block_rows, strip_count, triangles
+from jaxlin._problem.blocks import LAST, Blocks, block_rows, pass_rows, strip_count
+from jaxlin._problem.totals import Root, triangles
 
 T = TypeVar("T")
 
@@ -93,7 +95,9 @@ class Rows(Replaceable):
             product = v @ self.centred
         else:  # left to itself, XLA would transpose the large factor and not the small ones
             product = lax.optimization_barrier(lax.optimization_barrier(v.T) @ self.centred).T
-        return (jnp.append(product, v.sum(0)[None], 0) if self.intercept else product).ravel()
+        if self.intercept:
+            product = jnp.append(product, (jnp.ones(len(v), v.dtype) @ v)[None], 0)
+        return product.ravel()
 
     def gram(self, h: Array, basis: Array | None = None) -> Array:
         """`Σ uᵀ h u` over the rows of `U = Z basis`. A basis that whitens `Z` keeps its digits."""
@@ -151,12 +155,32 @@ class Rows(Replaceable):
         return self._pass(Blocks.total, fn, columns)
 
     def each(self, fn: Callable[..., T], *columns: Array) -> T:
-        """Join the same, where its arrays have an entry for each row. Scalars add."""
+        """Join the same, where its arrays have an entry for each row. Scalars combine."""
         return self._pass(Blocks.each, fn, columns)
+
+    def total_of(self, chosen: Array, fn: Callable[["Rows"], Array]) -> Array:
+        """The `total` of one number over the `chosen` rows, at a cost in proportion to them."""
+        n, d = self.X.shape
+        if n <= pass_rows(n, d):
+            return fn(self.replace(weights=self.weights * chosen))
+        blocks = Blocks(n, pass_rows(n, d) // 2)
+        order = blocks.chosen_first(chosen)
+
+        def of_block(i: Array) -> Array:
+            wanted = blocks.fresh(i) & (blocks.cut(i, order) < LAST)
+
+            def picked() -> Array:
+                whole = self.X, self.y, self.weights, self.offset
+                X, y, weights, offset = (blocks.pick(i, array, order) for array in whole)
+                return fn(self.replace(X=X, y=y, weights=weights * wanted, offset=offset))
+
+            return cond(wanted.any(), picked, lambda: jnp.zeros((), self.X.dtype))
+
+        return blocks.total(of_block)
 
     def _pass(self, over: Callable, fn: Callable[..., T], columns: tuple) -> T:
         n, d = self.X.shape
-        blocks = Blocks(n, block_rows(max(d, 32 * math.prod(self.score_shape))))
+        blocks = Blocks(n, pass_rows(n, max(d, 16 * math.prod(self.score_shape))))
         if blocks.count == 1:
             return fn(self, *columns)
 

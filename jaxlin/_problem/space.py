@@ -12,8 +12,8 @@ from jaxlin._jax.control import while_loop
 from jaxlin._jax.stages import stage
 from jaxlin._linalg.subspace import norms, preconditioner, subspace
 from jaxlin._linalg.tolerances import tolerances
-from jaxlin._problem.blocks import Root, triangles
 from jaxlin._problem.problem import Problem
+from jaxlin._problem.totals import Root, triangles
 
 
 class Space(NamedTuple):

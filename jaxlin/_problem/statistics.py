@@ -1,18 +1,20 @@
-"""What a first look at the rows shows. Two tables' statistics merge by `blocks.combine`."""
+"""What a first look at the rows shows. Two tables' statistics merge by `totals.combine`."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxlin._jax.lanes import lane_stage
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.support import SUPPORTS, Coding, by_row, coding, outside
-from jaxlin._problem.blocks import Blocks, Largest, block_rows
+from jaxlin._problem.blocks import Blocks, block_rows, strip_count
 from jaxlin._problem.rows import Rows
+from jaxlin._problem.totals import Largest
 
-ONE_BLOCK, LEAST_BLOCKS = 2**16, 16  # entries of `X`; blocks, of any larger one
+RUNS, RUNS_IN_ALL = 8, 2**9  # in a block; in the table, as far as their size allows
+RUN_ENTRIES = (2**9, 2**15)  # the least and the most
 
 
 class Columns(NamedTuple):
@@ -22,33 +24,44 @@ class Columns(NamedTuple):
     largest: Largest
 
 
-def _columns(X: Array, weights: Array, anchor: Array) -> Columns:
-    """Blocks combine entry by entry, which is several times as fast as reducing each."""
+def columns(X: Array, weights: Array, anchor: Array) -> Columns:
+    """A block is cut into a few runs, which combine entry by entry, as the blocks then do.
 
-    def entries(X: Array, weights: Array) -> Columns:
-        gaps = jnp.where(weights[:, None] > 0, X - anchor, 0)
-        return Columns(weights[:, None] * gaps, Largest(jnp.abs(gaps)))
+    That is several times as fast as reducing each column, and stores nothing for each lane and row.
+    """
+    d, (blocks, runs) = X.shape[1], _in_runs(*X.shape)
+    shape = blocks.strips, runs, blocks.size // runs
 
     def of_block(i: Array) -> Columns:
-        return entries(blocks.cut(i, X), jnp.where(blocks.fresh(i), blocks.cut(i, weights), 0))
+        share = jnp.where(blocks.fresh(i), blocks.cut(i, weights), 0).reshape(*shape, 1)
+        gaps = jnp.where(share > 0, blocks.cut(i, X).reshape(*shape, d) - anchor, 0)
+        return Columns((share * gaps).sum(axis=1), Largest(jnp.abs(gaps).max(axis=1)))
 
-    n, d = X.shape
-    blocks = Blocks(n, min(block_rows(d, least=1), -(-n // LEAST_BLOCKS)))
-    moment, largest = entries(X, weights) if X.size <= ONE_BLOCK else blocks.total(of_block)
-    return Columns(jnp.ones(len(moment), X.dtype) @ moment, Largest(largest.value.max(axis=0)))
-
-
-# It sees nothing but `X` and the weights, so that lanes which differ in the rest share it.
-columns = lane_stage(_columns, lambda *args: args)
+    moment, largest = blocks.total(of_block)
+    return Columns(moment.sum(axis=(0, 1)), Largest(largest.value.max(axis=(0, 1))))
 
 
-def anchor_row(X: Array, weights: Array) -> Array:
-    """The heaviest row."""
-    places = jnp.arange(len(X), dtype=jnp.int32)
-    place = jnp.where(weights == weights.max(), places, len(X) - 1).min()  # `argmax` is slower
-    if jax.device_count() == 1:
+def _in_runs(n: int, d: int) -> tuple[Blocks, int]:
+    """The blocks, and the runs in each. For an accelerator, or few rows, each row is a run."""
+    strips = strip_count(n)
+    if jax.default_backend() != "cpu" or n <= 4 * RUNS * strips:
+        blocks = Blocks(n, block_rows(d))
+        return blocks, blocks.size
+    length = int(np.clip(n * d // RUNS_IN_ALL, *RUN_ENTRIES)) // max(d, 1) + 1
+    return Blocks(n, RUNS * length * strips, multiple=RUNS), RUNS
+
+
+def anchor_row(X: Array, weights: Array | None) -> Array:
+    """The first of the heaviest rows. Each strip offers one, since indexing would gather `X`."""
+    (n, d), strips = X.shape, strip_count(len(X))
+    place: Any = np.int32(0)
+    if weights is not None:  # `argmax` is slower
+        place = jnp.where(weights == weights.max(), jnp.arange(n, dtype=jnp.int32), n - 1).min()
+    if strips == 1:
         return lax.dynamic_index_in_dim(X, place, keepdims=False)
-    return jnp.where(places[:, None] == place, X, 0).sum(axis=0)  # indexing would gather `X`
+    strip, place = divmod(place, n // strips)
+    offered = lax.dynamic_index_in_dim(X.reshape(strips, n // strips, d), place, 1, keepdims=False)
+    return jnp.where(np.arange(strips)[:, None] == strip, offered, 0).sum(axis=0)
 
 
 class Targets(NamedTuple):

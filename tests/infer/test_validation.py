@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
-from support import exact_ridge, sample, with_constant
+from support import central_difference, compilations, exact_ridge, sample, with_constant
 
 import jaxlin as jl
 
@@ -52,6 +52,62 @@ def test_logistic_loo_is_near_real_refits_and_flags_where_it_is_not():
     assert result.reliable.all()
     X[:, 0], y[:2] = np.arange(300) < 2, [0, 1]
     assert_array_equal(jl.loo(model, X, y).reliable, np.arange(300) >= 2)
+
+
+def ridge_loo(X, y, precision):
+    return jl.loo(jl.Model(jl.gaussian(1.0), jl.gaussian_prior(precision=precision)), X, y)
+
+
+@pytest.mark.parametrize("shape", [(5000, 20), (7, 10)], ids=["blocks", "high leverage"])
+def test_a_plain_sweep_of_the_mean_loss_stores_no_row(shape, monkeypatch):
+    (X, y), precisions = sample("real", *shape), np.array([1e-9, 1.0, 100])
+    whole = jax.vmap(lambda precision: ridge_loo(X, y, precision))(precisions)
+    assert_allclose(whole.stderr, np.std(whole.loss, axis=1, ddof=1) / len(y) ** 0.5)
+
+    def averages(precision):
+        result = ridge_loo(X, y, precision)
+        return result.mean_loss, result.stderr
+
+    monkeypatch.setattr("jaxlin._infer.loo.left_out", None)
+    assert_allclose(jax.vmap(averages)(precisions), (whole.loss.mean(axis=1), whole.stderr))
+
+
+def test_a_field_may_be_read_first_inside_another_transformation():
+    (X, y), precisions = sample(), np.array([0.1, 10])
+
+    def lane(precision):
+        result = ridge_loo(X, y, precision)
+        inside = jax.jit(lambda: result.score)(), jax.grad(lambda a: a * result.mean_loss)(1.0)
+        return inside, (result.score, result.mean_loss)
+
+    with jax.checking_leaks():
+        inside, outside = jax.vmap(lane)(precisions)
+    jax.tree.map(assert_allclose, inside, outside)
+    assert_allclose(outside[0][1], ridge_loo(X, y, 10).score)
+
+    def total(precisions):
+        return jax.vmap(lambda precision: ridge_loo(X, y, precision).mean_loss)(precisions).sum()
+
+    slope = central_difference(total, precisions, np.ones(2))
+    assert_allclose(jax.grad(total)(precisions).sum(), slope, rtol=1e-5)
+
+
+def test_folds_of_a_long_table_score_their_own_rows():
+    (X, y), rng = sample(n=5000, d=20), np.random.default_rng(0)
+    folds, weights = rng.random((3, len(y))) < [[0.01], [0.3], [0.9]], rng.poisson(1, len(y))
+    X[weights == 0] = np.nan
+
+    def lane(scale):
+        model = jl.Model(jl.gaussian(1.0), jl.gaussian_prior(scale))
+        result = jl.cross_validate(model, X, y, folds=folds, weights=weights)
+        return result.loss, result.fit.params
+
+    with compilations() as seen:
+        (loss, _), params = jax.vmap(lane)(np.array([1.0, 0.1]))
+    assert not any("held_out_scores" in name for name in seen)
+    score = params.coef[0] @ np.nan_to_num(X).T + params.intercept[0, :, None]
+    each = ((score - y) ** 2 + np.log(2 * np.pi)) / 2
+    assert_allclose(loss, np.average(each, axis=1, weights=folds * weights))
 
 
 def test_cross_validation_matches_scikit_learn():

@@ -236,6 +236,22 @@ def test_the_posterior_is_the_carry_of_a_scan():
         assert_allclose(ours, theirs, rtol=1e-9)
 
 
+def test_draws_do_not_depend_on_how_the_prior_was_written():
+    (X, y), scales, key = sample(), np.array([0.5, 1, 2]), jax.random.key(0)
+
+    def draws(make, scales):
+        model = jl.Model(jl.gaussian(1.0), make(scales), intercept=False)
+        return jl.posterior(model, X, y).sample(key, 2).coef
+
+    def dense(scales):
+        return jl.correlated_prior(jnp.diag(scales**2))
+
+    assert_allclose(draws(dense, scales), draws(jl.gaussian_prior, scales))
+    slope = jax.jvp(lambda scales: draws(dense, scales), (scales,), (np.ones(3),))[1]
+    expected = central_difference(lambda scales: draws(dense, scales), scales, np.ones(3))
+    assert_allclose(slope, expected, atol=1e-8)
+
+
 def test_no_rows_need_a_proper_prior():
     X, y = np.zeros((0, 2)), np.zeros(0)
     alone = jl.Model(jl.poisson(), jl.gaussian_prior([2, 3], mean=0.5), intercept=False)

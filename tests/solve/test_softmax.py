@@ -92,10 +92,8 @@ def test_statuses():
 
 def test_one_separable_class_among_nearly_separable_ones():
     X, y = load_digits(return_X_y=True)
-    rows, key = (
-        np.random.default_rng(0).permutation(len(y))[:300],
-        jax.random.split(jax.random.key(0))[0],
-    )
+    rows = np.random.default_rng(0).permutation(len(y))[:300]
+    key = jax.random.split(jax.random.key(0))[0]
     features = 8 * np.asarray(jl.features.random_fourier(key, X[rows], 1024, lengthscale=40.0))
     with pytest.warns(jl.FitWarning, match="SEPARABLE"):
         jl.fit(jl.Model(jl.categorical(10)), features[:, :16], y[rows])
@@ -149,10 +147,8 @@ def test_wide_classes_are_separable_without_a_hessian(seed):
     """Centring leaves one of the n rotated features as pure rounding."""
     X, y = load_digits(return_X_y=True)
     rows, key = np.random.default_rng(seed).permutation(len(y))[:300], jax.random.key(seed)
-    X, y = (
-        jl.features.random_fourier(jax.random.split(key)[0], X[rows], 512, lengthscale=40.0),
-        y[rows],
-    )
+    X = jl.features.random_fourier(jax.random.split(key)[0], X[rows], 512, lengthscale=40.0)
+    y = y[rows]
     with pytest.warns(jl.FitWarning, match="SEPARABLE"):
         result = jl.fit(softmax(np.inf, 10), X, y)
     assert np.array_equal(jl.classify(result, X), y) and np.abs(result.coef).max() < 1e8

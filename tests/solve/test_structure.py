@@ -41,6 +41,14 @@ def test_ridge_lanes_share_the_work_on_x(verb):
     assert decompositions and not any("while" in line for line in decompositions)
 
 
+def test_a_posterior_under_jit_factors_once():
+    def covariance(X, y, prior):
+        return jl.posterior(jl.Model(jl.gaussian(1.0), prior), X, y, solver=jl.fast()).cov
+
+    text = program(covariance, *sample(), jl.correlated_prior(np.eye(3)))
+    assert len(re.findall(r'custom_call_target="\S*(potrf|cholesky)', text)) == 1
+
+
 def test_folds_and_priors_build_no_array_of_lanes_by_n_by_d(monkeypatch):
     monkeypatch.setattr(lanes, "ACCELERATOR_ROOM", lanes.CPU_ROOM)
     X, y = sample("binary", N, D)

@@ -27,7 +27,8 @@ def gaussian(scale: Any = None) -> Likelihood:
 
 
 def _gaussian(score: Array, y: Array, scale: Array) -> Array:
-    return -(((y - score) / scale) ** 2) / 2 - jnp.log(scale * ROOT_TWO_PI)
+    z = (y - score) / scale  # `z * z` has a curvature that lanes share, and `z**2` has not
+    return -z * z / 2 - jnp.log(scale * ROOT_TWO_PI)
 
 
 def _variance(score: Array, y: Array, scale: Array) -> Array:
