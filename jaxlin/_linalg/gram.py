@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin._linalg.factor import Factor, cholesky
+from jaxlin._linalg.triangles import left_svd
 
 
 def inner_products(vectors: Array) -> Array:
@@ -62,7 +63,7 @@ def spectrum(gram: Array, present: Array) -> Spectrum:
 
     lower = lax.cond(singular, shifted, lambda: plain)
     sound = jnp.isfinite(lower.sum())  # LAPACK's SVD need not end on other input
-    vectors, values, _ = jnp.linalg.svd(jnp.where(sound, lower, 0))
+    vectors, values = left_svd(jnp.where(sound, lower, 0))
     values, place = jnp.where(sound, values**2, jnp.nan), jnp.arange(len(gram))
     live = place >= jnp.sum(~present)
     vectors = jnp.where(present[:, None] & live[:d], vectors, 0)

@@ -25,6 +25,10 @@ class Secants(NamedTuple):
         older = jnp.pad(self.products[:-1, :-1], ((1, 0), (0, 0)))
         return Secants(moves, turns, jnp.column_stack([moves @ turn, older]))
 
+    def scaled(self, factor: Array) -> "Secants":
+        """Those of `factor · H`."""
+        return Secants(self.moves, factor * self.turns, factor * self.products)
+
     def solve(self, first_guess: Callable[[Array], Array], v: Array) -> Array:
         """`H⁻¹ v`. Each of the usual two loops is a triangular solve.
 

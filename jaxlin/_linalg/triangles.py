@@ -1,4 +1,4 @@
-"""Cholesky factors and their inverses, in pieces that LAPACK does on the calling thread.
+"""Cholesky factors, their inverses and SVDs, in pieces that LAPACK does on the calling thread.
 
 OpenBLAS hands a larger piece to its own threads, which then spin for a tenth of a second and take
 a third of the machine from the passes over the data that follow. Pieces cost about a millisecond.
@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 FACTORED_ALONE, SOLVED_ALONE = 127, 1023  # columns of a matrix; entries of a right-hand side
+ROTATED_ALONE = range(41, 91)  # columns for which an SVD by QR steps is, and the usual one is not
 LARGEST_IN_PIECES = 340  # columns, beyond which threads earn their keep
 
 
@@ -42,3 +43,10 @@ def _divided(rows: Array, lower: Array) -> Array:
     size = SOLVED_ALONE // len(lower)
     groups = jnp.pad(rows, ((0, -len(rows) % size), (0, 0))).reshape(-1, size, len(lower))
     return lax.map(solve, groups).reshape(-1, len(lower))[: len(rows)]
+
+
+def left_svd(lower: Array) -> tuple[Array, Array]:
+    """`U` and the singular values."""
+    by_steps = _in_pieces(lower) and len(lower) in ROTATED_ALONE
+    found = lax.linalg.svd(lower, algorithm=lax.linalg.SvdAlgorithm.QR if by_steps else None)
+    return found[0], found[1]

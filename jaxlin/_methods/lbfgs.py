@@ -159,6 +159,7 @@ def _advanced(
     tol, trial, sizes = tolerances(problem), lane.theta + lane.step, sums.sizes
     gradient = problem.penalty.free(sums.gradient + problem.penalty.gradient(trial))
     secants = lane.secants.after(lane.step, gradient - lane.gradient)
+    secants = secants.scaled(_ageing(problem, secants, lane.sizes, sizes))
     step = -secants.solve(functools.partial(first_guess, gram, problem, sizes.curvature), gradient)
 
     # A feature moves a score by at most this, and the features' signs are unrelated.
@@ -181,6 +182,13 @@ def _advanced(
     )
     accepted = lane.running & ~overshot(gradient, lane.step, lane.gradient @ lane.step)
     return select(accepted, forward, back), move
+
+
+def _ageing(problem: Problem, secants: Secants, before: Sizes, after: Sizes) -> Array:
+    """How the Hessian has changed in size: the data's share of it follows the mean curvature."""
+    of_prior = problem.penalty.finite_precision @ secants.moves[0] ** 2 / secants.products[0, 0]
+    factor = of_prior + (1 - of_prior) * after.curvature.sum() / before.curvature.sum()
+    return jnp.where((factor > 0) & (factor < jnp.inf), factor, 1)
 
 
 @functools.partial(stage, over_rows=True)
