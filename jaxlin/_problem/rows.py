@@ -24,7 +24,7 @@ from jaxlin._problem.totals import Root, triangles
 
 T = TypeVar("T")
 
-TINY = 2**17  # multiplications, up to which a matrix product is mostly a hand-over between threads
+TINY = 2**16  # multiplications, up to which a matrix product is mostly a hand-over between threads
 
 
 def per_row(column: Array, like: Any) -> Array:
