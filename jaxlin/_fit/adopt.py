@@ -11,11 +11,11 @@ from jaxlin._model.model import Params, estimates_noise
 from jaxlin._model.status import Status, is_ok
 from jaxlin._problem.assemble import make_problem
 from jaxlin._problem.curvature import Curvature
-from jaxlin._problem.factoring import frozen
+from jaxlin._problem.factoring import curvature
 from jaxlin._problem.problem import Problem
 
 
-def adopt(asked: Request, params: Params) -> Solved:
+def adopt(asked: Request, params: Params) -> tuple[Solved, Curvature]:
     """Least squares' noise comes from the residuals there. Other hyperparameters must be known."""
     model = asked.model
     if model.likelihood.unknown and not estimates_noise(model):
@@ -24,11 +24,11 @@ def adopt(asked: Request, params: Params) -> Solved:
         )
     problem = make_problem(model, asked.input.data)
     solved = Solved(problem, _given(problem, params), None if is_fast(asked.solver) else ())
-    solution = _judged(solved.solution, frozen(solved.point), solved.thorough)
-    noisy = estimates_noise(model)
-    return solved._replace(
-        solution=solution, model=with_noise(model, problem, solution) if noisy else model
-    )
+    found = curvature(solved.point)
+    solution = _judged(solved.solution, found, solved.thorough)
+    if estimates_noise(model):
+        model = with_noise(model, problem, solution)
+    return solved._replace(solution=solution, model=model), found
 
 
 @stage

@@ -14,11 +14,14 @@ from jaxlin._fit.plan import plan, starts
 from jaxlin._fit.result import Fit, History, package
 from jaxlin._fit.solvers import Direct, Solver, is_fast
 from jaxlin._input.data import Input
-from jaxlin._jax.stages import stage
+from jaxlin._jax.pytree import placed
+from jaxlin._jax.stages import glue, stage
 from jaxlin._methods.method import Solution
 from jaxlin._model.model import Model, Params, estimates_noise
+from jaxlin._model.status import Status, is_ok
 from jaxlin._problem.assemble import make_problem
-from jaxlin._problem.factoring import Point
+from jaxlin._problem.curvature import Curvature
+from jaxlin._problem.factoring import Point, curvature
 from jaxlin._problem.local import with_gram_factor
 from jaxlin._problem.problem import Problem
 
@@ -68,9 +71,25 @@ class Solved(NamedTuple):
         params, signed = given.params(self.solution.params), self.problem.signed
         return package(self.model, given.table, params, self.solution, signed, self.history)
 
+    def vouched(self, inferred: Array) -> "Solved":
+        """Under `fast()`, `UNCERTIFIED` where a doubtful curvature has left `inferred` NaN."""
+        if self.thorough is not None:
+            return self
+        status = placed(_unless_nan(self.solution.status, inferred))
+        return self._replace(solution=self.solution._replace(status=status))
+
+    def with_curvature(self) -> tuple["Solved", Curvature]:
+        found = curvature(self.point)
+        return self.vouched(found.log_det), found
+
     def differentiable(self) -> "Solved":
         theta, params = optimum(self.problem, self.solution, self.thorough)
         return self._replace(solution=self.solution._replace(theta=theta, params=params))
+
+
+@glue
+def _unless_nan(xp: Any, status: Array, inferred: Array) -> Array:
+    return xp.where(is_ok(status) & xp.isnan(inferred).any(), int(Status.UNCERTIFIED), status)
 
 
 def solve(asked: Request, problem: Problem | None = None) -> Solved:

@@ -58,6 +58,8 @@ def fast() -> Direct:
 
     Under `jit` the default compiles its fallbacks too, as it cannot know that none is needed.
     With `fast()` a lane that would need one is `UNCERTIFIED`: not `ok`, with its last iterate.
+    The curvature may need one though the fit does not. A verb that uses it is then `UNCERTIFIED`,
+    and a derivative through the fit is NaN.
     """
     return Direct(MAX_STEPS, "fast")
 

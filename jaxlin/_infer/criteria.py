@@ -32,10 +32,11 @@ class Goal:
     criterion: str = static()
     per_feature: bool = static()
     tunes_noise: bool = static()
+    fast: bool = static()
 
 
 class Assessment(NamedTuple):
-    cost: Array  # inf where it means nothing
+    cost: Array  # inf where it means nothing, and NaN where `fast()` cannot tell
     variance: Array  # of the noise that goes with it
     doubt: Array  # the worst training loss, where separated labels can mislead; else inf
 
@@ -62,14 +63,18 @@ def _by_evidence(
     log_det, rank, shrinkage = found
     certain = jnp.full((), jnp.inf, theta.dtype)
     if not goal.tunes_noise:
-        return _usable(ok, Assessment(-log_evidence(problem, theta, log_det), 1 / certain, certain))
+        return _usable(
+            ok, goal, Assessment(-log_evidence(problem, theta, log_det), 1 / certain, certain)
+        )
     squares = problem.total(objective.block_squares, theta)
     flat = jnp.minimum(problem.penalty.improper, rank).astype(theta.dtype)
     log_det -= problem.penalty.log_det()
     # With no noise, the only draws from the prior are the combinations that the data determine.
     freedom = jnp.where(noiseless, jnp.round(rank - shrinkage), problem.rows.weights.sum()) - flat
     variance = (jnp.where(noiseless, 0, squares) + 2 * problem.penalty.value(theta)) / freedom
-    return _usable(ok, Assessment((freedom * jnp.log(variance) + log_det) / 2, variance, certain))
+    return _usable(
+        ok, goal, Assessment((freedom * jnp.log(variance) + log_det) / 2, variance, certain)
+    )
 
 
 @over_rows
@@ -78,7 +83,9 @@ def _by_loo(problem: Problem, theta: Array, ok: Array, found: LeftOut, goal: Goa
     if goal.tunes_noise:
         variance = objective.squared_residuals(problem, found.score) / weight
         cost = weight * jnp.log(variance) / 2
-    return _usable(ok, Assessment(cost, variance, _doubt(*lax.stop_gradient((problem, theta)))))
+    return _usable(
+        ok, goal, Assessment(cost, variance, _doubt(*lax.stop_gradient((problem, theta))))
+    )
 
 
 def _doubt(problem: Problem, theta: Array) -> Array:
@@ -89,6 +96,6 @@ def _doubt(problem: Problem, theta: Array) -> Array:
     return rows.masked(jnp.where(by_row(rows.y % 1 == 0, 1), losses, jnp.inf)).max()
 
 
-def _usable(ok: Array, found: Assessment) -> Assessment:
-    usable = ok & ~jnp.isnan(found.cost) & (found.doubt > CERTAIN / 2)
-    return found._replace(cost=jnp.where(usable, found.cost, jnp.inf))
+def _usable(ok: Array, goal: Goal, found: Assessment) -> Assessment:
+    cost = jnp.where(ok & ~jnp.isnan(found.cost), found.cost, jnp.nan if goal.fast else jnp.inf)
+    return found._replace(cost=jnp.where(found.doubt > CERTAIN / 2, cost, jnp.inf))

@@ -97,7 +97,7 @@ def _diagnose(asked: Request) -> Diagnostics:
     working = point.problem.replace(likelihood=WORKING, rows=rows, gram=None)
     leverage = curvature(point._replace(problem=working), _leverages)
     estimated = estimates_noise(asked.model), fitted.dispersion in fitted.estimate
-    status = solved.solution.status
+    status = solved.vouched(leverage).solution.status
     found = _influence(point.problem, score, rows.y, leverage, status, Static(estimated))
     return Diagnostics(*map(asked.input.rows, found), status)  # type: ignore[call-arg]
 

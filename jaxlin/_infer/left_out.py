@@ -60,7 +60,7 @@ def _and_finite(reliable: Array, score: Array) -> Array:
 def _reach(block: Problem, at: Curvature) -> Array:
     """Each row's `a·q`."""
     q = jnp.tensordot(at.variance, block.rows.whitened(at.basis) ** 2, (0, 1))
-    return jnp.minimum(block.rows.weights, 1) * jnp.where(q < jnp.inf, q, 0)
+    return jnp.minimum(block.rows.weights, 1) * jnp.where(block.rows.live | (q < jnp.inf), q, 0)
 
 
 def _ingredients(block: Problem, theta: Array, at: Curvature) -> tuple[Array, ...]:

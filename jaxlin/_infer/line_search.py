@@ -26,6 +26,7 @@ class Search(NamedTuple):
     bracket: Array  # three points in order, the middle one the best
     heights: Array  # their costs
     trial: Array
+    blind: Any  # whether a cost that counts was NaN
     turns: Any
     running: Any
 
@@ -33,10 +34,10 @@ class Search(NamedTuple):
 def search(
     cost: Callable[[Array], tuple[Array, Array]], top: Array, *, jagged: bool
 ) -> tuple[Array, Array, Array]:
-    """The best `sinh u` from 0 to `top`, and whether 0 and `top` are as good.
+    """The best `sinh u` from 0 to `top`, whether 0 and `top` are as good, and whether that is sure.
 
     `cost(sinh u)` also gives a doubt. Once that is below log 2, only the first valley counts. A
-    `jagged` cost has many valleys, and gets a finer grid.
+    `jagged` cost has many valleys, and gets a finer grid. A NaN is unknown, and might be least.
     """
 
     def advance(state: Search) -> Search:
@@ -50,7 +51,8 @@ def search(
 def _begin(xp: Any, top: Any, shares: Any) -> Search:
     shares = shares.astype(top.dtype)
     grid = xp.arcsinh(xp.append(0 * top, FIRST * (top / FIRST) ** shares))
-    return Search(grid, 0 * grid, 0 * grid, grid[:3], grid[:3], grid[0], np.int32(0), np.True_)
+    zero, first = 0 * grid, grid[:3]
+    return Search(grid, zero, zero, first, first, grid[0], np.False_, np.int32(0), np.True_)
 
 
 @glue
@@ -61,6 +63,9 @@ def _advance(xp: Any, state: Search, cost: Any, doubt: Any) -> Search:
     risen = (costs[2:] > costs[1:-1]) & (doubts[2:] < math.log(2))
     costs = xp.concatenate([costs[:2], xp.where(xp.cumsum(risen) > 0, np.inf, costs[2:])])
     costs = xp.where(turns == size, costs, xp.where(here, cost, state.costs))
+    unknown = xp.isnan(costs) & (turns == size)
+    blind = state.blind | unknown.any() | (xp.isnan(cost) & (turns > size))
+    costs = xp.where(unknown, np.inf, costs)
     around = xp.minimum(xp.argmin(costs) + xp.arange(-1, 2), size - 1)
     opening = xp.sign(around).astype(cost.dtype) * state.grid[abs(around)], costs[abs(around)]
 
@@ -74,7 +79,8 @@ def _advance(xp: Any, state: Search, cost: Any, doubt: Any) -> Search:
     trial = xp.where(turns < size, state.grid[xp.minimum(turns, size - 1)], _golden(xp, bracket))
     wide = bracket[2] - bracket[0] > np.finfo(cost.dtype).eps ** 0.25
     running = (turns < size) | (wide & (heights[1] < np.inf))
-    return Search(state.grid, costs, doubts, bracket, heights, abs(xp.sinh(trial)), turns, running)
+    trial = abs(xp.sinh(trial))
+    return Search(state.grid, costs, doubts, bracket, heights, trial, blind, turns, running)
 
 
 def _golden(xp: Any, bracket: Any) -> Any:
@@ -90,4 +96,4 @@ def _finish(xp: Any, state: Search) -> tuple[Any, Any, Any]:
     u, least = state.bracket[1] + xp.where((a < vertex) & (vertex < c), vertex, 0), state.heights[1]
     ends = state.costs[np.array([0, -1])]
     level = (ends <= least + 64 * np.finfo(u.dtype).eps * (1 + abs(least))) & (ends < np.inf)
-    return abs(xp.sinh(u)), level, least < np.inf
+    return abs(xp.sinh(u)), level, (least < np.inf) & ~state.blind

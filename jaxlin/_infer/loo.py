@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxlin._fit.fit import request, verb
 from jaxlin._fit.solve import Request, solve
-from jaxlin._fit.solvers import Solver
+from jaxlin._fit.solvers import Solver, is_fast
 from jaxlin._infer.left_out import left_out, left_out_losses, losses_at
 from jaxlin._infer.posterior import check_curvature
 from jaxlin._infer.same_face import keeps_signs
@@ -33,7 +33,7 @@ class Loo(HasStatus, HasDeferred):
             row determines its own score.
         mean_loss: The weighted mean of `loss`.
         stderr: The standard error of that mean.
-        status: That of the full fit.
+        status: That of the full fit, or under `fast()` of its curvature too.
     """
 
     score: Array
@@ -91,12 +91,12 @@ def _loo(asked: Request) -> Loo:
         return found().reliable & kept
 
     @Deferred
-    def average() -> tuple[Array, Array]:
+    def losses() -> Moments:
         if estimates_noise(asked.model):  # the step was taken with noise of 1
-            return _average(_losses_at(problem, found().score), status)
-        unread = found.value is None
-        return _average(left_out_losses(solved.point) if unread else found().losses, status)
+            return _losses_at(problem, found().score)
+        return left_out_losses(solved.point) if found.value is None else found().losses
 
+    average = Deferred(lambda: _average(losses(), status))
     fields = {
         "score": lambda: trimmed(found().score),
         "loss": lambda: trimmed(_loss(problem.likelihood, found().score, problem.rows.y)),
@@ -104,7 +104,9 @@ def _loo(asked: Request) -> Loo:
         "mean_loss": lambda: placed(average()[0]),
         "stderr": lambda: placed(average()[1]),
     }
-    return Loo(**{name: when_read(fn, status) for name, fn in fields.items()}, status=status)
+    values = {name: when_read(fn, status) for name, fn in fields.items()}
+    vouched = solved.vouched(losses().total) if is_fast(asked.solver) else solved
+    return Loo(**values, status=vouched.solution.status)
 
 
 _loss, _losses_at = stage(Likelihood.loss), stage(losses_at)

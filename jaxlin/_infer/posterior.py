@@ -11,7 +11,7 @@ from jax import Array
 from jaxlin._fit.adopt import adopt
 from jaxlin._fit.fit import request, verb
 from jaxlin._fit.result import Fit
-from jaxlin._fit.solve import Request, Solved, solve
+from jaxlin._fit.solve import Request, solve
 from jaxlin._fit.solvers import Solver, is_fast
 from jaxlin._infer import intervals
 from jaxlin._infer.as_prior import as_prior
@@ -26,7 +26,6 @@ from jaxlin._model.prior import Prior
 from jaxlin._model.status import HasStatus, is_ok
 from jaxlin._problem import objective
 from jaxlin._problem.curvature import Curvature, check_curvature_fits
-from jaxlin._problem.factoring import curvature
 from jaxlin._problem.problem import Problem, over_rows
 
 
@@ -143,10 +142,8 @@ def posterior(
         raise ValueError("With at=params nothing is fitted, so leave out solver and init.")
     asked = request(model, X, y, weights, offset, solver, init, may_be_empty=True)
     check_curvature(asked, "posterior")
-    if at is None:
-        return verb(lambda asked: _posterior(asked, solve(asked)), asked, counts_rows=True)
-    at = asked.input.checked("at", at, model)
-    return verb(lambda asked, at: _posterior(asked, adopt(asked, at)), asked, at, counts_rows=True)
+    at = None if at is None else asked.input.checked("at", at, model)
+    return verb(_posterior, asked, at, counts_rows=True)
 
 
 def check_curvature(asked: Request, purpose: str, *, on_face: bool = False) -> None:
@@ -170,8 +167,9 @@ def check_curvature(asked: Request, purpose: str, *, on_face: bool = False) -> N
     check_curvature_fits(rows, given.d, likelihood.scores, given.data.X.dtype, purpose)
 
 
-def _posterior(asked: Request, solved: Solved) -> Posterior:
-    found, problem = curvature(solved.point), solved.fitted_problem
+def _posterior(asked: Request, at: Params | None) -> Posterior:
+    solved, found = solve(asked).with_curvature() if at is None else adopt(asked, at)
+    problem = solved.fitted_problem
     if estimates_noise(asked.model):
         found = _scaled(found, problem.likelihood.hyper[problem.likelihood.noise or ""])
     evidence = _evidence(

@@ -20,6 +20,7 @@ class State(NamedTuple):
     step: Array
     memory: Any
     turns: Array
+    blind: Array  # whether some cost was NaN, which stands for unknown
     moving: Array
     running: Array
 
@@ -37,9 +38,9 @@ def settle(
         return _advance(state, *cost(state.point + state.step), limit, patience)
 
     zero, worst, yes = jnp.zeros_like(start), jnp.full((), jnp.inf, start.dtype), jnp.bool_(True)
-    state = State(start, worst, zero, zero, _direction().init(start), jnp.int32(0), yes, yes)
+    state = State(start, worst, zero, zero, _direction().init(start), jnp.int32(0), ~yes, yes, yes)
     state = while_loop(lambda state: state.running, advance, state)
-    return state.point, ~state.moving & (state.value < jnp.inf)
+    return state.point, ~(state.moving | state.blind) & (state.value < jnp.inf)
 
 
 def _direction() -> Any:
@@ -69,4 +70,5 @@ def _advance(state: State, value: Array, gradient: Array, limit: Array, patience
     back = state._replace(step=state.step / 4)
     state = select(better & jnp.isfinite(value + gradient).all(), forward, back)
     moving, turns = jnp.abs(state.step).max() > eps**0.5, state.turns + 1
-    return state._replace(turns=turns, moving=moving, running=moving & (turns < patience))
+    blind, running = state.blind | jnp.isnan(value), moving & (turns < patience)
+    return state._replace(turns=turns, blind=blind, moving=moving, running=running)

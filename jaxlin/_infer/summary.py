@@ -35,7 +35,6 @@ from jaxlin._model.model import Model, Params, estimates_noise
 from jaxlin._model.status import is_ok
 from jaxlin._model.support import SUPPORTS
 from jaxlin._problem.curvature import Curvature, square_root
-from jaxlin._problem.factoring import curvature
 
 
 def summary(
@@ -154,8 +153,8 @@ def _check_residuals(result: Summary) -> None:
 
 
 def _summary(style: Style, asked: Request, level: Array, groups: Array | None) -> Summary:
-    solved = solve(asked)
-    fit, at, null = solved.fit(asked.input), curvature(solved.point), null_fit(asked, solved)
+    solved, at = solve(asked).with_curvature()
+    fit, null = solved.fit(asked.input), null_fit(asked, solved)
     found = goodness(solved.problem, solved.fitted_problem.likelihood, solved.theta)
     baseline = goodness(null.problem, null.problem.likelihood, null.theta)
     error = errors(solved, at, found.n, asked.input.d, style.sandwich, groups)

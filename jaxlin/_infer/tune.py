@@ -74,7 +74,9 @@ def tune(
             "There is nothing to tune: the model has no prior, or every scale is 0 or inf. Start "
             "from any finite scale, as in gaussian_prior(1.0)."
         )
-    goal = Goal(criterion, bool(per_feature), model.likelihood.estimates_noise)
+    goal = Goal(
+        criterion, bool(per_feature), model.likelihood.estimates_noise, is_fast(asked.solver)
+    )
     if model.prior is not None:
         _check(model.prior, goal)
     return verb(functools.partial(_tune, goal), asked, counts_rows=True)
@@ -125,10 +127,7 @@ def _tune(goal: Goal, asked: Request) -> Fit:
     prior = model.prior.widened(np.ones(given.d)) if goal.per_feature else model.prior
     likelihood = model.likelihood.with_scale(np.ones(())) if goal.tunes_noise else model.likelihood
     model = model.replace(likelihood=likelihood, prior=prior)
-    problem, solver = (
-        make_problem(model, given.data),
-        asked.solver if is_fast(asked.solver) else DEFAULT,
-    )
+    problem, solver = make_problem(model, given.data), asked.solver if goal.fast else DEFAULT
     if prior.kinked:
         unit, top, valid = kinked_tuning.span(problem, goal)
         problem = problem.replace(valid=valid)
@@ -167,7 +166,8 @@ def _conclude(
 ) -> tuple:
     """The status, the parameters, the prior's widening into the user's units, and the noise."""
     runaway, noise = found.doubt < CERTAIN, xp.sqrt(found.variance if goal.tunes_noise else 1.0)
-    status = xp.where(is_ok(status) & ~converged, int(Status.MAX_STEPS), status)
+    failure = Status.UNCERTIFIED if goal.fast else Status.MAX_STEPS
+    status = xp.where(is_ok(status) & ~converged, int(failure), status)
     status = xp.where(runaway, int(Status.SEPARABLE), status)
     status = xp.where(_tunable(scale).any(), status, int(Status.INVALID_INPUT)).astype(np.int32)
     params = jax.tree.map(

@@ -1,5 +1,7 @@
 """Each hard case through each method alone. A method gives the right answer, or declines."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -108,3 +110,33 @@ def test_fast_declines_what_it_cannot_vouch_for():
         result = jl.fit(model, X, y, solver=jl.fast())
     assert not result.ok and np.isfinite(result.coef).all()
     assert list(jl.Status)[-1] == jl.Status.UNCERTIFIED
+
+
+def nearly_collinear(gap):
+    """The two columns' small difference drives `y`, so a wide prior is best."""
+    X = np.random.default_rng(0).normal(size=(600, 5))
+    y = X[:, 0] + X[:, 1] + X[:, 4]
+    X[:, 1] = X[:, 0] + gap * X[:, 1]
+    return jl.Model(jl.gaussian(1.0), jl.gaussian_prior(1e4)), X[:, :4], y
+
+
+@pytest.mark.filterwarnings("ignore::jaxlin.FitWarning")
+@pytest.mark.parametrize(
+    ("verb", "number"),
+    [
+        (jl.loo, lambda result: result.mean_loss),
+        (jl.posterior, lambda result: result.log_evidence),
+        (jl.summary, lambda result: result.stderr.coef),
+        (jl.diagnose, lambda result: result.leverage),
+        (jl.tune, lambda result: result.model.prior.scale),
+        (functools.partial(jl.tune, criterion="loo"), lambda result: result.model.prior.scale),
+    ],
+)
+def test_fast_declines_a_curvature_that_it_cannot_vouch_for(verb, number):
+    sound, doubtful = nearly_collinear(0.3), nearly_collinear(3e-4)
+    assert jl.fit(*doubtful, solver=jl.fast()).ok and verb(*doubtful).ok
+    declined = verb(*doubtful, solver=jl.fast())
+    assert declined.status == jl.Status.UNCERTIFIED
+    assert isinstance(declined, jl.Fit) or np.isnan(number(declined)).all()
+    accepted = verb(*sound, solver=jl.fast())
+    assert accepted.ok and np.allclose(number(accepted), number(verb(*sound)))
