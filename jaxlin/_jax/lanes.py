@@ -15,7 +15,7 @@ from jax.custom_batching import custom_vmap
 
 from jaxlin._jax.derivatives import differentiated_as
 from jaxlin._jax.pytree import select, traced, with_leaves
-from jaxlin._jax.stages import Function, conventional, stage
+from jaxlin._jax.stages import Function, stage, traced_once
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ def lane_stage(fn: Function, apart: Callable[..., Any], *, strictly: bool = Fals
 
     Unless `strictly`, a few small lanes are vectorised even then. Derivatives always are.
     """
-    plain, inner = stage(fn, over_rows=True), jax.jit(conventional(fn))
+    plain, inner = stage(fn, over_rows=True), traced_once(fn)
 
     @functools.wraps(fn)
     def mindful(*args: Any) -> Any:

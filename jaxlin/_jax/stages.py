@@ -20,6 +20,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Linux allows a process 65,530 memory maps, and a compiled program holds up to a few hundred.
 PROGRAMS_KEPT = 256
+TRACES_KEPT = 1024
 UNOPTIMISED = 2**17  # entries of the largest array
 LIGHTLY_OPTIMISED = 2**25  # entries of one lane's largest array, beyond which running takes longer
 
@@ -30,7 +31,7 @@ def stage(fn: Function, *, over_rows: bool = False, sized_by: Callable | None = 
     Work `over_rows` is done again for every lane, even if the lanes share the rows themselves.
     `sized_by(*args)` picks the arguments that set the effort, if large ones are hardly touched.
     """
-    inner = jax.jit(conventional(fn))
+    inner = traced_once(fn)
 
     @functools.wraps(fn)
     def call(*args: Any) -> Any:
@@ -49,6 +50,21 @@ def stage(fn: Function, *, over_rows: bool = False, sized_by: Callable | None = 
             return program(*args)
 
     return cast(Function, call)
+
+
+def traced_once(fn: Function) -> Function:
+    """`jax.jit(fn)` for use inside other programs. JAX would keep the trace of every shape."""
+
+    @functools.wraps(fn)
+    def call(*args: Any) -> Any:
+        return _trace(fn, tuple(map(np.shape, jax.tree.leaves(args))))(*args)
+
+    return cast(Function, call)
+
+
+@functools.lru_cache(TRACES_KEPT)
+def _trace(fn: Callable, _shapes: tuple) -> Callable:
+    return jax.jit(conventional(fn))
 
 
 def effort(leaves: list, over_rows: bool) -> tuple[int, int]:

@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxlin._jax.pytree import Replaceable, pytree, static
-from jaxlin._jax.stages import stage
+from jaxlin._jax.stages import stage, traced_once
 
 RowFunction = Callable[..., Any]
 
@@ -128,7 +128,7 @@ class Likelihood(Replaceable):
         loss, pull_back = jax.vjp(lambda s: self.loss(s, y), score)
         return loss, pull_back(jnp.ones_like(loss))[0]
 
-    @jax.jit  # traced once, however many stages ask
+    @traced_once
     def terms(self, score: Array, y: Array) -> tuple[Array, Array, Array]:
         """Each row's loss, slope and curvature. With K scores those are (K,) and (K, K)."""
 
