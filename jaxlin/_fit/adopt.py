@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jaxlin._fit.noise import with_noise
 from jaxlin._fit.solve import Request, Solved
 from jaxlin._fit.solvers import is_fast
+from jaxlin._jax.pytree import Static
 from jaxlin._jax.stages import stage
 from jaxlin._methods.method import Solution, unsolved
 from jaxlin._model.model import Params, estimates_noise
@@ -23,9 +24,9 @@ def adopt(asked: Request, params: Params) -> tuple[Solved, Curvature]:
             f"With at=params nothing is fitted, so give {model.likelihood.estimate[0]} a value."
         )
     problem = make_problem(model, asked.input.data)
-    solved = Solved(problem, _given(problem, params), None if is_fast(asked.solver) else ())
+    solved = Solved(problem, _given(problem, params), Static(is_fast(asked.solver)))
     found = curvature(solved.point)
-    solution = _judged(solved.solution, found, solved.thorough)
+    solution = _judged(solved.solution, found, solved.fast)
     if estimates_noise(model):
         model = with_noise(model, problem, solution)
     return solved._replace(solution=solution, model=model), found
@@ -39,10 +40,10 @@ def _given(problem: Problem, params: Params) -> Solution:
 
 
 @stage
-def _judged(solution: Solution, found: Curvature, thorough: tuple | None) -> Solution:
+def _judged(solution: Solution, found: Curvature, fast: Static) -> Solution:
     """A Hessian that is not positive definite shows that this is no minimum."""
     status = jnp.where(found.undetermined.any(), int(Status.RANK_DEFICIENT), solution.status)
-    failure = Status.UNCERTIFIED if thorough is None else Status.MAX_STEPS
+    failure = Status.UNCERTIFIED if fast.value else Status.MAX_STEPS
     status = jnp.where(jnp.isfinite(found.log_det), status, int(failure))
     status = jnp.where(is_ok(solution.status), status, solution.status)
     return solution._replace(status=status, rank=found.rank.astype(jnp.int32))

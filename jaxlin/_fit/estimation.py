@@ -23,11 +23,11 @@ from jaxlin._problem.profile import at_phi, from_phi, joint
 
 
 def estimate(
-    problem: Problem, methods: Plan, start: Array | None, max_steps: Any, thorough: tuple | None
+    problem: Problem, methods: Plan, start: Array | None, max_steps: Any, fast: Static
 ) -> tuple[dict[str, Array], Solution]:
     """The estimates by name, which are differentiable, and the solution that goes with them."""
-    phi, solution = _search(problem, Static(methods), start, max_steps, thorough)
-    return _values(problem.likelihood, _optimal(problem, phi, solution, thorough)), solution
+    phi, solution = _search(problem, Static(methods), start, max_steps, fast)
+    return _values(problem.likelihood, _optimal(problem, phi, solution, fast)), solution
 
 
 _values = stage(from_phi)
@@ -41,7 +41,7 @@ def _at(problem: Problem, phi: Array) -> Problem:
 
 @constant
 def _search(
-    problem: Problem, methods: Static, start: Array | None, max_steps: Any, thorough: tuple | None
+    problem: Problem, methods: Static, start: Array | None, max_steps: Any, fast: Static
 ) -> tuple[Array, Solution]:
     def alone(search: Search) -> Search:
         sums = joint(_at(problem, _trial(search)[0]), search.theta)
@@ -52,7 +52,7 @@ def _search(
         phi, theta = _trial(search)
         at = _at(problem, phi)
         fit = minimise(at, methods.value, theta, max_steps)
-        curvature = None if at.likelihood.smoothed else frozen(Point.at(at, fit, thorough))
+        curvature = None if at.likelihood.smoothed else frozen(Point.at(at, fit, fast))
         sums = joint(at, fit.theta)
         return hyper_newton.advance(problem, search, fit, sums, curvature), _counted(fit, before)
 
@@ -94,18 +94,18 @@ def _concluded(problem: Problem, first: Solution, search: Search, fit: Solution)
 
 def _optimal_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     """The profile's gradient stays zero. It holds the fit, which has its own derivative."""
-    problem, found, solution, thorough = primals
+    problem, found, solution, fast = primals
     phi, kinked = _optimal(*primals), problem.likelihood.smoothed is not None
     width = final_width(_at(problem, found), solution.theta) if kinked else None
 
     def slope(problem: Problem, phi: Array) -> Array:
-        return _slope(problem, phi, optimum(_at(problem, phi), solution, thorough)[0], width)
+        return _slope(problem, phi, optimum(_at(problem, phi), solution, fast)[0], width)
 
     _, push = sparse_jvp(lambda problem: slope(problem, phi), (problem,), moving(tangents[0]))
     return phi, _response(jax.jacfwd(slope, 1)(problem, phi), push, found, solution.status)
 
 
-_optimal = with_jvp(lambda problem, phi, solution, thorough: phi, _optimal_jvp)
+_optimal = with_jvp(lambda problem, phi, solution, fast: phi, _optimal_jvp)
 
 
 @stage

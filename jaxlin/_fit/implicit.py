@@ -22,22 +22,22 @@ from jaxlin._problem.factoring import Point, frozen
 from jaxlin._problem.problem import Problem, over_rows
 
 
-def _optimum(problem: Problem, solution: Solution, thorough: tuple | None) -> tuple[Array, Params]:
+def _optimum(problem: Problem, solution: Solution, fast: Static) -> tuple[Array, Params]:
     """θ and the parameters, as the functions of `problem` that they are.
 
-    Their derivatives are NaN in a failed lane. `thorough` is as in `Point`.
+    Their derivatives are NaN in a failed lane. `fast` is as in `Point`.
     """
     return solution.theta, solution.params
 
 
 def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple:
-    problem, solution, thorough = primals
+    problem, solution, fast = primals
     theta, params = optimum(*primals)
     width = None if problem.likelihood.smoothed is None else final_width(problem, solution.theta)
-    point = Point.at(smooth(problem, width), solution, thorough)
+    point = Point.at(smooth(problem, width), solution, fast)
     curvature = frozen(point)
     undetermined = known(curvature.undetermined)
-    many = thorough is not None and (undetermined is None or bool(undetermined.any()))
+    many = not fast.value and (undetermined is None or bool(undetermined.any()))
     change = _response(
         problem, moving(tangents[0]), theta, point.ok, width, curvature, Static(many)
     )

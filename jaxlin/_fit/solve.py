@@ -14,14 +14,14 @@ from jaxlin._fit.plan import plan, starts
 from jaxlin._fit.result import Fit, History, package
 from jaxlin._fit.solvers import Direct, Solver, is_fast
 from jaxlin._input.data import Input
-from jaxlin._jax.pytree import placed
+from jaxlin._jax.pytree import Static, placed
 from jaxlin._jax.stages import glue, stage
 from jaxlin._methods.method import Solution
 from jaxlin._model.model import Model, Params, estimates_noise
 from jaxlin._model.status import Status, is_ok
 from jaxlin._problem.assemble import make_problem
 from jaxlin._problem.curvature import Curvature
-from jaxlin._problem.factoring import Point, curvature
+from jaxlin._problem.factoring import THOROUGH, Point, curvature
 from jaxlin._problem.local import with_gram_factor
 from jaxlin._problem.problem import Problem
 
@@ -40,13 +40,13 @@ class Solved(NamedTuple):
 
     Attributes:
         problem: With the estimated hyperparameters, but for least squares' noise scale, which is 1.
-        thorough: As in `Point`.
+        fast: As in `Point`.
         model: With all of the estimates.
     """
 
     problem: Problem
     solution: Solution
-    thorough: tuple | None = ()
+    fast: Static = THOROUGH
     history: History | None = None
     model: Any = None
 
@@ -56,7 +56,7 @@ class Solved(NamedTuple):
 
     @property
     def point(self) -> Point:
-        return Point.at(self.problem, self.solution, self.thorough)
+        return Point.at(self.problem, self.solution, self.fast)
 
     @property
     def fitted_problem(self) -> Problem:
@@ -73,7 +73,7 @@ class Solved(NamedTuple):
 
     def vouched(self, inferred: Array) -> "Solved":
         """Under `fast()`, `UNCERTIFIED` where a doubtful curvature has left `inferred` NaN."""
-        if self.thorough is not None:
+        if not self.fast.value:
             return self
         status = placed(_unless_nan(self.solution.status, inferred))
         return self._replace(solution=self.solution._replace(status=status))
@@ -83,7 +83,7 @@ class Solved(NamedTuple):
         return self.vouched(found.log_det), found
 
     def differentiable(self) -> "Solved":
-        theta, params = optimum(self.problem, self.solution, self.thorough)
+        theta, params = optimum(self.problem, self.solution, self.fast)
         return self._replace(solution=self.solution._replace(theta=theta, params=params))
 
 
@@ -117,15 +117,15 @@ def solve_problem(
     start = None if init is None else _start(problem, init)
     first = starts(problem, started=init is not None)
     methods = plan(problem, solver, shape, started=init is not None)
-    thorough = None if is_fast(solver) else ()
+    fast = Static(is_fast(solver))
     if not problem.likelihood.estimate:
         problem = with_gram_factor(problem)
         solution = minimise(problem, first + methods, start, solver.max_steps)
     else:
         start = minimise(problem, first, start, solver.max_steps).start if first else start
-        estimates, solution = estimate(problem, methods, start, solver.max_steps, thorough)
+        estimates, solution = estimate(problem, methods, start, solver.max_steps, fast)
         problem = problem.replace(likelihood=problem.likelihood.with_hyper(estimates))
-    return Solved(problem, solution, thorough).differentiable()
+    return Solved(problem, solution, fast).differentiable()
 
 
 @stage

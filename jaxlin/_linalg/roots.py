@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlin._jax.derivatives import moving, sparse_jvp
 from jaxlin._jax.meshes import varying_like
-from jaxlin._jax.pytree import with_leaves
 
 Increasing = Callable[[Array, Any], Array]
 GROWTH = 16  # of each step, until the zero is bracketed
@@ -26,23 +26,13 @@ def zero_of(fn: Increasing, guess: Array, args: Any) -> Array:
 
     def implicit(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
         """`dx = −(∂fn/∂args · dargs) / (∂fn/∂x)`."""
-        x, leaves = root(*primals), jax.tree.leaves(primals[1])
-        moving = {i: t for i, t in enumerate(jax.tree.leaves(tangents[1])) if _moves(t)}
-
-        def at_root(changed: dict[int, Array]) -> Array:
-            return fn(x, with_leaves(primals[1], changed))
-
-        _, slope = jax.jvp(lambda x: fn(x, primals[1]), (x,), (jnp.ones_like(x),))
-        _, change = jax.jvp(at_root, ({i: leaves[i] for i in moving},), (moving,))
+        x, args = root(*primals), primals[1]
+        _, slope = jax.jvp(lambda x: fn(x, args), (x,), (jnp.ones_like(x),))
+        _, change = sparse_jvp(lambda args: fn(x, args), (args,), moving(tangents[1]))
         return x, -change / slope
 
     root.defjvp(implicit, symbolic_zeros=True)
     return root(guess, args)
-
-
-def _moves(tangent: Any) -> bool:
-    zero = isinstance(tangent, jax.custom_derivatives.SymbolicZero)
-    return not zero and tangent.dtype != jax.dtypes.float0
 
 
 def least_count(fn: Increasing, like: Array, args: Any) -> Array:

@@ -129,7 +129,7 @@ class Likelihood(Replaceable):
         return loss, pull_back(jnp.ones_like(loss))[0]
 
     @traced_once
-    def terms(self, score: Array, y: Array) -> tuple[Array, Array, Array]:
+    def terms(self, score: Any, y: Any) -> tuple[Array, Array, Array]:
         """Each row's loss, slope and curvature. With K scores those are (K,) and (K, K)."""
 
         def along(direction: Array) -> tuple[Array, Array, Array]:

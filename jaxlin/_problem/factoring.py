@@ -15,6 +15,7 @@ from jax.tree_util import Partial
 
 from jaxlin._jax.control import escalate, while_loop
 from jaxlin._jax.derivatives import constant, differentiated_as
+from jaxlin._jax.pytree import Static
 from jaxlin._jax.stages import stage
 from jaxlin._linalg.factor import Factor, whiten
 from jaxlin._linalg.tolerances import tolerances
@@ -28,20 +29,21 @@ from jaxlin._problem.space import Space, find_space
 WHITENING_PASSES = 6
 AMPLE = 10  # a margin by which the rough bound on an error makes a sharper one needless
 WHITE = 16  # a condition number that counts as whitened
+THOROUGH = Static(False)
 
 
 class Point(NamedTuple):
-    """A fit as the curvature sees it. `thorough` is `None` under `fast()`, and else `()`."""
+    """A fit as the curvature sees it. `fast` says whether to do without the careful way."""
 
     problem: Problem
     theta: Array
     ok: Any
-    thorough: tuple | None = ()
+    fast: Static = THOROUGH
 
     @classmethod
-    def at(cls, problem: Problem, solution: Any, thorough: tuple | None = ()) -> "Point":
+    def at(cls, problem: Problem, solution: Any, fast: Static = THOROUGH) -> "Point":
         """At a solution, and under a kinked penalty on its face."""
-        return cls(problem.on_face(solution.theta), solution.theta, ok(solution.status), thorough)
+        return cls(problem.on_face(solution.theta), solution.theta, ok(solution.status), fast)
 
 
 Use = Callable[[Problem, Array, Curvature], Any]
@@ -66,7 +68,7 @@ def curvature(point: Point, use: Use = _itself, shortcut: Use | None = None) -> 
 
 
 def _examine(point: Point, use: Use = _itself, shortcut: Use = _itself) -> Any:
-    problem, theta, ok, thorough = point
+    problem, theta, ok, fast = point
     n, d = problem.rows.X.shape
     check_curvature_fits(
         n, d, problem.likelihood.scores, problem.dtype, "Differentiating or judging a fit"
@@ -74,14 +76,14 @@ def _examine(point: Point, use: Use = _itself, shortcut: Use = _itself) -> Any:
     if problem.wide and not problem.isotropic:
         return use(problem, theta, _careful(problem, theta))
     if problem.gram is not None and not problem.wide:
-        fast, doubtful = _from_gram(problem.replace(rows=problem.rows.replace(X=None)), ok)
+        found, doubtful = _from_gram(problem.replace(rows=problem.rows.replace(X=None)), ok)
     elif problem.gram is not None:
-        fast, doubtful = _rotated(problem, theta, ok)
+        found, doubtful = _rotated(problem, theta, ok)
     else:
-        fast, doubtful = _from_hessian(problem, theta, ok)
-    if thorough is None:
-        return shortcut(problem, theta, _blanked(fast, doubtful))
-    return escalate(doubtful, shortcut(problem, theta, fast), _used, problem, theta, Partial(use))
+        found, doubtful = _from_hessian(problem, theta, ok)
+    if fast.value:
+        return shortcut(problem, theta, _blanked(found, doubtful))
+    return escalate(doubtful, shortcut(problem, theta, found), _used, problem, theta, Partial(use))
 
 
 frozen = constant(lambda point: _examine(point))  # the curvature, with no derivative

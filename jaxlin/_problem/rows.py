@@ -5,6 +5,7 @@ one block at a time, in cache. With K scores a row, θ is a raveled matrix with 
 "value for a row" below gains a last axis of length K.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -170,9 +171,7 @@ class Rows(Replaceable):
             wanted = blocks.fresh(i) & (blocks.cut(i, order) < LAST)
 
             def picked() -> Array:
-                whole = self.X, self.y, self.weights, self.offset
-                X, y, weights, offset = (blocks.pick(i, array, order) for array in whole)
-                return fn(self.replace(X=X, y=y, weights=weights * wanted, offset=offset))
+                return fn(self._block(lambda array: blocks.pick(i, array, order), wanted))
 
             return cond(wanted.any(), picked, lambda: jnp.zeros((), self.X.dtype))
 
@@ -185,12 +184,14 @@ class Rows(Replaceable):
             return fn(self, *columns)
 
         def of_block(i: Array) -> T:
-            whole: Any = (self.X, self.y, self.weights, self.offset, *columns)
-            X, y, weights, offset, *rest = jax.tree.map(lambda a: blocks.cut(i, a), whole)
-            weights = jnp.where(blocks.fresh(i), weights, 0)
-            return fn(self.replace(X=X, y=y, weights=weights, offset=offset), *rest)
+            cut = functools.partial(blocks.cut, i)
+            return fn(self._block(cut, blocks.fresh(i)), *jax.tree.map(cut, columns))
 
         return over(blocks, of_block)
+
+    def _block(self, take: Callable[[Array], Array], counted: Array) -> "Rows":
+        X, y, weights, offset = map(take, (self.X, self.y, self.weights, self.offset))
+        return self.replace(X=X, y=y, weights=jnp.where(counted, weights, 0), offset=offset)
 
     def across(self, over: Callable, fn: Callable[..., T], *values: Array) -> T:
         """A pass `over` blocks of the centred features, where a few rows would fill the cache.

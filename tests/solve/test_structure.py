@@ -11,6 +11,7 @@ from support import compilations, largest_array, program, sample
 import jaxlin as jl
 from jaxlin._input.data import read
 from jaxlin._jax import lanes
+from jaxlin._jax.pytree import Static
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods import lbfgs
 from jaxlin._problem.assemble import make_problem
@@ -138,7 +139,7 @@ def test_many_sound_float32_columns_keep_the_shared_factorisation():
     X = (rng.normal(size=(n, d)) @ np.linalg.cholesky(correlation).T).astype(np.float32)
     model = jl.Model(jl.gaussian(1.0), jl.gaussian_prior(1.0))
     problem = jax.jit(make_problem)(model, read(model, X, X[:, 0]).data)
-    fast = curvature(Point(problem, np.zeros(d + 1, X.dtype), np.True_, thorough=None))
+    fast = curvature(Point(problem, np.zeros(d + 1, X.dtype), np.True_, fast=Static(True)))
     Z = np.c_[X - X.mean(axis=0, dtype=float), np.ones(n)]
     hessian = Z.T @ Z + np.diag(np.r_[np.ones(d), 0])
     root = np.asarray(fast.basis, float) * np.sqrt(fast.variance)
