@@ -9,7 +9,9 @@ from jaxlin._fit.result import Fit
 from jaxlin._input.tables import Table
 from jaxlin._input.validity import readable
 from jaxlin._model.families.declare import DefaultScale
+from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model
+from jaxlin._model.status import is_ok
 
 TOO_WIDE, TOO_NARROW = 4, 30  # times the residuals' own scale
 OUTLIER = 5  # the same
@@ -25,6 +27,19 @@ def check_weights(weights: Any) -> None:
             "weights sum to 1, as if normalised, but a weight counts repeats: all these rows "
             "together count as one, against a prior and in every uncertainty. Multiply them by "
             "the number of rows, or for precisions use weighted_gaussian().",
+            UserWarning,
+        )
+
+
+def check_inferred(likelihood: Likelihood, status: Any, inferred: Any) -> None:
+    """On a flat stretch a fit is `ok`, but what is inferred from its curvature is NaN."""
+    if likelihood.quadratic or not readable(status, inferred):
+        return
+    if is_ok(np.asarray(status)) and np.isnan(np.asarray(inferred)).any():
+        warn(
+            "The objective has no curvature in some direction at this fit, as when nearly all rows "
+            "are outliers, so there are many minimisers and these results are NaN. Give the "
+            "likelihood a wider scale, or scale=None to estimate it.",
             UserWarning,
         )
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxlin._fit.cautions import check_inferred
 from jaxlin._fit.descent import descend
 from jaxlin._fit.driver import minimise
 from jaxlin._fit.estimation import estimate
@@ -72,8 +73,9 @@ class Solved(NamedTuple):
         return package(self.model, given.table, params, self.solution, signed, self.history)
 
     def vouched(self, inferred: Array) -> "Solved":
-        """Under `fast()`, `UNCERTIFIED` where a doubtful curvature has left `inferred` NaN."""
+        """If the curvature has left `inferred` NaN, warn, or under `fast()` be `UNCERTIFIED`."""
         if not self.fast.value:
+            check_inferred(self.problem.likelihood, self.solution.status, inferred)
             return self
         status = placed(_unless_nan(self.solution.status, inferred))
         return self._replace(solution=self.solution._replace(status=status))

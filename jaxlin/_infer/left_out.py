@@ -165,6 +165,8 @@ def _trusted(problem: Problem, score: Array, change: Array, complement: Array) -
     )
     rows, before, after = problem.rows, diagonal(before), diagonal(after)
     unit, size = rows.sum(jnp.abs(g)).sum() / rows.sum(jnp.abs(before)).sum(), jnp.abs(change)
+    if problem.likelihood.support == "real":  # where most rows are outliers, that is too wide
+        unit = jnp.minimum(unit, lax.rsqrt(rows.masked(before).max()))
     bent = jnp.abs(after - before) > jnp.maximum(jnp.abs(before), jnp.abs(after)) / 2
     long = (bent & (size > unit / 10)) | (size > unit)
     return ~long.reshape(len(score), -1).any(axis=1) & (complement > high_leverage.COMPLEMENT)

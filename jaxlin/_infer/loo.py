@@ -7,13 +7,13 @@ from jax import Array
 
 from jaxlin._fit.fit import request, verb
 from jaxlin._fit.solve import Request, solve
-from jaxlin._fit.solvers import Solver, is_fast
+from jaxlin._fit.solvers import Solver
 from jaxlin._infer.left_out import left_out, left_out_losses, losses_at
 from jaxlin._infer.posterior import check_curvature
 from jaxlin._infer.same_face import keeps_signs
 from jaxlin._input.validity import readable
 from jaxlin._jax.deferred import Deferred, HasDeferred, when_read
-from jaxlin._jax.pytree import placed, pytree
+from jaxlin._jax.pytree import placed, pytree, traced
 from jaxlin._jax.stages import glue, stage
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model, Params, estimates_noise
@@ -105,8 +105,9 @@ def _loo(asked: Request) -> Loo:
         "stderr": lambda: placed(average()[1]),
     }
     values = {name: when_read(fn, status) for name, fn in fields.items()}
-    vouched = solved.vouched(losses().total) if is_fast(asked.solver) else solved
-    return Loo(**values, status=vouched.solution.status)
+    if solved.fast.value or not traced(status):  # only then is it worth the pass
+        return Loo(**values, status=solved.vouched(losses().total).solution.status)
+    return Loo(**values, status=status)
 
 
 _loss, _losses_at = stage(Likelihood.loss), stage(losses_at)

@@ -54,6 +54,22 @@ def test_logistic_loo_is_near_real_refits_and_flags_where_it_is_not():
     assert_array_equal(jl.loo(model, X, y).reliable, np.arange(300) >= 2)
 
 
+def test_a_step_beyond_a_robust_likelihoods_scale_is_not_reliable():
+    X, y = sample("real", n=40, d=5)
+    model = jl.Model(jl.huber(scale=0.03))
+    result = jl.loo(model, X, y)
+    step = np.abs(result.score - jl.score(jl.fit(model, X, y), X))
+    assert 0 < np.sum(step > 0.03) < 40 and not result.reliable[step > 0.03].any()
+
+
+@pytest.mark.parametrize("verb", [jl.loo, jl.posterior, jl.summary])
+def test_a_flat_stretch_says_why_nothing_can_be_inferred(verb):
+    model, X, y = jl.Model(jl.huber(scale=0.1)), [[0], [0], [1], [1]], [0, 10, 20, 40]
+    with pytest.warns(UserWarning, match="no curvature"):
+        result = verb(model, X, y)
+    assert result.ok and np.isnan(result.score if verb is jl.loo else result.cov).all()
+
+
 def ridge_loo(X, y, precision):
     return jl.loo(jl.Model(jl.gaussian(1.0), jl.gaussian_prior(precision=precision)), X, y)
 
