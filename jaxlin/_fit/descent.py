@@ -170,9 +170,8 @@ def _reference(problem: Problem, tol: Array | None) -> tuple[Solution, Nearness]
 
 @stage
 def _allowance(problem: Problem, theta: Array, sums: Local, tol: Array | None) -> tuple:
-    size = jnp.nan_to_num(sums.unit, posinf=0) + jnp.abs(theta) @ problem.per_place(
-        problem.column_max, 0
-    )
+    unit = jnp.nan_to_num(problem.unit(sums.slope, sums.curvature), posinf=0)
+    size = unit + jnp.abs(theta) @ problem.per_place(problem.column_max, 0)
     allowed = size * (tolerances(theta).descent if tol is None else tol.astype(size.dtype))
     return problem.per_place(problem.column_max, 1), allowed + problem.rounding(theta)
 

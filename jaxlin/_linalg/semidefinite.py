@@ -54,7 +54,14 @@ def split(xp: Any, matrix: Any, eps: Any, *, scaled: bool = True) -> Split:
     turned = (vectors - whitening.T @ (whitening @ matrix @ vectors)) / units[:, None]
     turned = turned - fixed(xp, turned) + vectors / units[:, None]
     spanning = xp.linalg.qr(xp.where(null, turned, vectors / units[:, None]))[0] * null
-    return Split(whitening / units, spanning @ spanning.T, values[0], asymmetry)
+    empty = xp.all(matrix == 0, axis=0)  # such a place is null by itself, and exactly
+    projector = _exactly(xp, spanning @ spanning.T, empty[:, None] | empty, identity)
+    return Split(_exactly(xp, whitening / units, empty, 0), projector, values[0], asymmetry)
+
+
+def _exactly(xp: Any, rounded: Any, where: Any, exact: Any) -> Any:
+    """The `exact` values where they are known, with the derivatives of the `rounded` ones."""
+    return xp.where(where, rounded - fixed(xp, rounded) + exact, rounded)
 
 
 def null_space(xp: Any, projectors: Any) -> Any:
@@ -68,4 +75,7 @@ def axes_of(xp: Any, first: Any, second: Any) -> tuple[Any, Any, Any]:
     in_first, in_second = values > 1.5, abs(values - 1) < 0.5
     rest = vectors - (first + second) @ vectors
     followed = xp.where(in_first, first @ vectors, xp.where(in_second, second @ vectors, rest))
-    return xp.linalg.qr(followed)[0], in_first, in_second
+    axes = xp.linalg.qr(followed)[0]
+    # Rounding would lend a pinned place a tiny variance, which looks like a real one in tiny units.
+    rounding = 4 * len(axes) * np.finfo(axes.dtype).eps
+    return _exactly(xp, axes, abs(axes) <= rounding, 0), in_first, in_second

@@ -20,6 +20,7 @@ from jaxlin._methods import separation
 from jaxlin._methods.accurate import accurate_params, accurate_terms
 from jaxlin._methods.method import Method, Solution
 from jaxlin._model.status import Status
+from jaxlin._model.support import SUPPORTS
 from jaxlin._problem.local import diagonal
 from jaxlin._problem.problem import Problem, everything
 from jaxlin._problem.space import Space, find_space
@@ -54,7 +55,7 @@ class Sums(NamedTuple):
     magnitude: Array  # Σ 1 + |loss| + |h|: what the loss's rounding is relative to
     slope: Array  # Σ |g|
     curvature: Array  # Σ |h|
-    size: Array  # Σ |score|
+    size: Array  # Σ |score|, where it has curvature: an offset that masks a row may be vast
     moved: Array  # Σ (the step's change in score)²
     restless: Array  # whether the step changed some score noticeably
     evidence: separation.Evidence
@@ -108,7 +109,7 @@ class Careful(Method):
             magnitude=rows.sum(1 + jnp.abs(loss)) + rows.sum(jnp.abs(own)).sum(),
             slope=rows.sum(jnp.abs(g.high)).sum(),
             curvature=rows.sum(jnp.abs(own)).sum(),
-            size=rows.sum(jnp.abs(score)).mean(),
+            size=rows.sum(jnp.where(own == 0, 0, jnp.abs(score))).mean(),
             moved=rows.sum(move**2).sum(),
             restless=jnp.any(rows.masked(~(jnp.abs(move) <= noticeable), False)),
             evidence=separation.examine(block, rays, score, state.unit),
@@ -116,7 +117,7 @@ class Careful(Method):
 
     def step(self, problem: Problem, state: State, sums: Sums) -> Any:
         """Accept the trial point and plan a Newton step from it, or go back for a shorter one."""
-        eps, penalty = tolerances(problem).eps, problem.penalty
+        tol, penalty = tolerances(problem), problem.penalty
         trial = compensated.exact_sum(*compensated.add(state.theta, pair(state.step)))
         value = sums.loss + penalty.value(trial.high)
         gradient = (sums.gradient.high + penalty.gradient(trial.high)) + sums.gradient.low
@@ -124,11 +125,15 @@ class Careful(Method):
 
         # Near the optimum the decrease drowns in rounding, but the slope still shows an overshoot.
         lower = value <= state.value + SUFFICIENT * state.slope
-        level = value <= state.value + eps**0.5 * sums.magnitude
+        level = value <= state.value + tol.eps**0.5 * sums.magnitude
         gentle = gradient @ state.step <= -0.8 * state.slope
         finite = jnp.isfinite(value + sums.curvature) & jnp.isfinite(gradient).all()
         small = ~sums.restless | (level & (-state.slope <= state.enough))
-        small &= penalty.holds_over(state.theta.high, state.step, tolerances(problem).newton_step)
+        small &= penalty.holds_over(state.theta.high, state.step, tol.newton_step)
+        if SUPPORTS[
+            problem.likelihood.support
+        ].linked:  # vast scores round coarsely, but the step must promise little too
+            small &= -state.slope <= tol.careful_step * (problem.weight + sums.curvature)
         accepted = finite & (lower | (level & gentle) | (state.pure & small))
 
         forward = self._newton(problem, state._replace(theta=trial, value=value), sums, gradient)
@@ -139,7 +144,7 @@ class Careful(Method):
         return following._replace(
             steps=state.steps + 1,
             status=jnp.where(separable, int(Status.SEPARABLE), status),
-            running=~(separable | converged | (following.length < eps**3)),
+            running=~(separable | converged | (following.length < tol.eps**3)),
         )
 
     def _newton(self, problem: Problem, state: State, sums: Sums, gradient: Array) -> State:
@@ -151,7 +156,7 @@ class Careful(Method):
         push = whitening.downhill * jnp.where(whitening.downhill @ whitened > 0, -1, 1)
         newton = basis @ (push - whitened)
         resolved = whitening.condition < 0.01 / tolerances(basis).eps
-        unit = sums.slope / sums.curvature
+        unit = problem.unit(sums.slope, sums.curvature)
         return state._replace(
             step=newton,
             slope=gradient @ newton,

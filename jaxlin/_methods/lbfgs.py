@@ -38,10 +38,8 @@ class Sizes(NamedTuple):
     slope: Array  # Σ |g|
     curvature: Array  # Σ h, for each score
 
-    @property
-    def unit(self) -> Array:
-        """A typical working residual."""
-        return self.slope / self.curvature.sum()
+    def unit(self, problem: Problem) -> Array:
+        return problem.unit(self.slope, self.curvature.sum())
 
 
 class Lane(NamedTuple):
@@ -162,15 +160,14 @@ def _advanced(
     secants = secants.scaled(_ageing(problem, secants, lane.sizes, sizes))
     step = -secants.solve(functools.partial(first_guess, gram, problem, sizes.curvature), gradient)
 
+    unit = sizes.unit(problem)
     # A feature moves a score by at most this, and the features' signs are unrelated.
     moved = problem.coordinates.table(step * problem.per_place(problem.column_max, 1))
-    move, reach = jnp.linalg.norm(moved, axis=0).max() / sizes.unit, problem.reach(step)
+    move, reach = jnp.linalg.norm(moved, axis=0).max() / unit, problem.reach(step)
     # Only a proper prior can certify. Without one, a Newton step follows, and does the rest.
     proper = jnp.all(problem.penalty.precision[: problem.coef_count] > 0)
-    near = jnp.where(
-        proper, move <= tol.quasi_newton_step, reach <= tol.newton_step / 4 * sizes.unit
-    )
-    close = _distance(problem, gradient, sizes) <= tol.newton_step * sizes.unit
+    near = jnp.where(proper, move <= tol.quasi_newton_step, reach <= tol.newton_step / 4 * unit)
+    close = _distance(problem, gradient, sizes) <= tol.newton_step * unit
     certified = near & proper & close
     done = certified | (near & ~proper) | ~(reach > problem.rounding(trial))
     steps = lane.steps + lane.running

@@ -57,9 +57,10 @@ class Newton(Method):
         newton = -factor.solve(gradient)
         error = tol.eps * inflation(problem, factor, jnp.diag(hessian), sums.curvature).sum()
         sound = error <= tol.factor
-        near = problem.reach(newton) <= tol.newton_step * sums.unit + problem.rounding(trial)
+        unit = problem.unit(sums.slope, sums.curvature)
+        near = problem.reach(newton) <= tol.newton_step * unit + problem.rounding(trial)
         near &= problem.penalty.holds_over(trial, newton, tol.newton_step)
-        certified = sound & near & jnp.isfinite(sums.unit)
+        certified = sound & near & jnp.isfinite(unit)
 
         value, worse = at.value, overshot(gradient, at.step, at.slope)
         if problem.penalty.curved or not problem.likelihood.log_concave:

@@ -139,7 +139,7 @@ class ProximalNewton(Method):
         if hessian is None:
             hessian = Unformed.of(problem.rows, problem.rows.weighted(_terms(problem, state)[2]))
         found = subproblem.solve(problem, trial, hessian, slopes)
-        step, unit = found.theta - trial, slopes.slope / slopes.curvature
+        step, unit = found.theta - trial, problem.unit(slopes.slope, slopes.curvature)
         reach = problem.reach(step) - problem.rounding(trial)
         true = (state.pure | problem.likelihood.log_concave) & (state.damping == 0)
         near = true & ~higher & (reach <= tol.newton_step * unit) & jnp.isfinite(unit)

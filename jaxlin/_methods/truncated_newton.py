@@ -78,7 +78,7 @@ class TruncatedNewton(Method):
     def step(self, problem: Problem, state: State, sums: Sums) -> State:
         tol, trial = tolerances(problem), state.theta + state.step
         gradient = problem.penalty.free(sums.gradient + problem.penalty.gradient(trial))
-        move = sums.move.value / sums.sizes.unit
+        move = sums.move.value / sums.sizes.unit(problem)
         certified = state.solved & (move <= tol.newton_step) & determines(self.gram, problem)
         retry = overshot(gradient, state.step, state.slope) & (move > tol.newton_step)
         done = (state.solved & (move <= tol.newton_step)) | sums.evidence.separable

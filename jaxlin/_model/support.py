@@ -11,6 +11,10 @@ import numpy as np
 RAREST = 1e-4  # the least share of a class, or mean count, that a solver starts from
 
 
+def _identity(xp: Any, mean: Any) -> Any:
+    return mean
+
+
 class Support(NamedTuple):
     """A kind of target.
 
@@ -25,8 +29,13 @@ class Support(NamedTuple):
     contains: Callable[[Any], Any]
     rule: str
     observed: Callable[[Any], Any] = lambda y: y
-    link: Callable[[Any, Any], Any] = lambda xp, mean: mean
+    link: Callable[[Any, Any], Any] = _identity
     continuous: bool = False
+
+    @property
+    def linked(self) -> bool:
+        """Whether scores are usually logarithms or log-odds, and so have no units."""
+        return self.link is not _identity
 
 
 def _whole(y: Any) -> Any:

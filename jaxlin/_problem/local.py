@@ -22,11 +22,6 @@ class Local(NamedTuple):
     curvature: Array  # Σ |h|
     squares: Array  # Σ g² / h: for a Gaussian, RSS / σ²
 
-    @property
-    def unit(self) -> Array:
-        """A typical working residual `|g / h|`: the yardstick for a change in score."""
-        return self.slope / self.curvature
-
 
 def diagonal(h: Array) -> Array:
     """Each score's own curvature."""

@@ -18,8 +18,11 @@ from jaxlin._linalg.factor import Factor
 from jaxlin._linalg.gram import Gram
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.prior import Penalty
+from jaxlin._model.support import SUPPORTS
 from jaxlin._problem.coordinates import Coordinates
 from jaxlin._problem.rows import Rows
+
+LINK_UNITS, NATS = 10, 100
 
 
 class GramFactor(NamedTuple):
@@ -108,6 +111,17 @@ class Problem(Replaceable):
     def reach(self, change: Array) -> Array:
         """A bound on what a change to θ does to any score."""
         return jnp.abs(change) @ self.per_place(self.column_max, 1)
+
+    def unit(self, slope: Array, curvature: Array) -> Array:
+        """A typical working residual, `Σ |g| / Σ |h|`: the yardstick for a change in score.
+
+        Where every row is far out in a straight tail it is vast, and any step would seem small.
+        So it stays within what a loss takes to bend: a few units of a link, or some hundred nats.
+        """
+        if self.likelihood.quadratic:
+            return slope / curvature
+        linked = SUPPORTS[self.likelihood.support].linked
+        return jnp.minimum(slope / curvature, LINK_UNITS if linked else NATS * self.weight / slope)
 
     def rounding(self, theta: Array) -> Array:
         """A change in score that arithmetic alone could cause."""

@@ -14,6 +14,7 @@ from jaxlin._problem.rows import Rows
 from jaxlin._problem.totals import Largest
 
 RUNS, RUNS_IN_ALL = 8, 2**9  # in a block; in the table, as far as their size allows
+MASKED = 4  # how far the mean offset may lie below that of the rows with events
 RUN_ENTRIES = (2**9, 2**15)  # the least and the most
 
 
@@ -71,6 +72,7 @@ class Targets(NamedTuple):
     rows: Array
     observed: Array
     offset: Array
+    offset_of_events: Array  # weighted by the observed counts too
     invalid: Array
     coding: Coding
 
@@ -79,11 +81,14 @@ def targets(likelihood: Likelihood, rows: Rows) -> Targets:
     """`rows.y` is as the user coded it."""
     support, weights, live = likelihood.support, rows.weights, rows.live
     bad = outside(support, rows.y) | ~by_row(jnp.isfinite(rows.offset), 1)
+    observed = SUPPORTS[support].observed(likelihood.coded(jnp, rows.y))
+    events = observed if observed.shape == rows.offset.shape else 0
     return Targets(
         weight=weights.sum(),
         rows=live.sum(dtype=weights.dtype),
-        observed=rows.sum(SUPPORTS[support].observed(likelihood.coded(jnp, rows.y))),
+        observed=rows.sum(observed),
         offset=rows.sum(rows.offset),
+        offset_of_events=rows.sum(events * rows.offset),
         invalid=jnp.any((live & bad) | ~((weights >= 0) & (weights < jnp.inf))),
         coding=coding(support, rows.y, live),
     )
@@ -97,5 +102,10 @@ def level(likelihood: Likelihood, found: Targets) -> Array:
     score = SUPPORTS[likelihood.support].link(jnp, found.observed / found.weight)
     if likelihood.reference is not None:
         score -= score[likelihood.reference]
-    score -= found.offset / found.weight
+    offset = found.offset / found.weight
+    if not SUPPORTS[likelihood.support].continuous:  # a vast negative offset rules an event out
+        offset = jnp.fmax(offset, found.offset_of_events / found.observed - MASKED)
+    if SUPPORTS[likelihood.support].linked:  # no intercept could offset this and keep its digits
+        offset = jnp.where(jnp.abs(offset) < jnp.finfo(offset.dtype).eps ** -0.5, offset, 0)
+    score -= offset
     return jnp.where(jnp.isfinite(score), score, 0)
