@@ -100,7 +100,7 @@ class Posterior(HasStatus):
         `lax.scan`. It holds no names: later columns must come in the same order.
         """
         return over_lanes(
-            lambda one: as_prior(one._uncertainty, one.fit.params, one.fit.model.prior), self
+            lambda one: as_prior(one._uncertainty, one.fit.params, one.fit.model), self
         )
 
     def _scores(self, rows: NewRows) -> tuple[Array, Array]:

@@ -123,8 +123,9 @@ def vector(
     if name == "y" and shapes == ((),) and value.ndim == 2 and len(value) == n:
         remedy = MANY_TARGETS
     wanted = " or ".join(str((n, *shape)) for shape in shapes)
+    each = "a value" if () in shapes else f"{shapes[0][0]} values"
     raise ValueError(
-        f"{name} must have shape {wanted}, a value for each row of X, not {value.shape}.{remedy}"
+        f"{name} must have shape {wanted}, {each} for each row of X, not {value.shape}.{remedy}"
     )
 
 

@@ -30,8 +30,11 @@ class Split(NamedTuple):
     asymmetry: Any
 
 
-def split(xp: Any, matrix: Any, eps: Any, *, scaled: bool = True) -> Split:
-    """`eps` is the rounding of the entries. Unless they are `scaled`, their size is about 1."""
+def split(xp: Any, matrix: Any, eps: Any, *, scaled: bool = True, root: Any = None) -> Split:
+    """`eps` is the rounding of the entries. Unless they are `scaled`, their size is about 1.
+
+    A `root`, with `root rootᵀ = matrix` and no fewer columns than rows, resolves finer eigenvalues.
+    """
     own, identity = fixed(xp, xp.diag(matrix)), xp.eye(len(matrix), dtype=matrix.dtype)
     largest = xp.max(abs(own))
     units = (
@@ -41,10 +44,14 @@ def split(xp: Any, matrix: Any, eps: Any, *, scaled: bool = True) -> Split:
     )
     matrix = matrix / units / units[:, None]
     asymmetry, matrix = abs(matrix - matrix.T).max(), (matrix + matrix.T) / 2
-    values, vectors = xp.linalg.eigh(fixed(xp, xp.nan_to_num(matrix)))
-    rounding = (
-        2 * (eps + len(matrix) ** 0.5 * np.finfo(matrix.dtype).eps) * xp.maximum(values[-1], 1)
-    )
+    rounding = 2 * (eps + len(matrix) ** 0.5 * np.finfo(matrix.dtype).eps)
+    if root is None:
+        values, vectors = xp.linalg.eigh(fixed(xp, xp.nan_to_num(matrix)))
+    else:
+        root = fixed(xp, xp.nan_to_num(root / units[:, None]))
+        vectors, lengths, _ = xp.linalg.svd(root, full_matrices=False)
+        values, vectors, rounding = lengths[::-1] ** 2, vectors[:, ::-1], rounding**1.75
+    rounding = rounding * xp.maximum(values[-1], 1)
     null = values <= xp.maximum(rounding, -4 * values[0])
 
     basis = xp.where(null, 0, vectors / xp.sqrt(xp.where(null, 1, values)))

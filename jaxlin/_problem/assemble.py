@@ -193,6 +193,13 @@ def _penalty(
 _penalty_alone = glue(_penalty)
 
 
+def penalty_of(model: Model, like: Array) -> Penalty:
+    """The model's penalty, for as many features as `like` has entries, and in its dtype."""
+    likelihood, prior = working_model(model)
+    form = Static(Form(model.intercept, prior.isotropic))
+    return _penalty(jnp, likelihood, prior, jnp.ones(len(like), bool), like, form)[0]
+
+
 def with_prior(problem: Problem, prior: Prior) -> Problem:
     """The problem under another prior of the same kind and shape."""
     form = Static(Form(problem.rows.intercept, problem.isotropic))

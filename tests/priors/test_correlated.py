@@ -211,6 +211,39 @@ def test_data_in_turn_equals_data_at_once(prior, first):
         assert_allclose(early.log_evidence + late.log_evidence, whole.log_evidence, rtol=1e-7)
 
 
+def in_turn(prior, X, y):
+    for rows in np.split(np.arange(len(y)), len(y) // 2):
+        belief = jl.posterior(jl.Model(NOISE, prior), X[rows], y[rows])
+        prior = belief.as_prior()
+    return belief
+
+
+@pytest.mark.filterwarnings("ignore:RANK_DEFICIENT")
+@pytest.mark.parametrize(
+    "prior",
+    [
+        jl.gaussian_prior([1, 0, 100], mean=0.2),
+        jl.gaussian_prior([np.inf, np.inf, 0]),
+        jl.gaussian_prior(np.inf),
+        jl.correlated_prior(np.diag([1, 0, 1.0])),
+        jl.correlated_prior(covariance(4, rank=2) * np.outer([1, 0, 1, 1], [1, 0, 1, 1])),
+    ],
+    ids=["pinned", "pinned and flat", "flat", "singular", "of low rank"],
+)
+def test_many_small_updates_keep_what_is_pinned_or_flat(prior):
+    plain, y = sample(n=20)
+    late = plain * [1e3, 1, 1e-3] * np.where(np.arange(20)[:, None] < 8, [1, 0, 1], 1)
+    for X in (plain, late, plain + np.array([1e6, 0, 0])):
+        whole = jl.fit(jl.Model(NOISE, prior), X, y)
+        assert_allclose(jl.score(in_turn(prior, X, y), X), jl.score(whole, X), atol=1e-6)
+
+
+def test_the_gradient_through_updates_with_a_pin_is_that_of_one_fit():
+    (X, y), prior = sample(n=4), jl.correlated_prior(np.diag([1, 0, 1, 1.0]))
+    whole = jax.grad(lambda X: jl.fit(jl.Model(NOISE, prior), X, y).coef.sum())(X)
+    assert_allclose(jax.grad(lambda X: in_turn(prior, X, y).fit.coef.sum())(X), whole, atol=1e-9)
+
+
 @pytest.mark.parametrize("likelihood", [jl.categorical(3), jl.categorical(3, reference=0)])
 def test_a_softmax_posterior_is_its_own_prior(likelihood):
     X, y = sample()

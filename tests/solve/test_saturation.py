@@ -1,0 +1,49 @@
+"""Rows far out in a loss's straight tail, where there is slope but no curvature."""
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxlin as jl
+
+LOGISTIC_NOISE = jl.likelihood(
+    lambda score, y: -2 * jl.losses.cross_entropy(y - score, 0.5), log_concave=True
+)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("likelihood", [jl.categorical(3), jl.poisson(), jl.bernoulli()])
+def test_an_offset_of_any_size_rules_an_event_out(likelihood, dtype):
+    rng, classes = np.random.default_rng(0), likelihood.scores
+    X, y = rng.normal(size=(60, 2)).astype(dtype), rng.integers(max(classes, 2), size=60)
+    impossible = (y == 0) & (X[:, 0] > 0)
+    mask = impossible if classes == 1 else np.outer(impossible, [0, 0, 1])
+    model = jl.Model(likelihood, jl.gaussian_prior(1.0))
+    sizes = [40, 700, 1e4, 1e9, np.finfo(dtype).max]
+    mild, *vast = (jl.fit(model, X, y, offset=(-size * mask).astype(dtype)) for size in sizes)
+    for result in vast:
+        assert result.steps < 25
+        assert_allclose(
+            jl.score(result.params, X), jl.score(mild.params, X), atol=np.finfo(dtype).eps ** 0.5
+        )
+
+
+@pytest.mark.parametrize("shape", [(20, 2), (3000, 12)])
+@pytest.mark.parametrize("likelihood", [jl.bernoulli(), jl.poisson(), LOGISTIC_NOISE])
+def test_a_start_with_no_curvature_is_not_taken_for_the_optimum(likelihood, shape):
+    model = jl.Model(likelihood, jl.gaussian_prior(0.3), intercept=False)
+    for seed in range(4):
+        rng, n = np.random.default_rng(seed), shape[0]
+        X, y = rng.normal(size=shape) + 1, rng.integers(2, size=n)
+        if likelihood.support == "real":
+            y = (2 * y - 1) * rng.uniform(100, 300, n)
+        result = jl.fit(model, X, y, offset=-30)
+        gradient = jax.grad(jl.objective(model, X, y, offset=-30))(result.params)
+        assert_allclose(gradient.coef, 0, atol=1e-5 * n)
+
+
+def test_scores_too_vast_to_move_are_not_converged():
+    X, y = np.linspace(-1, 1, 20)[:, None], np.arange(20) % 2
+    with pytest.warns(jl.FitWarning, match="MAX_STEPS"):
+        jl.fit(jl.Model(jl.bernoulli(), jl.gaussian_prior(1.0)), X, y, offset=1e30)
