@@ -16,6 +16,11 @@ from jaxlin._model.status import is_ok
 TOO_WIDE, TOO_NARROW = 4, 30  # times the residuals' own scale
 OUTLIER = 5  # the same
 NORMAL_MAD = 0.6745
+NO_CURVATURE = (
+    "If nearly all rows are outliers, the objective has no curvature in some direction: give the "
+    "likelihood a wider scale, or scale=None."
+)
+TOO_FLAT = "If the prior is very wide, rounding hides its part: narrow it, or use float64."
 
 
 def check_weights(weights: Any) -> None:
@@ -32,16 +37,10 @@ def check_weights(weights: Any) -> None:
 
 
 def check_inferred(likelihood: Likelihood, status: Any, inferred: Any) -> None:
-    """On a flat stretch a fit is `ok`, but what is inferred from its curvature is NaN."""
-    if likelihood.quadratic or not readable(status, inferred):
-        return
-    if is_ok(np.asarray(status)) and np.isnan(np.asarray(inferred)).any():
-        warn(
-            "The objective has no curvature in some direction at this fit, as when nearly all rows "
-            "are outliers, so there are many minimisers and these results are NaN. Give the "
-            "likelihood a wider scale, or scale=None to estimate it.",
-            UserWarning,
-        )
+    """A fit can be `ok` though what is inferred from its curvature is NaN."""
+    if readable(status, inferred) and is_ok(np.asarray(status)) and np.isnan(inferred).any():
+        cause = TOO_FLAT if likelihood.quadratic else f"{NO_CURVATURE} {TOO_FLAT}"
+        warn(f"Some results are NaN, though the fit is sound. {cause}", UserWarning)
 
 
 def check_scale(model: Model, table: Table, result: Any) -> None:

@@ -173,7 +173,13 @@ def _allowance(problem: Problem, theta: Array, sums: Local, tol: Array | None) -
     unit = jnp.nan_to_num(problem.unit(sums.slope, sums.curvature), posinf=0)
     size = unit + jnp.abs(theta) @ problem.per_place(problem.column_max, 0)
     allowed = size * (tolerances(theta).descent if tol is None else tol.astype(size.dtype))
-    return problem.per_place(problem.column_max, 1), allowed + problem.rounding(theta)
+    return _sizes(problem), allowed + problem.rounding(theta)
+
+
+def _sizes(problem: Problem) -> Array:
+    """What each place's unit does to a score. A constant column's moves the intercept instead."""
+    varies = problem.column_max**2 > problem.column_floor
+    return problem.per_place(jnp.where(varies, problem.column_max, abs(problem.rows.centre)), 1)
 
 
 @stage
@@ -208,7 +214,7 @@ def _compared(
     """The solution with the status that it has earned, and whether it stopped somewhere else."""
     change = reference.theta - ended.theta
     in_scores = problem.rows.total(lambda b: Largest(b.masked(jnp.abs(b.times(change))).max()))
-    held = jnp.abs(change) * problem.per_place(problem.column_max, 1) * ~problem.penalty.flat
+    held = jnp.abs(change) * _sizes(problem) * ~problem.penalty.flat
     near = is_ok(reference.status) & (
         jnp.maximum(in_scores.value, held.max()) <= LENIENCE * allowed
     )

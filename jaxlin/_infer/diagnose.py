@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxlin._fit.fit import request, verb
 from jaxlin._fit.solve import Request, solve
@@ -27,6 +27,8 @@ from jaxlin._problem.curvature import Curvature, square_root
 from jaxlin._problem.factoring import curvature
 from jaxlin._problem.problem import Problem, over_rows
 
+SWAMPED = 100  # roundings of the whole sum of squares, below which the other rows' part is lost
+
 
 @pytree
 class Diagnostics(HasStatus):
@@ -38,7 +40,8 @@ class Diagnostics(HasStatus):
             taken as 1.
         leverage: How much a row's own target sets its fitted value, from 0 to 1.
         studentized: The residual over its standard error. If least squares estimated its noise,
-            that is estimated without the row. NaN at leverage 1.
+            that is estimated without the row. NaN at leverage 1, and ±inf for a row so wild that
+            its rounding hides the other residuals.
         cooks_distance: How far the coefficients move without the row, in their standard errors,
             squared and divided by their number. NaN at leverage 1.
         status: That of the fit.
@@ -141,22 +144,29 @@ def _influence(
     """`estimated` says whether least squares' noise was, and whether another dispersion was."""
     likelihood: Likelihood = problem.likelihood
     rows, (noisy, dispersed) = problem.rows, estimated.value
-    residual = goodness.pearson(goodness.undispersed(likelihood), score, rows.y)
-    standard = goodness.pearson(likelihood, score, rows.y)
+    # Rows with no answer are blanked last, or their NaN would flow back into every gradient.
+    seen = rows.masked(score, 1), rows.masked(rows.y, 1)
+    residual = goodness.pearson(goodness.undispersed(likelihood), *seen)
+    standard = goodness.pearson(likelihood, *seen)
     assert residual is not None and standard is not None
-    share = jnp.minimum(rows.weights, 1)
+    share, tol = jnp.minimum(rows.weights, 1), tolerances(score)
     dof = rows.sum(leverage / jnp.where(rows.live, share, 1))
-    complement = jnp.where(1 - leverage > tolerances(score).factor, 1 - leverage, jnp.nan)
+    alone = ~(1 - leverage > tol.factor)
+    complement = jnp.where(alone, 1, 1 - leverage)
     squares, spare = rows.sum(standard**2), problem.weight - dof
     dispersion = without = squares / spare if noisy or dispersed else 1
+    blank, beyond = jnp.where(alone, jnp.nan, 0), jnp.zeros_like(score)
     if noisy:
-        without = (squares - share * standard**2 / complement) / (spare - share)
+        rest = squares - share * standard**2 / complement
+        swamped = (rest <= SWAMPED * tol.eps * squares) & (spare > share) & (squares > 0)
+        without = jnp.where(swamped, squares, rest) / (spare - share)
+        beyond = jnp.where(swamped, jnp.copysign(jnp.inf, lax.stop_gradient(standard)), 0)
     pull = objective.row_slopes(problem, score) ** 2 / jnp.where(information > 0, information, 1)
     found = (
         likelihood.means(score),
         rows.masked(residual, jnp.nan),
         leverage,
-        rows.masked(standard / square_root(without * complement), jnp.nan),
-        rows.masked(share * pull * leverage / complement**2 / (dispersion * dof)),
+        rows.masked(standard / square_root(without * complement) + beyond + blank, jnp.nan),
+        rows.masked(share * pull * leverage / complement**2 / (dispersion * dof) + blank),
     )
     return tuple(values * jnp.where(is_ok(status), 1, jnp.nan) for values in found)

@@ -19,6 +19,7 @@ from jaxlin._problem.problem import Problem
 from jaxlin._problem.rows import Rows
 
 COMPLEMENT = 0.1  # leverages sum to at most p, so about p rows at most can be below this
+RESOLVED = 0.01  # the relative error up to which a direction is known
 
 
 class Step(NamedTuple):
@@ -59,6 +60,10 @@ def sharpened(plain: Step, problem: Problem, theta: Array, at: Curvature, h: Arr
         complement <= (8 * jnp.finfo(q.dtype).eps * jnp.sqrt(_amplification(problem, at, h))) ** 2
     )
     limit = -q * ((theta - penalty.origin)[:d] @ v[:d]) / jnp.sum(v[:d] ** 2, axis=0)
+    # Under a very wide prior, rounding in the directions that no row sees can swamp `v`.
+    sizes = problem.per_place(problem.column_max, 1) @ jnp.abs(basis)
+    noise = jnp.finfo(q.dtype).eps * jnp.abs(basis[:d]) @ (variance * sizes)
+    limit = jnp.where(noise @ noise <= RESOLVED**2 * jnp.sum(v[:d] ** 2, axis=0), limit, jnp.nan)
     return Step(
         slope=jnp.where(high, _accurate_slopes(problem, theta, at, h), plain.slope),
         complement=jnp.where(high, complement[slot], plain.complement),

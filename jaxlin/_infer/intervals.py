@@ -10,6 +10,7 @@ from jaxlin._infer.distributions import critical_value
 from jaxlin._input.padding import row_by_row
 from jaxlin._jax.stages import glue, stage
 from jaxlin._model.likelihood import Likelihood
+from jaxlin._problem.curvature import square_root
 
 
 def check(likelihood: Likelihood, observation: bool) -> None:
@@ -53,7 +54,7 @@ def _width(xp: Any, level: Any, noise: Any) -> tuple[Any, Any]:
 @stage
 def _of_mean(shared: tuple, score: Array, variance: Array) -> tuple[Array, Array]:
     likelihood, width = shared
-    reach = width.astype(score.dtype) * jnp.sqrt(variance)
+    reach = width.astype(score.dtype) * square_root(variance)
     ends = likelihood.means(score - reach), likelihood.means(score + reach)
     return jnp.minimum(*ends), jnp.maximum(*ends)
 

@@ -106,7 +106,8 @@ def _loo(asked: Request) -> Loo:
     }
     values = {name: when_read(fn, status) for name, fn in fields.items()}
     if solved.fast.value or not traced(status):  # only then is it worth the pass
-        return Loo(**values, status=solved.vouched(losses().total).solution.status)
+        inferred = found().losses if estimates_noise(asked.model) else losses()
+        return Loo(**values, status=solved.vouched(inferred.total).solution.status)
     return Loo(**values, status=status)
 
 

@@ -211,17 +211,19 @@ def _search(task: Task, top: Array) -> tuple[Array, Any, Array]:
         return _search_each(task, factor, top)
     if task.prior.curved:  # which has no limits at 0 and inf
         return factor, np.False_, converged
-    factor, noiseless = _at_ends(factor, ends, top, task.goal)
+    (n, d), problem = task.shape.value, task.problem
+    # If rows are too few, a flat prior picks the fit by another norm than this one would.
+    has_limit = problem.isotropic or n > d + problem.rows.intercept
+    factor, noiseless = _at_ends(factor, ends, top, task.goal, np.bool_(has_limit))
     return factor, noiseless, converged
 
 
 @glue
-def _at_ends(xp: Any, factor: Any, ends: Any, top: Any, goal: Goal) -> tuple:
+def _at_ends(xp: Any, factor: Any, ends: Any, top: Any, goal: Goal, has_limit: Any) -> tuple:
     """Unknown noise that tends to 0 leaves the prior's own scale finite."""
     noiseless = ends[1] & ~ends[0] & (goal.tunes_noise and goal.criterion == "evidence")
-    return xp.where(
-        ends[0], 0, xp.where(ends[1], xp.where(noiseless, top, np.inf), factor)
-    ), noiseless
+    widest = xp.where(noiseless | ~has_limit, top, np.inf)
+    return xp.where(ends[0], 0, xp.where(ends[1], widest, factor)), noiseless
 
 
 def _search_each(task: Task, shared: Array, top: Array) -> tuple[Array, Any, Array]:

@@ -22,12 +22,14 @@ class Split(NamedTuple):
         null: The orthogonal projector on the null space.
         least: The least eigenvalue of `M` scaled to a unit diagonal, so in no units.
         asymmetry: The largest entry of `|M − Mᵀ|`, scaled likewise.
+        gap: The least eigenvalue that counts, over the most that would not; `inf` if all count.
     """
 
     whitening: Any
     null: Any
     least: Any
     asymmetry: Any
+    gap: Any
 
 
 def split(xp: Any, matrix: Any, eps: Any, *, scaled: bool = True, root: Any = None) -> Split:
@@ -63,7 +65,8 @@ def split(xp: Any, matrix: Any, eps: Any, *, scaled: bool = True, root: Any = No
     spanning = xp.linalg.qr(xp.where(null, turned, vectors / units[:, None]))[0] * null
     empty = xp.all(matrix == 0, axis=0)  # such a place is null by itself, and exactly
     projector = _exactly(xp, spanning @ spanning.T, empty[:, None] | empty, identity)
-    return Split(_exactly(xp, whitening / units, empty, 0), projector, values[0], asymmetry)
+    gap = xp.where(null | ~null.any(), np.inf, values).min() / rounding
+    return Split(_exactly(xp, whitening / units, empty, 0), projector, values[0], asymmetry, gap)
 
 
 def _exactly(xp: Any, rounded: Any, where: Any, exact: Any) -> Any:

@@ -132,6 +132,7 @@ def _boundary(problem: Problem, search: Search, sums: Joint, futile: Array) -> A
     """±inf for a hyperparameter that runs away, and 0 for the rest.
 
     That is one whose steps gain nothing, or that has narrowed the density to the scores' rounding.
+    A noise scale can run only to 0.
     """
     likelihood, tol, travelled = (
         problem.likelihood,
@@ -147,5 +148,9 @@ def _boundary(problem: Problem, search: Search, sums: Joint, futile: Array) -> A
     distance = jnp.where(suspects & ~limits, jnp.abs(travelled), -1)
     far = distance > -jnp.log(jnp.finfo(distance.dtype).tiny) / 3
     collapsed = (narrow * sums.score >= problem.weight) & (distance == distance.max())
-    away = (futile & ~(limits & (travelled > 0))) | far | (collapsed & (distance >= 0))
-    return jnp.where(away, jnp.where(travelled > 0, jnp.inf, -jnp.inf), 0)
+    # A start in the wrong units is as narrow, but its slope pulls hard to widen it.
+    noise, pull = marked(likelihood, [likelihood.noise]), sums.gradient / problem.weight
+    collapsed &= jnp.where(noise, pull > -0.5, jnp.abs(pull) < 2)
+    runs = (futile & ~(limits & (travelled > 0))) | far
+    away = (runs & ~(noise & (travelled > 0))) | (collapsed & (distance >= 0))
+    return jnp.where(away, jnp.where((travelled > 0) & ~noise, jnp.inf, -jnp.inf), 0)

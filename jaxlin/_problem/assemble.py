@@ -108,7 +108,8 @@ def _without_gram(
     targets = statistics.targets(likelihood, lax.stop_gradient(rows))
     problem = assemble(likelihood, prior, rows, data.present, *columns, targets, form.value)
     given = [k for k in SHARED if getattr(problem.rows, k) is getattr(data, k)]
-    return problem.replace(rows=problem.rows.replace(**dict.fromkeys(given)))
+    weight = rows.weights.sum()  # as in `targets`, but with its derivative
+    return problem.replace(rows=problem.rows.replace(**dict.fromkeys(given)), weight=weight)
 
 
 @constant

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from support import flat, ordinal, sample, with_constant
+from support import central_difference, flat, ordinal, sample, with_constant
 
 import jaxlin as jl
 
@@ -229,3 +229,33 @@ def test_under_jit_and_vmap():
     batch = jax.vmap(lambda y: jl.summary(OLS, X, y))(np.stack([y, 2 * y]))
     assert_allclose(batch.test("x1").stderr, batch.stderr.coef[:, 1])
     assert batch.cov.shape == (2, 4, 4)
+
+
+def test_diagnostics_have_gradients_beside_rows_with_no_answer():
+    (X, y), weights = sample(n=30), 2.0 * (np.arange(30) != 1)
+    X[:, 0], weights[0], y[1] = np.arange(30) == 0, 1, np.nan
+    free = np.arange(30) > 1
+
+    def influence(change):
+        moved = y + change * X[:, 1]
+        rows = jl.diagnose(OLS, X, moved + change * X[:, 2] ** 2, weights=weights + change * free)
+        return rows.studentized[5] + rows.cooks_distance[5]
+
+    assert_allclose(jax.grad(influence)(0.0), central_difference(influence, 0.0, 1.0), rtol=1e-6)
+
+
+def test_a_wild_row_is_studentized_as_a_refit_has_it_or_as_infinite():
+    X, y = sample(n=30)
+    rest = jl.summary(OLS, X[1:], y[1:])
+    z, noise = with_constant(X)[0], rest.fit.model.likelihood.hyper["scale"] ** 2 * 29 / 25
+    expected = (1e5 - z @ flat(rest.fit.params)) / np.sqrt(noise + z @ rest.cov @ z)
+    found = [jl.diagnose(OLS, X, np.r_[wild, y[1:]]).studentized[0] for wild in (1e5, 1e9, -1e12)]
+    assert_allclose(found, [expected, np.inf, -np.inf], rtol=1e-5)
+
+
+def test_an_interval_has_a_gradient_beside_a_row_with_no_variance():
+    def upper(scale):
+        model = jl.Model(jl.gaussian(1.0), jl.gaussian_prior(scale), intercept=False)
+        return jl.posterior(model, *sample()).interval(np.outer([0, 1], np.ones(3)))[1].sum()
+
+    assert_allclose(jax.grad(upper)(1.0), central_difference(upper, 1.0, 1.0), rtol=1e-6)

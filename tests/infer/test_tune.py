@@ -88,3 +88,35 @@ def test_the_tuned_scale_is_differentiable():
 def test_nothing_to_tune(prior):
     with pytest.raises(ValueError, match="nothing to tune"):
         jl.tune(jl.Model(jl.gaussian(), prior), *sample())
+
+
+def wide(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(12, 16))
+    return X, X @ rng.normal(size=16) * 0.3 + rng.normal(size=12)
+
+
+@pytest.mark.parametrize("seed", [1, 2, 5])
+def test_loo_on_wide_data_does_not_depend_on_how_the_prior_was_written(seed):
+    def best(prior):
+        tuned = jl.tune(jl.Model(jl.gaussian(1.0), prior), *wide(seed), criterion="loo")
+        return jl.loo(tuned.model, *wide(seed)).mean_loss
+
+    assert_allclose(best(jl.correlated_prior(np.eye(16))), best(jl.gaussian_prior(1.0)), rtol=1e-4)
+
+
+def test_loo_says_when_rounding_hides_the_prior():
+    with pytest.warns(UserWarning, match="very wide"):
+        result = jl.loo(
+            jl.Model(jl.gaussian(1.0), jl.correlated_prior(1e18 * np.eye(16))), *wide(1)
+        )
+    assert np.isnan(result.mean_loss) and not result.reliable.any()
+
+
+def test_a_wide_lasso_stays_a_lasso_where_the_least_rate_is_best():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(520, 50))
+    y = X[:, :3] @ [3, -2, 2] + rng.normal(size=520)
+    model = jl.Model(jl.gaussian(1.0), jl.laplace_prior(1.0))
+    tuned = jl.tune(model, X[:20], y[:20], criterion="loo")
+    assert 1e3 < tuned.model.prior.scale < np.inf and np.count_nonzero(tuned.coef) < 20

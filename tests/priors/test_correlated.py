@@ -317,3 +317,14 @@ def test_a_posterior_at_given_parameters(n):
         )
         with pytest.warns(jl.FitWarning, match="curve upwards"):
             jl.posterior(jl.Model(jl.student_t()), X, y + 100, at=at)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_null_space_that_rounding_leaves_in_doubt_is_warned_of():
+    jl.correlated_prior(precision=roughness(200))
+    with pytest.warns(UserWarning, match="lost in its rounding"):
+        jl.correlated_prior(precision=roughness(200).astype(np.float32))
+    units = np.outer([1e-6, 1, 1e6], [1e-6, 1, 1e6])
+    jl.correlated_prior(covariance(3) * units), jl.correlated_prior(np.diag([1e-12, 0, 1e12]))
+    with pytest.warns(UserWarning, match="blurs what it pins"):
+        jl.correlated_prior(covariance(3, rank=2) * units)

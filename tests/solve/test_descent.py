@@ -88,3 +88,13 @@ def test_a_maximum_is_not_convergence():
     for start in (-9.0, 9.0):
         result = jl.fit(model, *data, solver=solver, init=jl.Params(np.zeros(0), start))
         assert_allclose(result.intercept, np.sign(start) * 99**0.5)
+
+
+def test_a_constant_column_must_reach_its_optimum_too():
+    data, solver = (
+        (np.c_[X[:, :2], np.full(len(X), 100.0)], Y),
+        jl.descent(optax.adam(0.01), tol=1e-4),
+    )
+    assert abs(jl.fit(MODEL, *data).coef[2]) < 1e-12
+    with pytest.warns(jl.FitWarning, match="MAX_STEPS"):
+        assert abs(jl.fit(MODEL, *data, solver=solver).coef[2]) > 1e-3

@@ -111,3 +111,11 @@ def test_a_hyperparameters_name_means_nothing():
     own = jl.likelihood(by_variance, hyper={"scale": None}, quadratic=True, positive=["scale"])
     expected = hyper(jl.fit(jl.Model(jl.gaussian()), X, 3 * y))["scale"] ** 2
     assert_allclose(hyper(jl.fit(jl.Model(own), X, 3 * y))["scale"], expected)
+
+
+@pytest.mark.parametrize("family", [jl.laplace, jl.huber])
+def test_a_start_in_the_wrong_units_is_no_boundary(family):
+    X, y = (part.astype(np.float32) for part in heavy())
+    fits = [jl.fit(jl.Model(family(scale=None)), X, y * unit) for unit in (1, 1e5, 1e10)]
+    scales = [result.model.likelihood.hyper["scale"] for result in fits]
+    assert_allclose(scales, scales[0] * np.array([1, 1e5, 1e10]), rtol=1e-3)

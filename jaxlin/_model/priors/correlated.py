@@ -1,8 +1,10 @@
 """A Gaussian prior with a full matrix, which may be singular."""
 
 import math
+import warnings
 from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -14,6 +16,8 @@ from jaxlin._labels import Names, column_names, feature_order, index_names
 from jaxlin._linalg.semidefinite import axes_of, split
 from jaxlin._model.coupled import CoupledPenalty, coupled, log_det
 from jaxlin._model.prior import Layout, Prior
+
+CLEAR_GAP = 10  # between the eigenvalues that are rounding and those that are real
 
 
 @pytree
@@ -156,15 +160,15 @@ def from_parts(xp: Any, mean: Any, root: Any, pinned: Any, flat: Any) -> Correla
 
 @glue
 def _made(xp: Any, covariance: Any, precision: Any, mean: Any, eps: Any) -> tuple:
-    """The prior, which is NaN if the matrix is unfit, and the two measures of that."""
+    """The prior, which is NaN if the matrix is unfit, the two measures of that, and its `gap`."""
     matrix = precision if covariance is None else covariance
-    root, null, least, asymmetry = split(xp, matrix, eps)
+    root, null, least, asymmetry, gap = split(xp, matrix, eps)
     faults = xp.stack([asymmetry, -least]) > eps**0.5
     root = root + 0 * matrix + xp.where(faults.any(), np.nan, 0).astype(root.dtype)
     mean = xp.zeros(len(matrix), matrix.dtype) + mean.astype(matrix.dtype)
     if covariance is None:
-        return from_parts(xp, mean, root @ matrix, 0 * null, null), faults
-    return from_parts(xp, mean, root, null, 0 * null), faults
+        return from_parts(xp, mean, root @ matrix, 0 * null, null), faults, gap
+    return from_parts(xp, mean, root, null, 0 * null), faults, gap
 
 
 def correlated_prior(
@@ -212,7 +216,8 @@ def correlated_prior(
 
     dtype = matrix.dtype if traced(given) else np.asarray(given).dtype
     eps = np.asarray(jnp.finfo(dtype if dtype.kind == "f" else float).eps, matrix.dtype)
-    prior, faults = _made(*((None, matrix) if covariance is None else (matrix, None)), centre, eps)
+    matrices = (None, matrix) if covariance is None else (matrix, None)
+    prior, faults, gap = _made(*matrices, centre, eps)
     if not traced(faults) and faults[0]:
         raise ValueError(f"The prior's {name} is not symmetric. For a root R, pass R.T @ R.")
     if not traced(faults) and faults[1]:
@@ -221,4 +226,26 @@ def correlated_prior(
             f"The prior's {name} has a negative eigenvalue, {least:.3g}, so it describes no "
             "Gaussian. It must be positive semidefinite."
         )
+    if not traced(faults):
+        _check_resolved(prior, np.diag(matrix), float(gap), float(eps), covariance is None)
     return prior.replace(names=names)
+
+
+def _check_resolved(prior: Any, diagonal: Any, gap: float, eps: float, is_precision: bool) -> None:
+    """Warn of a singular matrix whose null space rounding leaves in doubt."""
+    if is_precision and gap < CLEAR_GAP:
+        warnings.warn(
+            "The precision's least eigenvalues are lost in its rounding, so the prior is flat "
+            "along more directions than it may mean to be. Pass a float64 NumPy array, or use "
+            "fewer coefficients or differences of a lower order.",
+            stacklevel=3,
+        )
+    used = diagonal[diagonal > 0]
+    oblique = np.sum(prior.pinned) > len(diagonal) - len(used)
+    eps = max(eps, float(np.finfo(jax.dtypes.canonicalize_dtype(float)).eps))
+    if oblique and used.min() < eps * used.max():
+        warnings.warn(
+            "The covariance is singular, and its scales are so far apart that rounding blurs what "
+            "it pins. Bring the features, and so the covariance, to similar units.",
+            stacklevel=3,
+        )
