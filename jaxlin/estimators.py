@@ -38,6 +38,7 @@ _LABELS = ("binary", "classes")
 _FLOATS = (np.float64, np.float32)
 # So many spare rows of so few features cost next to nothing, even if the data are wide.
 _SPARE_ROWS, _FEW_FEATURES = 256, 64
+_CHEAP_HESSIAN = 2**23  # multiplications
 
 
 class _Estimator(BaseEstimator):
@@ -120,7 +121,7 @@ class _Estimator(BaseEstimator):
                     model, X, y, weights=weights, criterion=self.tune, per_feature=self.per_feature
                 )
             else:
-                result = jl.fit(model, X, y, weights=weights)
+                result = jl.fit(model, X, y, weights=weights, solver=_solver(model, *X.shape))
             result = jax.tree.map(np.array, result)
         self.model_, self.status_ = result.model, jl.Status(result.status)
         self.prior_scale_ = np.inf if model.prior is None else result.model.prior.scale
@@ -284,6 +285,12 @@ def _log_odds(likelihood: Likelihood, score: jax.Array) -> jax.Array:
         return decision(likelihood, score)
     odds = class_odds(likelihood, score)
     return odds[:, 1] - odds[:, 0] if likelihood.scores == 2 else odds
+
+
+def _solver(model: jl.Model, n: int, d: int) -> Any:
+    """For one small fit of K classes, Newton's method compiles sooner and leaves more digits."""
+    scores = model.likelihood.scores
+    return jl.newton() if scores > 1 and max(n, d) * (d * scores) ** 2 <= _CHEAP_HESSIAN else None
 
 
 def _check_rows(X: Any, y: Any, sample_weight: Any) -> None:

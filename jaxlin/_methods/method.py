@@ -14,6 +14,7 @@ from jaxlin._model.status import Status, has_no_numbers
 from jaxlin._problem.problem import Problem, shared_rows
 
 BACKTRACK = 0.25  # what is left of a step that was too long
+DIVERGED, UNCERTIFIED = int(Status.DIVERGED), int(Status.UNCERTIFIED)
 
 
 class Solution(NamedTuple):
@@ -35,11 +36,13 @@ class Solution(NamedTuple):
     start: Array
     squares: Array
 
-    def ended(self, problem: Problem, theta: Array, status: Any, **changes: Any) -> "Solution":
-        """The solution at θ. Invalid input and overflow overrule `status`, and blank it."""
+    def ended(
+        self, problem: Problem, theta: Array, status: Any, overflow: int = DIVERGED, **changes: Any
+    ) -> "Solution":
+        """The solution at θ. Invalid input and `overflow` overrule `status`."""
         params = changes.pop("params", None) or problem.coordinates.to_params(theta)
         finite = jnp.isfinite(problem.coordinates.joined(params)).all()
-        status = jnp.where(finite | (status == UNCERTIFIED), status, int(Status.DIVERGED))
+        status = jnp.where(finite | (status == UNCERTIFIED), status, overflow)
         valid = problem.valid & (self.status != int(Status.INVALID_INPUT))
         status = jnp.where(valid, status, int(Status.INVALID_INPUT)).astype(jnp.int32)
         blank = jnp.where(has_no_numbers(status), jnp.nan, 0)
@@ -49,11 +52,8 @@ class Solution(NamedTuple):
 
     def certified(self, problem: Problem, theta: Array, flag: Array, **changes: Any) -> "Solution":
         """The end of a fast method, which vouches for θ only where `flag` holds."""
-        status = jnp.where(flag & jnp.isfinite(theta).all(), int(Status.CONVERGED), UNCERTIFIED)
-        return self.ended(problem, theta, status, **changes)
-
-
-UNCERTIFIED = int(Status.UNCERTIFIED)
+        status = jnp.where(flag, int(Status.CONVERGED), UNCERTIFIED)
+        return self.ended(problem, theta, status, overflow=UNCERTIFIED, **changes)
 
 
 @functools.partial(stage, sized_by=lambda problem, *_: problem.penalty)

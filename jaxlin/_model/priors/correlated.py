@@ -226,7 +226,7 @@ def correlated_prior(
             f"The prior's {name} has a negative eigenvalue, {least:.3g}, so it describes no "
             "Gaussian. It must be positive semidefinite."
         )
-    if not traced(faults):
+    if not traced((matrix, prior)):
         _check_resolved(prior, np.diag(matrix), float(gap), float(eps), covariance is None)
     return prior.replace(names=names)
 
