@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._linalg.triangles import lower_factor, whitening
+from jaxlin._linalg.triangles import diagonal_of, lower_factor, whitening
 
 
 class Factor(NamedTuple):
@@ -48,7 +48,7 @@ def cholesky(matrix: Array, precision: Array) -> Factor:
     lower = lower_factor(jnp.where(both_free, matrix + jnp.diag(precision), identity))
     basis = whitening(lower)
     prior = jnp.log(jnp.where(free & (precision > 0), precision, 1)).sum()
-    return Factor(basis, free.astype(matrix.dtype), 2 * jnp.log(jnp.diag(lower)).sum() - prior)
+    return Factor(basis, free.astype(matrix.dtype), 2 * jnp.log(diagonal_of(lower)).sum() - prior)
 
 
 class Whitening(NamedTuple):

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin._linalg.factor import Factor, cholesky
-from jaxlin._linalg.triangles import left_svd
+from jaxlin._linalg.triangles import diagonal_of, left_svd
 
 
 def inner_products(vectors: Array) -> Array:
@@ -52,7 +52,7 @@ def spectrum(gram: Array, present: Array) -> Spectrum:
     # Absent features get the largest eigenvalue, so that they come first and mix with no other.
     largest = 2 * jnp.trace(gram[:d, :d]) + jnp.finfo(gram.dtype).tiny ** 0.5
     centred = gram[:d, :d] - jnp.outer(means, gram[-1, :d]) + jnp.diag(largest * ~present)
-    diagonal, shift = jnp.where(present, jnp.diag(gram)[:d], largest), 8 * present.sum() * eps
+    diagonal, shift = jnp.where(present, diagonal_of(gram)[:d], largest), 8 * present.sum() * eps
     plain = lax.linalg.cholesky(centred, symmetrize_input=False)
     singular = jnp.isnan(plain[-1, -1])
 
@@ -65,7 +65,7 @@ def spectrum(gram: Array, present: Array) -> Spectrum:
     sound = jnp.isfinite(lower.sum())  # LAPACK's SVD need not end on other input
     vectors, values = left_svd(jnp.where(sound, lower, 0))
     values, place = jnp.where(sound, values**2, jnp.nan), jnp.arange(len(gram))
-    live = place >= jnp.sum(~present)
+    live = place >= d - present.sum()
     vectors = jnp.where(present[:, None] & live[:d], vectors, 0)
     if intercept:
         vectors = jnp.column_stack([jnp.vstack([vectors, -means @ vectors]), place == d])

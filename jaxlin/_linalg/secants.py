@@ -7,6 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
+from jaxlin._linalg.triangles import diagonal_of
+
 MEMORY = 6
 
 
@@ -34,7 +36,7 @@ class Secants(NamedTuple):
 
         A pair that shows no positive curvature is skipped.
         """
-        curvatures = jnp.diag(self.products)
+        curvatures = diagonal_of(self.products)
         used = curvatures > 0
         lower = jnp.where(used[:, None] & used, self.products, jnp.eye(MEMORY, dtype=v.dtype))
         alpha = solve_triangular(lower, jnp.where(used, self.moves @ v, 0), lower=True)

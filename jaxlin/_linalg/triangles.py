@@ -19,6 +19,11 @@ def _in_pieces(matrix: Array) -> bool:
     return jax.default_backend() == "cpu" and len(matrix) <= LARGEST_IN_PIECES
 
 
+def diagonal_of(matrix: Array) -> Array:
+    """`jnp.diag` of a square matrix, as a slice. A gather is far slower to trace and compile."""
+    return lax.slice(matrix.ravel(), (0,), (matrix.size,), (len(matrix) + 1,))
+
+
 def lower_factor(matrix: Array) -> Array:
     """`L` with `L Lᵀ = matrix`, from its lower half. NaN unless that is positive definite."""
     if len(matrix) <= FACTORED_ALONE or not _in_pieces(matrix):

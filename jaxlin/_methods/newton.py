@@ -7,6 +7,7 @@ from jax import Array
 
 from jaxlin._jax.pytree import pytree, select
 from jaxlin._linalg.tolerances import tolerances
+from jaxlin._linalg.triangles import diagonal_of
 from jaxlin._methods.method import BACKTRACK, Method, Solution, overshot
 from jaxlin._problem.local import Local, inflation, local_and_hessian
 from jaxlin._problem.problem import Problem, everything
@@ -55,7 +56,7 @@ class Newton(Method):
         gradient = sums.gradient + problem.penalty.gradient(trial)
         factor = problem.penalty.factor(trial, hessian)
         newton = -factor.solve(gradient)
-        error = tol.eps * inflation(problem, factor, jnp.diag(hessian), sums.curvature).sum()
+        error = tol.eps * inflation(problem, factor, diagonal_of(hessian), sums.curvature).sum()
         sound = error <= tol.factor
         unit = problem.unit(sums.slope, sums.curvature)
         near = problem.reach(newton) <= tol.newton_step * unit + problem.rounding(trial)

@@ -14,6 +14,7 @@ from jaxlin._linalg import compensated
 from jaxlin._linalg.compensated import Pair, pair
 from jaxlin._linalg.factor import Factor
 from jaxlin._linalg.tolerances import tolerances
+from jaxlin._linalg.triangles import diagonal_of
 from jaxlin._methods.accurate import accurate_params, accurate_terms
 from jaxlin._methods.method import Method, Solution
 from jaxlin._problem.local import gram_factor, is_uniform
@@ -58,7 +59,7 @@ class NormalEquations(Method):
         error = problem.gram.error(factor, h, jnp.where(features, inflation, 0).sum())
         hopeful = problem.valid & is_uniform(problem) & (error < CONTRACTION)
         hopeful &= tol.eps * jnp.sqrt(inflation.max()) < tol.least_squares
-        squares = jnp.diag(problem.gram.matrix)
+        squares = diagonal_of(problem.gram.matrix)
         norms = (
             problem.penalty.norms(h * squares) / h**0.5 if problem.penalty.dense else squares**0.5
         )

@@ -19,6 +19,7 @@ from jaxlin._jax.pytree import Static
 from jaxlin._jax.stages import stage
 from jaxlin._linalg.factor import Factor, whiten
 from jaxlin._linalg.tolerances import tolerances
+from jaxlin._linalg.triangles import diagonal_of
 from jaxlin._model.status import ok
 from jaxlin._problem import objective, wide
 from jaxlin._problem.curvature import Curvature, check_curvature_fits
@@ -111,7 +112,10 @@ def _judged(factor: Factor, error: Array, ok: Array) -> tuple[Curvature, Array]:
 def _from_gram(problem: Problem, ok: Array) -> tuple[Curvature, Array]:
     assert problem.gram is not None
     gram, (factor, inflations, h) = problem.gram, gram_factor(problem)
-    squares, bound = jnp.diag(gram.matrix) + problem.weight * problem.noise_floor, inflations.sum()
+    squares, bound = (
+        diagonal_of(gram.matrix) + problem.weight * problem.noise_floor,
+        inflations.sum(),
+    )
 
     def sharper() -> Array:
         if problem.penalty.dense:
@@ -132,7 +136,7 @@ def _factored(problem: Problem, theta: Array, ok: Array) -> tuple[Curvature, Arr
         return _rotation(problem, theta, ok)
     sums, hessian = problem.total(local_and_hessian, theta)
     factor = problem.penalty.factor(theta, hessian)
-    inflations = inflation(problem, factor, jnp.abs(jnp.diag(hessian)), sums.curvature)
+    inflations = inflation(problem, factor, jnp.abs(diagonal_of(hessian)), sums.curvature)
     return _judged(factor, tolerances(theta).eps * inflations.sum(), ok)
 
 
@@ -228,7 +232,7 @@ def _following(problem: Problem, theta: Array, fixed: Curvature) -> Curvature:
     # The data's share of each coordinate; the rest cancels between `det H` and the normaliser.
     share = jnp.where(partial, jnp.sum(fixed.basis * fixed.dual, axis=1), 1)
     normaliser = share @ jnp.log(jnp.where(precision > 0, precision, 1))
-    change = 2 * jnp.log(jnp.diag(lower)).sum() - normaliser
+    change = 2 * jnp.log(diagonal_of(lower)).sum() - normaliser
     second = objective.unless_rank_is_stable(2, partial, problem)
     new_rows = objective.unless_rows_are_stable(partial, problem)
     basis = lax.linalg.triangular_solve(lower, basis, lower=True, transpose_a=True)

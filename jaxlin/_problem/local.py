@@ -9,6 +9,7 @@ from jaxlin._jax.derivatives import constant
 from jaxlin._jax.stages import stage
 from jaxlin._jax.tracing import building
 from jaxlin._linalg.factor import Factor
+from jaxlin._linalg.triangles import diagonal_of
 from jaxlin._problem.blocks import block_rows
 from jaxlin._problem.problem import GramFactor, Problem
 
@@ -84,7 +85,7 @@ def gram_factor(problem: Problem) -> GramFactor:
         factor = problem.penalty.factor(problem.penalty.mean, h * matrix)
     else:
         factor = spectrum.factor(h, problem.shared_precision)
-    inflations = inflation(problem, factor, h * jnp.diag(matrix), h * problem.weight)
+    inflations = inflation(problem, factor, h * diagonal_of(matrix), h * problem.weight)
     return GramFactor(factor, inflations, h)
 
 
@@ -104,5 +105,5 @@ def kernel_factor(problem: Problem) -> tuple[Factor, Array, Array]:
     h, precision, kernel = common_curvature(problem), problem.shared_precision, problem.gram
     factor = kernel.factor(h, jnp.full(len(kernel.matrix), precision), precision)
     # A column that is all rounding, as one with a huge mean is, counts as noise in every row.
-    squares = jnp.diag(kernel.matrix) + problem.rows.weights * problem.column_floor.sum()
+    squares = diagonal_of(kernel.matrix) + problem.rows.weights * problem.column_floor.sum()
     return factor, h, kernel.error(factor, h, factor.inflation(jnp.sqrt(h * squares)).sum())
