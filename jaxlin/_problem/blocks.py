@@ -67,7 +67,9 @@ class Blocks:
     def cut(self, i: Array, array: Array, axis: int = 0) -> Array:
         before, after = array.shape[:axis], array.shape[axis + 1 :]
         by_strip = array.reshape(*before, self.strips, self.length, *after)
-        piece = lax.dynamic_slice_in_dim(by_strip, self._start(i), self.size, axis + 1)
+        piece = lax.dynamic_slice_in_dim(
+            by_strip, self._start(i), self.size, axis + 1, allow_negative_indices=False
+        )
         return piece.reshape(*before, self.strips * self.size, *after)
 
     def chosen_first(self, chosen: Array) -> Array:
