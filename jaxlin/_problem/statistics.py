@@ -83,12 +83,17 @@ def targets(likelihood: Likelihood, rows: Rows) -> Targets:
     bad = outside(support, rows.y) | ~by_row(jnp.isfinite(rows.offset), 1)
     observed = SUPPORTS[support].observed(likelihood.coded(jnp, rows.y))
     events = observed if observed.shape == rows.offset.shape else 0
+
+    def total(values: Array) -> Array:
+        """Unlike `rows.sum` it masks by no weights, so it copies nothing for each fold."""
+        return jnp.tensordot(weights, jnp.where(jnp.isfinite(values), values, 0), 1)
+
     return Targets(
         weight=weights.sum(),
         rows=live.sum(dtype=weights.dtype),
-        observed=rows.sum(observed),
-        offset=rows.sum(rows.offset),
-        offset_of_events=rows.sum(events * rows.offset),
+        observed=total(observed),
+        offset=total(rows.offset),
+        offset_of_events=total(events * rows.offset),
         invalid=jnp.any((live & bad) | ~((weights >= 0) & (weights < jnp.inf))),
         coding=coding(support, rows.y, live),
     )
