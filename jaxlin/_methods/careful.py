@@ -130,9 +130,8 @@ class Careful(Method):
         finite = jnp.isfinite(value + sums.curvature) & jnp.isfinite(gradient).all()
         small = ~sums.restless | (level & (-state.slope <= state.enough))
         small &= penalty.holds_over(state.theta.high, state.step, tol.newton_step)
-        if SUPPORTS[
-            problem.likelihood.support
-        ].linked:  # vast scores round coarsely, but the step must promise little too
+        if SUPPORTS[problem.likelihood.support].linked:
+            # Vast scores round so coarsely that any step is small. It must promise little too.
             small &= -state.slope <= tol.careful_step * (problem.weight + sums.curvature)
         accepted = finite & (lower | (level & gentle) | (state.pure & small))
 

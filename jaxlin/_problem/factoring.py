@@ -112,10 +112,8 @@ def _judged(factor: Factor, error: Array, ok: Array) -> tuple[Curvature, Array]:
 def _from_gram(problem: Problem, ok: Array) -> tuple[Curvature, Array]:
     assert problem.gram is not None
     gram, (factor, inflations, h) = problem.gram, gram_factor(problem)
-    squares, bound = (
-        diagonal_of(gram.matrix) + problem.weight * problem.noise_floor,
-        inflations.sum(),
-    )
+    squares = diagonal_of(gram.matrix) + problem.weight * problem.noise_floor
+    bound = inflations.sum()
 
     def sharper() -> Array:
         if problem.penalty.dense:

@@ -22,7 +22,7 @@ from jaxlin._model.support import SUPPORTS
 from jaxlin._problem.coordinates import Coordinates
 from jaxlin._problem.rows import Rows
 
-LINK_UNITS, NATS = 10, 100
+LINK_UNITS, NATS = 10, 100  # the most that `Problem.unit` may be, with a link and without
 
 
 class GramFactor(NamedTuple):
