@@ -20,13 +20,9 @@ def with_noise(model: Model, problem: Problem, solution: Solution) -> Model:
 @over_rows
 def _noise_scale(problem: Problem, solution: Solution) -> Array:
     """`√(RSS/n)`, or NaN where the fit has used up every degree of freedom."""
-    if problem.stream is None:
-        weight = problem.rows.weights.sum()
+    weight, squares = problem.weight, solution.squares
+    if problem.stream is None or jnp.isnan(squares):  # only a stream's pass is worth sparing
         squares = problem.total(objective.block_squares, solution.theta)
-    else:
-        weight, squares = problem.weight, solution.squares
-        if jnp.isnan(squares):
-            squares = problem.total(objective.block_squares, solution.theta)
     spare = weight - solution.rank > tolerances(weight).factor * weight
     return jnp.sqrt(squares / weight) * jnp.where(
         spare & ~has_no_numbers(solution.status), 1, jnp.nan

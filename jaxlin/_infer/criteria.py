@@ -16,7 +16,7 @@ from jax import Array, lax
 from jaxlin._fit.solve import Solved
 from jaxlin._infer.left_out import LeftOut, left_out
 from jaxlin._infer.posterior import log_evidence
-from jaxlin._jax.pytree import pytree, static
+from jaxlin._jax.pytree import Static, pytree, static
 from jaxlin._jax.stages import stage
 from jaxlin._model.support import by_row
 from jaxlin._problem import objective
@@ -32,7 +32,6 @@ class Goal:
     criterion: str = static()
     per_feature: bool = static()
     tunes_noise: bool = static()
-    fast: bool = static()
 
 
 class Assessment(NamedTuple):
@@ -44,9 +43,8 @@ class Assessment(NamedTuple):
 def assess(solved: Solved, goal: Goal, noiseless: Any = np.False_) -> Assessment:
     point = solved.point
     if goal.criterion == "loo":
-        return _by_loo(point.problem, point.theta, point.ok, left_out(point), goal)
-    found = curvature(point, determinant)
-    return _by_evidence(point.problem, point.theta, point.ok, found, noiseless, goal)
+        return _by_loo(*point, left_out(point), goal)
+    return _by_evidence(*point, curvature(point, determinant), noiseless, goal)
 
 
 @stage
@@ -58,33 +56,41 @@ def determinant(problem: Problem, theta: Array, at: Curvature) -> tuple[Array, A
 
 @over_rows
 def _by_evidence(
-    problem: Problem, theta: Array, ok: Array, found: tuple, noiseless: Array, goal: Goal
+    problem: Problem,
+    theta: Array,
+    ok: Array,
+    fast: Static,
+    found: tuple,
+    noiseless: Array,
+    goal: Goal,
 ) -> Assessment:
     log_det, rank, shrinkage = found
     certain = jnp.full((), jnp.inf, theta.dtype)
     if not goal.tunes_noise:
         return _usable(
-            ok, goal, Assessment(-log_evidence(problem, theta, log_det), 1 / certain, certain)
+            ok, fast, Assessment(-log_evidence(problem, theta, log_det), 1 / certain, certain)
         )
     squares = problem.total(objective.block_squares, theta)
     flat = jnp.minimum(problem.penalty.improper, rank).astype(theta.dtype)
     log_det -= problem.penalty.log_det()
     # With no noise, the only draws from the prior are the combinations that the data determine.
-    freedom = jnp.where(noiseless, jnp.round(rank - shrinkage), problem.rows.weights.sum()) - flat
+    freedom = jnp.where(noiseless, jnp.round(rank - shrinkage), problem.weight) - flat
     variance = (jnp.where(noiseless, 0, squares) + 2 * problem.penalty.value(theta)) / freedom
     return _usable(
-        ok, goal, Assessment((freedom * jnp.log(variance) + log_det) / 2, variance, certain)
+        ok, fast, Assessment((freedom * jnp.log(variance) + log_det) / 2, variance, certain)
     )
 
 
 @over_rows
-def _by_loo(problem: Problem, theta: Array, ok: Array, found: LeftOut, goal: Goal) -> Assessment:
-    weight, cost, variance = problem.rows.weights.sum(), found.losses.total, 0 * problem.weight
+def _by_loo(
+    problem: Problem, theta: Array, ok: Array, fast: Static, found: LeftOut, goal: Goal
+) -> Assessment:
+    weight, cost, variance = problem.weight, found.losses.total, 0 * problem.weight
     if goal.tunes_noise:
         variance = objective.squared_residuals(problem, found.score) / weight
         cost = weight * jnp.log(variance) / 2
     return _usable(
-        ok, goal, Assessment(cost, variance, _doubt(*lax.stop_gradient((problem, theta))))
+        ok, fast, Assessment(cost, variance, _doubt(*lax.stop_gradient((problem, theta))))
     )
 
 
@@ -96,6 +102,6 @@ def _doubt(problem: Problem, theta: Array) -> Array:
     return rows.masked(jnp.where(by_row(rows.y % 1 == 0, 1), losses, jnp.inf)).max()
 
 
-def _usable(ok: Array, goal: Goal, found: Assessment) -> Assessment:
-    cost = jnp.where(ok & ~jnp.isnan(found.cost), found.cost, jnp.nan if goal.fast else jnp.inf)
+def _usable(ok: Array, fast: Static, found: Assessment) -> Assessment:
+    cost = jnp.where(ok & ~jnp.isnan(found.cost), found.cost, jnp.nan if fast.value else jnp.inf)
     return found._replace(cost=jnp.where(found.doubt > CERTAIN / 2, cost, jnp.inf))

@@ -164,7 +164,8 @@ def _trusted(problem: Problem, score: Array, change: Array, complement: Array) -
         objective.row_terms(problem, s) for s in (score, score + change)
     )
     rows, before, after = problem.rows, diagonal(before), diagonal(after)
-    unit, size = rows.sum(jnp.abs(g)).sum() / rows.sum(jnp.abs(before)).sum(), jnp.abs(change)
+    unit = problem.unit(rows.sum(jnp.abs(g)).sum(), rows.sum(jnp.abs(before)).sum())
+    size = jnp.abs(change)
     if problem.likelihood.support == "real":  # where most rows are outliers, that is too wide
         unit = jnp.minimum(unit, lax.rsqrt(rows.masked(before).max()))
     bent = jnp.abs(after - before) > jnp.maximum(jnp.abs(before), jnp.abs(after)) / 2

@@ -74,9 +74,7 @@ def tune(
             "There is nothing to tune: the model has no prior, or every scale is 0 or inf. Start "
             "from any finite scale, as in gaussian_prior(1.0)."
         )
-    goal = Goal(
-        criterion, bool(per_feature), model.likelihood.estimates_noise, is_fast(asked.solver)
-    )
+    goal = Goal(criterion, bool(per_feature), model.likelihood.estimates_noise)
     if model.prior is not None:
         _check(model.prior, goal)
     return verb(functools.partial(_tune, goal), asked, counts_rows=True)
@@ -127,7 +125,8 @@ def _tune(goal: Goal, asked: Request) -> Fit:
     prior = model.prior.widened(np.ones(given.d)) if goal.per_feature else model.prior
     likelihood = model.likelihood.with_scale(np.ones(())) if goal.tunes_noise else model.likelihood
     model = model.replace(likelihood=likelihood, prior=prior)
-    problem, solver = make_problem(model, given.data), asked.solver if goal.fast else DEFAULT
+    problem = make_problem(model, given.data)
+    solver = asked.solver if is_fast(asked.solver) else DEFAULT
     if prior.kinked:
         unit, top, valid = kinked_tuning.span(problem, goal)
         problem = problem.replace(valid=valid)
@@ -142,7 +141,7 @@ def _tune(goal: Goal, asked: Request) -> Fit:
     found = assess(solved, goal, noiseless)
     fit = solved.fit(given)
     status, params, widening, noise = _conclude(
-        fit.status, fit.params, prior.scale, found, noiseless, converged, goal
+        fit.status, fit.params, prior.scale, found, noiseless, converged, goal, solved.fast
     )
     likelihood = (
         likelihood.with_scale(noise, estimated=True) if goal.tunes_noise else fit.model.likelihood
@@ -163,10 +162,11 @@ def _conclude(
     noiseless: Any,
     converged: Any,
     goal: Goal,
+    fast: Static,
 ) -> tuple:
     """The status, the parameters, the prior's widening into the user's units, and the noise."""
     runaway, noise = found.doubt < CERTAIN, xp.sqrt(found.variance if goal.tunes_noise else 1.0)
-    failure = Status.UNCERTIFIED if goal.fast else Status.MAX_STEPS
+    failure = Status.UNCERTIFIED if fast.value else Status.MAX_STEPS
     status = xp.where(is_ok(status) & ~converged, int(failure), status)
     status = xp.where(runaway, int(Status.SEPARABLE), status)
     status = xp.where(_tunable(scale).any(), status, int(Status.INVALID_INPUT)).astype(np.int32)

@@ -55,7 +55,7 @@ class Rows(Replaceable):
     @property
     def centred(self) -> Array:
         """It does not depend on the weights, so lanes that differ only in those share it."""
-        return _finite(self.X - self.centre)
+        return finite(self.X - self.centre)
 
     @property
     def design(self) -> Array:
@@ -119,7 +119,7 @@ class Rows(Replaceable):
         if n * p * p <= TINY:
             columns, (i, j), place = self.design.T, np.tril_indices(p), np.empty((p, p), int)
             place[i, j] = place[j, i] = np.arange(len(i))
-            return (_finite(columns[i] * columns[j]) @ h)[place]
+            return (finite(columns[i] * columns[j]) @ h)[place]
         return inner_products((self.design * jnp.sqrt(h)[:, None]).T)
 
     def root(self, basis: Array) -> Root:
@@ -204,11 +204,11 @@ class Rows(Replaceable):
             return fn(self.centred, *values)
 
         def of_block(i: Array) -> T:
-            gaps = _finite(blocks.cut(i, self.X, 1) - blocks.cut(i, self.centre))
+            gaps = finite(blocks.cut(i, self.X, 1) - blocks.cut(i, self.centre))
             return fn(jnp.where(blocks.fresh(i), gaps, 0), *(blocks.cut(i, v) for v in values))
 
         return over(blocks, of_block)
 
 
-def _finite(values: Array) -> Array:
+def finite(values: Array) -> Array:
     return jnp.where(jnp.isfinite(values), values, 0)

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.support import SUPPORTS, Coding, by_row, coding, outside
 from jaxlin._problem.blocks import Blocks, block_rows, strip_count
-from jaxlin._problem.rows import Rows
+from jaxlin._problem.rows import Rows, finite
 from jaxlin._problem.totals import Largest
 
 RUNS, RUNS_IN_ALL = 8, 2**9  # in a block; in the table, as far as their size allows
@@ -86,7 +86,7 @@ def targets(likelihood: Likelihood, rows: Rows) -> Targets:
 
     def total(values: Array) -> Array:
         """Unlike `rows.sum` it masks by no weights, so it copies nothing for each fold."""
-        return jnp.tensordot(weights, jnp.where(jnp.isfinite(values), values, 0), 1)
+        return jnp.tensordot(weights, finite(values), 1)
 
     return Targets(
         weight=weights.sum(),
@@ -113,4 +113,4 @@ def level(likelihood: Likelihood, found: Targets) -> Array:
     if SUPPORTS[likelihood.support].linked:  # no intercept could offset this and keep its digits
         offset = jnp.where(jnp.abs(offset) < jnp.finfo(offset.dtype).eps ** -0.5, offset, 0)
     score -= offset
-    return jnp.where(jnp.isfinite(score), score, 0)
+    return finite(score)
