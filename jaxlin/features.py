@@ -14,6 +14,7 @@ import numpy as np
 from jaxlin._input.arrays import check_key, numbers
 from jaxlin._input.limits import check_count, check_size
 from jaxlin._input.tables import per_feature
+from jaxlin._jax.meshes import on_any_mesh
 from jaxlin._jax.pytree import traced
 from jaxlin._labels import Names, by_name, by_position, check_alignment, column_names
 
@@ -113,23 +114,27 @@ class Standardizer(_Moments):
     """
 
     _names: Names | None = None
+    _tick: np.timedelta64 | None = None  # the unit that times came in
 
     def __call__(self, X: Any) -> Any:
+        tick = _tick(X)
         X = _matrix(X if by_position(column_names(X), self._names) else by_name(X, self._names))
+        if tick and self._tick:
+            X = X * (tick / self._tick)
         if X.shape[1] != self.mean.shape[-1]:
             raise ValueError(
                 f"X has {X.shape[1]} columns, but the training rows had {self.mean.shape[-1]}."
             )
         return (X - self.mean[..., None, :]) / self.scale[..., None, :]
 
-    def tree_flatten_with_keys(self) -> tuple[Any, Names | None]:
+    def tree_flatten_with_keys(self) -> tuple[Any, tuple]:
         keys = map(jax.tree_util.GetAttrKey, self._fields)
-        return tuple(zip(keys, self, strict=True)), self._names
+        return tuple(zip(keys, self, strict=True)), (self._names, self._tick)
 
     @classmethod
-    def tree_unflatten(cls, names: Names | None, moments: Any) -> "Standardizer":
+    def tree_unflatten(cls, labels: tuple, moments: Any) -> "Standardizer":
         standardize = cls(*moments)
-        standardize._names = names
+        standardize._names, standardize._tick = labels
         return standardize
 
 
@@ -145,10 +150,10 @@ def standardizer(X: Any, *, weights: Any = None) -> Standardizer:
         [[0.0], [3.0]]
     """
     check_alignment(X=X, weights=weights)
-    names, X = column_names(X), _matrix(X)
+    labels, X = (column_names(X), _tick(X)), _matrix(X)
     xp = _namespace(X, weights)
-    X = xp.asarray(X)
-    w = xp.asarray(np.ones(len(X)) if weights is None else numbers("weights", weights), X.dtype)
+    X, w = xp.asarray(X), np.ones(len(X)) if weights is None else numbers("weights", weights)
+    w = xp.asarray(w, float if xp is np else xp.promote_types(X.dtype, np.float32))
     if w.shape != (len(X),):
         raise ValueError(f"weights must have shape ({len(X)},), one a row, not {w.shape}.")
     if xp is np and not (np.all(w >= 0) and w.sum() > 0 and np.isfinite(X[w > 0]).all()):
@@ -156,13 +161,27 @@ def standardizer(X: Any, *, weights: Any = None) -> Standardizer:
             "X must be finite, and weights at least 0 and not all 0. Weight 0 hides a row that "
             "has a missing or masked value."
         )
+    return Standardizer.tree_unflatten(labels, on_any_mesh(_moments, X, w))
+
+
+def _moments(X: Any, w: Any) -> tuple[Any, Any]:
+    """They are summed in the dtype of `w`: a narrow running sum would stop growing."""
+    xp = _namespace(X, w)
     live, share = (w != 0)[:, None], (w / w.sum())[:, None]
     anchor = X[xp.argmax(w)]  # a real row, so that a constant column cancels exactly
     shifted = xp.where(live, X, anchor[None]) - anchor[None]
     shift = (share * shifted).sum(axis=0)
     variance = (share * (shifted - shift[None]) ** 2).sum(axis=0)
     scale = xp.sqrt(xp.where(variance == 0, 1, variance))
-    return Standardizer.tree_unflatten(names, (anchor + shift, scale))
+    return (anchor + shift).astype(X.dtype), scale.astype(X.dtype)
+
+
+def _tick(X: Any) -> np.timedelta64 | None:
+    """The unit of an array of times."""
+    if not (isinstance(dtype := getattr(X, "dtype", None), np.dtype) and dtype.kind in "mM"):
+        return None
+    unit, count = np.datetime_data(dtype)
+    return np.timedelta64(count, unit)  # type: ignore[call-overload]
 
 
 def _check_length(name: str, length: Any) -> None:
@@ -178,7 +197,7 @@ def _namespace(*arrays: Any) -> Any:
 
 
 def _matrix(X: Any) -> Any:
-    if isinstance(dtype := getattr(X, "dtype", None), np.dtype) and dtype.kind in "mM":
+    if _tick(X):
         X = np.ma.masked_where(np.isnat(X), np.asarray(X).astype(float))  # times, in their unit
     X = numbers("X", X)
     if X.ndim not in (1, 2):

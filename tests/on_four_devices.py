@@ -39,6 +39,7 @@ def rows(kind):
 
     X, y = sample(n=n, d=6)
     X[:, 0] = X[:, 1]
+    assert_allclose(jl.features.standardizer(*shard(X)).scale, X.std(axis=0))
     ridge = jl.Model(jl.gaussian(1.0), jl.gaussian_prior(np.inf))
     result, loss = check_program(everything, ridge, *shard(X, y))(ridge, *shard(X, y))
     assert result.status == jl.Status.RANK_DEFICIENT  # so the careful path ran

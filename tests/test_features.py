@@ -90,3 +90,17 @@ def test_random_fourier_approximates_the_gaussian_kernel():
 def test_absurd_requests_are_refused(expand):
     with pytest.raises(ValueError, match="the limit is"):
         expand(np.ones((10, 100)))
+
+
+def test_a_standardizer_converts_the_unit_of_times():
+    days = np.array(["2020-01-01", "2020-01-11"], "datetime64[D]")
+    standardize = features.standardizer(days)
+    assert_allclose(standardize(days.astype("datetime64[ns]")).ravel(), [-1, 1])
+
+
+@pytest.mark.parametrize("convert", [np.asarray, jax.numpy.asarray])
+def test_a_standardizer_sums_narrow_floats_widely(convert):
+    X = np.random.default_rng(0).normal(5, 2, (70_000, 2)).astype(np.float16)
+    mean, scale = features.standardizer(convert(X))
+    assert mean.dtype == scale.dtype == np.float16
+    assert_allclose([mean, scale], [X.mean(0, float), X.std(0, float)], rtol=1e-3)

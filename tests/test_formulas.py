@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import jaxlin as jl
 from jaxlin.frames import design
 
 ROWS = pd.DataFrame(
@@ -241,3 +242,57 @@ def test_many_classes():
 def test_absurd_requests_are_refused(terms):
     with pytest.raises(ValueError, match=r"needs .*\d.*, and the limit is \d"):
         design(f"~ {terms}", pd.DataFrame({"i": range(60_000)}))
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame])
+def test_float32_is_compared_as_stored_and_computed_in_float64(make):
+    stored = np.float32([0.1, 0.2, 0.1, 3e7])
+    frame = make({"y": [1.0, 2, 3, 4], "q": stored})
+    assert column("y ~ I(q > 0.1)", frame).tolist() == [0, 1, 0, 1]
+    assert column("y ~ I(q == 0.1)", frame).tolist() == [1, 0, 1, 0]
+    wide = stored.astype(float)
+    assert_array_equal(column("y ~ I(q - q.mean())", frame), wide - wide.mean())
+
+
+def test_a_formula_may_fill_what_is_missing():
+    frame = ROWS.assign(x=[1, np.nan, 3, 8, np.nan, 4])
+    train = design("y ~ x.fillna(x.mean()) + x.isna()", frame)
+    assert train.X.T.tolist() == [[1, 4, 3, 8, 4, 4], [0, 1, 0, 0, 1, 0]]
+    assert train.transform(frame[1:2]).X.tolist() == [[4, 1]]
+    assert design("y ~ x + np.isnan(x)", frame, missing="drop").rows.tolist() == [0, 2, 3, 5]
+
+
+def test_a_running_sum_over_dropped_rows_warns():
+    with pytest.warns(UserWarning, match="without those that were dropped"):
+        design("y ~ np.cumsum(x)", ROWS.assign(y=[1, np.nan, 3, 4, 5, 6]), missing="drop")
+
+
+@pytest.mark.parametrize("likelihood", [jl.gaussian(), jl.poisson(), jl.huber()])
+@pytest.mark.parametrize("y", [[1, 2, 4, 4, 2, 1], [10, 40] * 3, list("abcabc")])
+def test_classes_are_not_fitted_as_amounts(likelihood, y):
+    with pytest.raises(ValueError, match="likelihood is for amounts"):
+        jl.fit(jl.Model(likelihood), design("y ~ x", ROWS.assign(y=pd.Categorical(y))))
+
+
+@pytest.mark.parametrize(
+    ("formula", "changes"),
+    [
+        ("h ~ scale(x)", {"x": X + 1}),
+        ("h ~ z:I(x - x.mean())", {"x": X + 1}),
+        ("h ~ g", {"g": list("aabbcd")}),
+        ("h ~ x", {"h": list("vwvwvw")}),
+    ],
+)
+def test_a_design_made_afresh_is_not_taken_for_the_fitted_one(formula, changes):
+    train = design(formula, ROWS)
+    fit = jl.fit(jl.Model(jl.bernoulli(), jl.gaussian_prior(1.0)), train)
+    with pytest.warns(UserWarning, match="learnt other statistics, levels or classes"):
+        jl.loss(fit, design(formula, ROWS.assign(**changes)))
+    for same in (train.transform(ROWS[:3]), design(f"{formula} + scale(z)", ROWS)):
+        assert_allclose(jl.loss(fit, same)[:3], jl.loss(fit, train)[:3])
+
+
+def test_batches_must_share_one_design():
+    batches = [design("y ~ scale(x)", part) for part in (ROWS[:3], ROWS[3:])]
+    with pytest.raises(ValueError, match="batch 1 learnt other statistics"):
+        jl.fit_stream(jl.Model(jl.gaussian()), lambda: [(d.X, d.y) for d in batches])

@@ -57,3 +57,8 @@ def test_labels_and_masks_are_respected():
     assert_array_equal(losses.sign(np.ma.masked_equal([3, -9], -9)), [1, np.nan])
     with pytest.raises(ValueError, match="index"):
         losses.squared(frame.a, frame.a[::-1])
+
+
+def test_a_column_of_scores_warns_that_it_broadcasts():
+    with pytest.warns(UserWarning, match="each score meets every y"):
+        assert losses.squared(np.ones((3, 1)), np.ones(3)).shape == (3, 3)

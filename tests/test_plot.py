@@ -272,3 +272,20 @@ def test_study_keeps_lanes_with_no_mle():
 def test_wrong_input_says_what_to_do(ridge, draw, message):
     with pytest.raises((TypeError, ValueError), match=message):
         draw(ridge)
+
+
+def test_a_curve_that_leaves_an_offset_out_says_so():
+    fit = jl.fit(RIDGE, X[["area"]], y, offset=X.age)
+    ax = plot.regression(fit, X.area, y, residuals=True)
+    assert legend(ax) == ["fit, at offset 0", "residuals, at offset 0"]
+    with pytest.warns(UserWarning, match="X is 'age', but the fit is of 'area'"):
+        plot.regression(fit, X.age, y)
+
+
+def test_labels_and_classes_that_a_picture_cannot_show():
+    with pytest.raises(ValueError, match="y must hold labels"):
+        plot.boundary(jl.Params([1.0, 2.0], 0.0), X, 1 + (y > 0))
+    fit = jl.fit(jl.Model(jl.categorical(3), jl.gaussian_prior(1.0)), X, np.arange(20) % 3)
+    for picture in (plot.regression, plot.plane):
+        with pytest.raises(ValueError, match="one score a row"):
+            picture(fit, X, y)

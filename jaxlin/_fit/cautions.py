@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxlin._fit.report import warn
 from jaxlin._fit.result import Fit
+from jaxlin._input.designs import RELEARNT, relearnt
 from jaxlin._input.tables import Table
 from jaxlin._input.validity import readable
 from jaxlin._model.families.declare import DefaultScale
@@ -34,6 +35,12 @@ def check_weights(weights: Any) -> None:
             "the number of rows, or for precisions use weighted_gaussian().",
             UserWarning,
         )
+
+
+def check_encoding(trained: Any, given: Any) -> None:
+    """A design made afresh from new rows may have the same column names, and other meanings."""
+    if readable(trained) and relearnt(trained, given):
+        warn(RELEARNT.format(this="This design", that="the one that was fitted"), UserWarning)
 
 
 def check_inferred(likelihood: Likelihood, status: Any, inferred: Any) -> None:

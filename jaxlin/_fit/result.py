@@ -42,6 +42,7 @@ class Fit(HasStatus, Replaceable):
     _classes: Array | None = dataclasses.field(repr=False)  # each class, as its label was coded
     names: tuple[str, ...] | None = static()
     _has_offset: bool = static(repr=False)
+    _encoding: Any = dataclasses.field(default=None, repr=False)  # that of a design
 
     @property
     def coef(self) -> Array:
@@ -79,10 +80,8 @@ def package(
     elif likelihood.support == "classes":
         fits = table.y.ndim == 1 and (table.labels.kind != "b" or likelihood.scores == 2)
         classes = np.arange(likelihood.scores).astype(table.labels if fits else np.int32)
-    has_offset = table.offset is not None
-    return Fit(
-        model, params, outcome.status, outcome.steps, history, classes, table.names, has_offset
-    )
+    about = table.names, table.offset is not None, table.encoding
+    return Fit(model, params, outcome.status, outcome.steps, history, classes, *about)
 
 
 _coded = glue(lambda xp, signed, codings: xp.where(signed, codings[1], codings[0]))

@@ -7,9 +7,11 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxlin._fit.cautions import check_encoding
 from jaxlin._fit.result import Fit
 from jaxlin._input.arrays import working_dtype
 from jaxlin._input.data import one_hot, table_for
+from jaxlin._input.designs import encoding_of
 from jaxlin._input.tables import per_feature, predictors
 from jaxlin._input.validity import check_values, readable
 from jaxlin._jax.pytree import placed, traced
@@ -33,10 +35,10 @@ def scores(xp: Any, rows: NewRows, params: Params) -> Array:
 def new_rows(fit: Fit, X: Any, offset: Any, *y: Any) -> NewRows:
     """The rows, and if `y` is given its targets, as the fit had them."""
     likelihood, target = fit.model.likelihood, None
+    check_encoding(fit._encoding, encoding_of(X, y[0] if y else (), fit.names))
     if y:
-        X, target, _, offset, _, names, _ = table_for(
-            likelihood, X, *y, None, offset, names=fit.names
-        )
+        table = table_for(likelihood, X, *y, None, offset, names=fit.names)
+        X, target, offset, names = table.X, table.y, table.offset, table.names
     else:
         X, offset, names = predictors(
             X, offset, score_shape=likelihood.score_shape, names=fit.names

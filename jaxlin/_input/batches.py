@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from jaxlin._input.arrays import Rounding, converted, working_dtype
 from jaxlin._input.data import Data, one_hot, table_for
-from jaxlin._input.designs import Encoded
+from jaxlin._input.designs import RELEARNT, Encoded, relearnt
 from jaxlin._input.tables import Table
 from jaxlin._input.validity import NO_WEIGHT, check_values
 from jaxlin._jax.stages import stage
@@ -104,6 +104,10 @@ class Batches:
             raise ValueError(
                 f"batch {number} has {table.X.shape[1]} columns, but earlier batches have "
                 f"{self.first.X.shape[1]}. Encode every batch in the same way."
+            )
+        if relearnt(self.first.encoding, table.encoding):
+            raise ValueError(
+                RELEARNT.format(this=f"The design of batch {number}", that="the first")
             )
         self.has_offset |= table.offset is not None
         for each in self.likelihoods if self.passes == 1 else ():

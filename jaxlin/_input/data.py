@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxlin._input.arrays import narrowed, working_dtype
-from jaxlin._input.designs import Terms, check_formula
+from jaxlin._input.designs import Terms, check_formula, check_measured
 from jaxlin._input.padding import padded, padded_shape, trimmed
 from jaxlin._input.tables import Table, per_feature, shaped
 from jaxlin._input.validity import NO_WEIGHT, check_values, is_label, readable
@@ -81,6 +81,8 @@ def _widened(xp: Any, coef: Any, like: Any) -> Any:
 
 def table_for(likelihood: Likelihood, *arguments: Any, names: Names | None = None) -> Table:
     """`X`, `y`, `weights` and `offset`, with the shapes that a likelihood needs."""
+    if likelihood.noise or likelihood.support in ("count", "positive"):
+        check_measured(*arguments[:2])
     labels = ((),) if likelihood.support == "classes" else ()
     shapes = (*labels, likelihood.target_shape)
     return shaped(*arguments, y_shapes=shapes, score_shape=likelihood.score_shape, names=names)

@@ -1,5 +1,7 @@
 """What the verbs know of a formula: the arrays that it made, and what it said about them."""
 
+import json
+import zlib
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -17,9 +19,14 @@ class Layout(NamedTuple):
     terms: Terms = ()  # each term, with the names of its columns
     intercept: bool = True  # false if the formula removed it
     offset: bool = False  # whether the formula has one
+    learnt: tuple[int, ...] = ()  # for each column, a `digest` of its levels and statistics
 
 
 COUNTS = Layout(("successes", "trials"))
+RELEARNT = (
+    "{this} learnt other statistics, levels or classes than {that}, so its numbers mean something "
+    "else. Make one design, and encode further rows by its transform(frame)."
+)
 
 
 class Matrix(np.ndarray):
@@ -76,14 +83,49 @@ class Encoded:
     y: np.ndarray | None
     offset: np.ndarray | None
     rows: np.ndarray
-    _kept: (
-        Any  # for each row of the frame, whether it was kept; a series, if the frame had an index
-    )
+    _kept: Any  # whether each row of the frame was; a series, if the frame had an index
+    classes: tuple[Any, ...] | None
 
 
 def layout_of(X: Any) -> Layout | None:
     X = X.X if isinstance(X, Encoded) else X
     return X.layout if isinstance(X, Matrix) else None
+
+
+def digest(values: Any) -> int:
+    """A number above 0 that tells different values apart, and that float32 holds exactly."""
+    text = json.dumps(values, skipkeys=True, default=lambda a: str(np.asarray(a).tolist()))
+    return zlib.crc32(text.encode()) % 2**23 + 1
+
+
+def encoding_of(X: Any, y: Any, names: Names | None = None) -> np.ndarray | None:
+    """Digests of what a design learnt for these columns, and of its classes; 0 where unknown."""
+    if not (layout := layout_of(X)):
+        return None
+    learnt = dict(zip(layout.names, layout.learnt, strict=False))
+    columns = digest([learnt.get(name) for name in names or layout.names]) if learnt else 0
+    classes = X.classes if y is None and isinstance(X, Encoded) else None
+    return np.array([columns, digest(list(map(str, classes))) if classes else 0], np.int32)
+
+
+def relearnt(one: Any, other: Any) -> bool:
+    """Whether two of those differ, where both are known."""
+    if one is None or other is None:
+        return False
+    one, other = np.asarray(one), np.asarray(other)
+    return bool(np.any((one != other) & (one > 0) & (other > 0)))
+
+
+def check_measured(X: Any, y: Any) -> None:
+    """For a likelihood of amounts: raise if the response would be the positions of classes."""
+    classes = X.classes if y is None and isinstance(X, Encoded) else None
+    if not classes or (len(classes) == 2 and all(c in (0, 1) or c == str(c) for c in classes)):
+        return  # an indicator is an amount
+    raise ValueError(
+        f"The response is one of {len(classes)} classes, which begin {list(classes[:3])}, but the "
+        "likelihood is for amounts. Convert that column to numbers, or use categorical(). To fit "
+        "the classes' positions, pass design.X and design.y."
+    )
 
 
 def check_formula(X: Any, y: Any = None, *, intercept: bool, trials: bool = False) -> None:

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jaxlin._input.arrays import numbers
-from jaxlin._input.designs import Encoded, Terms, layout_of
+from jaxlin._input.designs import Encoded, Terms, encoding_of, layout_of
 from jaxlin._jax.pytree import traced
 from jaxlin._labels import (
     Names,
@@ -37,6 +37,7 @@ class Table(NamedTuple):
     labels: np.dtype  # the dtype that `y` came in, which `classify` gives back
     names: Names | None
     terms: Terms | None
+    encoding: np.ndarray | None  # see `encoding_of`
 
 
 def shaped(
@@ -60,18 +61,24 @@ def shaped(
         score_shape: The shape of one row's score.
         names: The columns to take from a frame, in order.
     """
-    if y is None and (y := X.y if isinstance(X, Encoded) else None) is None:
-        raise TypeError(
-            "y is missing. Pass the targets after X, or a design whose formula and frame both "
-            "have the response."
-        )
-    y, weights, offset = aligned(X, y=y, weights=weights, offset=offset)
+    encoding = encoding_of(X, y, names)
+    y, weights, offset = aligned(X, y=target_of(X, y), weights=weights, offset=offset)
     layout = layout_of(X)
     X, offset, names = predictors(X, offset, score_shape=score_shape, names=names)
     y = vector("y", y, len(X), shapes=y_shapes)
     weights = None if weights is None else vector("weights", weights, len(X))
     labels = jax.dtypes.canonicalize_dtype(y.dtype)
-    return Table(X, y, weights, offset, labels, names, layout.terms if layout else None)
+    return Table(X, y, weights, offset, labels, names, layout.terms if layout else None, encoding)
+
+
+def target_of(X: Any, y: Any) -> Any:
+    """`y`, or else the response of the design that `X` is."""
+    if y is None and (y := X.y if isinstance(X, Encoded) else None) is None:
+        raise TypeError(
+            "y is missing. Pass the targets after X, or a design whose formula and frame both "
+            "have the response."
+        )
+    return y
 
 
 def predictors(

@@ -33,7 +33,7 @@ WORKING_COPIES = 8  # of its scores and of its Hessian, that a fit holds at once
 def mle_vs_map(
     likelihood: Likelihood,
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     key: Array,
     sizes: Any = None,
@@ -61,7 +61,7 @@ def mle_vs_map(
     Args:
         likelihood: Any likelihood. Least squares' unknown noise is estimated once a repeat, from
             that repeat's largest training set. Any other hyperparameter is estimated by each fit.
-        X: Features, (n, d).
+        X: Features, (n, d), or a design.
         y: Targets, as for `fit`.
         key: The random key for the splits.
         sizes: Training sizes. By default they run from below d to 80% of the rows.

@@ -35,6 +35,8 @@ def plain(name: str, column: nw.Series) -> pd.Series:
     native, dtype = column.to_native(), column.dtype
     if isinstance(getattr(native, "dtype", None), pd.CategoricalDtype):
         return cleaned(native.reset_index(drop=True))
+    if dtype == nw.Float32:
+        return pd.Series(column.to_numpy(), dtype=np.float32)
     if dtype.is_float() or (dtype.is_integer() and _short(column.min(), column.max())):
         return pd.Series(column.cast(nw.Float64).to_numpy(), dtype=float)
     values = pd.Series(column.to_list(), dtype=object)

@@ -34,7 +34,6 @@ class Design(Encoded):
 
     names: tuple[str, ...]
     terms: dict[str, tuple[str, ...]]
-    classes: tuple[Any, ...] | None
     _recipe: Recipe
 
     @property
@@ -97,4 +96,4 @@ def _follow(recipe: Recipe, frame: Any) -> Design:
     arrays, layout = recipe.apply(columns), recipe.layout
     kept = np.isin(np.arange(max(map(len, columns.values()), default=0)), arrays.rows)
     kept = kept if (index := index_of(frame)) is None else pd.Series(kept, index)
-    return Design(*arrays, kept, layout.names, dict(layout.terms), recipe.classes, recipe)
+    return Design(*arrays, kept, recipe.classes, layout.names, dict(layout.terms), recipe)

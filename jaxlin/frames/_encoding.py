@@ -33,8 +33,7 @@ def encode(spec: ModelSpec, factors: dict[str, Any], n: int) -> tuple[np.ndarray
         raise ValueError(f"Cannot encode {spec.formula}. {error}") from error
     spec = matrix.model_spec
     for name, values in factors.items():
-        _, state = spec.encoder_state.get(name, (None, {}))
-        if levels := state.get("categories"):
+        if levels := levels_of(spec, name):
             check_seen(name, table_of(values).iloc[:, 0], levels)
             if hidden := [level for level in levels[intercept:] if str(level).startswith("__")]:
                 raise ValueError(f"A level cannot begin with '__'. Rename {listed(hidden)}.")
@@ -49,6 +48,16 @@ def encode(spec: ModelSpec, factors: dict[str, Any], n: int) -> tuple[np.ndarray
 
 def has_intercept(spec: Any) -> bool:
     return any(term.degree == 0 for term in spec.formula)
+
+
+def levels_of(spec: Any, factor: str) -> list | None:
+    return spec.encoder_state.get(factor, (None, {}))[1].get("categories")
+
+
+def factors_of(spec: Any) -> list[list[str]]:
+    """For each column of `X`, the factors that its term crosses."""
+    terms = [part for part in spec.structure if part.term.degree]
+    return [[factor.expr for factor in part.term.factors] for part in terms for _ in part.columns]
 
 
 def terms_of(spec: Any) -> Terms:

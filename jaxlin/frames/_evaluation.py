@@ -43,7 +43,7 @@ class Evaluation:
             case ast.UnaryOp(ast.Invert(), operand):
                 return ~value(operand)
             case ast.Compare(left, [op], [right]) if type(op) in COMPARISONS:
-                return compare(type(op), value(left), value(right))
+                return compare(type(op), self.as_stored(left), self.as_stored(right))
             case ast.Call(function, args, keywords) if all(keyword.arg for keyword in keywords):
                 options = {keyword.arg: value(keyword.value) for keyword in keywords}
                 state = self.memory.setdefault(("state", ast.dump(node)), {})
@@ -59,7 +59,13 @@ class Evaluation:
             case ast.Tuple(items):
                 return tuple(self.values(items))
         code = compile(ast.fix_missing_locations(ast.Expression(node)), "<formula>", "eval")
-        return eval(code, FUNCTIONS | self.columns)
+        wide = {k: v.astype(float) for k, v in self.columns.items() if v.dtype == np.float32}
+        return eval(code, FUNCTIONS | self.columns | wide)
+
+    def as_stored(self, node: ast.expr) -> Any:
+        """A column is compared at its own precision, since float32's 0.1 is not float64's."""
+        column = self.columns.get(node.id) if isinstance(node, ast.Name) else None
+        return self.value(node) if column is None else column
 
     def values(self, nodes: list[ast.expr]) -> list[Any]:
         found: list[Any] = []

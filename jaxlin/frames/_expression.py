@@ -15,6 +15,7 @@ from jaxlin.frames._evaluation import Evaluation
 from jaxlin.frames._functions import FUNCTIONS, STATEFUL
 
 PROBED_ROWS = 64
+FILLING = {"fillna", "isna", "isnan", "isnull", "isfinite", "nan_to_num", "notna", "notnull"}
 
 
 class Expression:
@@ -36,6 +37,7 @@ class Expression:
         nodes = list(ast.walk(self.tree))
         self.categorical = self.function in ("C", "hashed")
         self.orders = any(type(node) in ORDER for node in nodes)
+        self.fills = any(type(node) is ast.Attribute and node.attr in FILLING for node in nodes)
         # Where a value may go missing: transforms' arguments, innermost first, then the whole.
         calls = [n for n in nodes if isinstance(n, ast.Call) and _called(n) in STATEFUL and n.args]
         self.steps = [] if bare else [*(call.args[0] for call in reversed(calls)), self.tree]

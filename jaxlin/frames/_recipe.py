@@ -10,10 +10,18 @@ import numpy as np
 import pandas as pd
 from formulaic import ModelSpec
 
-from jaxlin._input.designs import Layout, Matrix
+from jaxlin._fit.report import warn
+from jaxlin._input.designs import Layout, Matrix, digest
 from jaxlin.frames._arithmetic import kind_of
 from jaxlin.frames._columns import check_text, plain
-from jaxlin.frames._encoding import encode, has_intercept, is_categorical, terms_of
+from jaxlin.frames._encoding import (
+    encode,
+    factors_of,
+    has_intercept,
+    is_categorical,
+    levels_of,
+    terms_of,
+)
 from jaxlin.frames._expression import Expression, table_of
 from jaxlin.frames._levels import as_trained, check_seen, listed
 from jaxlin.frames._response import Classes, classes_of, targets
@@ -46,7 +54,12 @@ class Recipe:
     def layout(self) -> Layout:
         terms = terms_of(self.spec)
         names = tuple(name for _, columns in terms for name in columns)
-        return Layout(names, terms, has_intercept(self.spec), bool(self.offsets))
+        own = {
+            part.name: digest([levels_of(self.spec, part.name), *(part.memory or {}).values()])
+            for part in self.features
+        }
+        learnt = tuple(sum(own.get(name, 0) for name in used) for used in factors_of(self.spec))
+        return Layout(names, terms, has_intercept(self.spec), bool(self.offsets), learnt)
 
     def apply(self, columns: dict[str, nw.Series]) -> Arrays:
         if self.missing not in ("raise", "drop"):
@@ -60,7 +73,7 @@ class Recipe:
             part.check_rowwise()
         # NumPy and formulaic only warn of bad values and unseen categories, which are errors here.
         with warnings.catch_warnings(action="ignore"):
-            data = self.complete_rows(self.read(columns, used), used)
+            data = self.complete_rows(whole := self.read(columns, used), used)
             rows, y = data.index.to_numpy(np.intp, copy=True), None
             factors = {part.name: part.evaluate(data) for part in self.features}
             X, self.spec = encode(self.spec, factors, len(data))
@@ -78,6 +91,12 @@ class Recipe:
                     f"{name} is not finite at row {rows[np.argwhere(~finite)[0, 0]]}, and dropping "
                     "rows does not cure it. Compute it as a column of the frame first."
                 )
+        if len(rows) < len(whole) and (odd := [part.name for part in used if not part.rowwise]):
+            warn(
+                f"{listed(odd)} depends on the rows beside it, and is computed without those that "
+                "were dropped. To count them, compute it as a column of the frame first.",
+                UserWarning,
+            )
         return Arrays(Matrix.of(X, layout), y, offset, rows)
 
     def read(self, columns: dict[str, nw.Series], used: list[Expression]) -> pd.DataFrame:
@@ -118,8 +137,9 @@ class Recipe:
     def complete_rows(self, data: pd.DataFrame, used: list[Expression]) -> pd.DataFrame:
         """Apply `missing` to each column, then to each step, before statistics are learnt."""
         for name in data:
-            data = self.drop(data, data[[name]], f"Column {name!r}")
-        data = data.astype(dict.fromkeys(data.select_dtypes("boolean"), bool))
+            if not all(part.fills for part in used if name in part.columns):
+                data = self.drop(data, data[[name]], f"Column {name!r}")
+        data = data.astype(dict.fromkeys(data.select_dtypes("boolean").dropna(axis=1), bool))
         for part in used:
             for step in part.steps:
                 values = table_of(part.trial(step, data))

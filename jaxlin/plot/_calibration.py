@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxlin._infer.predict import predict
-from jaxlin._input.arrays import numbers
-from jaxlin._input.tables import aligned
+from jaxlin._input.tables import aligned, target_of
 from jaxlin.plot import _canvas as canvas
 from jaxlin.plot import _inputs as inputs
 from jaxlin.plot._canvas import Axes
@@ -17,7 +16,7 @@ TIE_ULPS = 16  # equal rows can get predictions that differ by rounding
 def calibration(
     result: Any,
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     bins: int = 10,
     offset: Any = None,
@@ -27,7 +26,7 @@ def calibration(
 
     Args:
         result: A fit or a posterior, or a mapping from labels to these.
-        X: Features, best held out.
+        X: Features, best held out, or a design.
         y: Their labels.
         bins: How many groups of equal size to sort the rows into. Rows with the same prediction
             stay together, so there may be fewer.
@@ -36,11 +35,8 @@ def calibration(
     """
     if not isinstance(bins, int | np.integer) or bins < 1:
         raise ValueError(f"bins must be a whole number of at least 1, not {bins!r}.")
-    y, offset = aligned(X, y=y, offset=offset)
-    labels = np.asarray(numbers("y", y), float).ravel()
-    labels = np.where(labels == -1, 0, labels)
-    if not np.all((labels >= 0) & (labels <= 1)):
-        raise ValueError("y must hold labels: 0/1, booleans, ±1, or fractions in [0, 1].")
+    y, offset = aligned(X, y=target_of(X, y), offset=offset)
+    labels = inputs.binary_labels(y)
     curves = {}
     for name, one in inputs.labelled(result, "fit").items():
         inputs.check_binary(inputs.fit_of(one))

@@ -53,6 +53,7 @@ def boundary(
     inputs.check_single(status)
     if fit is not None and not many:
         inputs.check_binary(fit)
+    positive = None if many else inputs.binary_labels(data.y) > 0.5
     coef = np.asarray((result if fit is None else fit).coef)  # type: ignore[union-attr]
     check_size(
         (RESOLUTION**2, len(coef)), coef.dtype, purpose="The grid", remedy="Use fewer features."
@@ -66,17 +67,14 @@ def boundary(
 
     ax = canvas.axes(ax)
     ax.plot([], [], color=canvas.INK, label=canvas.with_failures("boundary", status))
-    if many:
+    if positive is None:
         groups = _regions(ax, u, v, values, data.y)
     else:
         probable = fit is not None and fit.model.likelihood.mean is not None
         line = _two_sides(ax, u, v, values, probable)
         if line is not None and features is None:
             _weight_vector(ax, np.mean(line.vertices, axis=0), coef, np.ptp(grid, axis=0))
-        groups = [
-            (data.y > 0.5, "positive", canvas.BLUE),
-            (data.y <= 0.5, "negative", canvas.ORANGE),
-        ]
+        groups = [(positive, "positive", canvas.BLUE), (~positive, "negative", canvas.ORANGE)]
     for (rows, label, color), marker in zip(groups, itertools.cycle(MARKERS)):
         ax.scatter(
             *data.X[rows].T, s=28, color=color, marker=marker, ec="white", lw=0.5, label=label

@@ -22,6 +22,7 @@ class Rows(NamedTuple):
 def diagnostics(result: Any, *, kind: str | None = None, ax: Axes | None = None) -> Axes:
     """Each row's residual, leverage and Cook's distance. The most extreme rows are numbered.
 
+    A number is a position in the result, which a design's `rows` turn into one in its frame.
     With neither `kind` nor `ax`, all four kinds share a new figure, and the last is returned.
 
     Args:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxlin._fit.report import warn
 from jaxlin._fit.result import Fit
 from jaxlin._infer.posterior import Posterior
 from jaxlin._infer.predict import predict, score
@@ -31,6 +32,9 @@ def points(X: Any, y: Any, d: int, result: Result, features: Any = None) -> Poin
     if isinstance(features, Standardizer) and not by_position(column_names(X), features._names):
         fitted = features._names
     names = fitted or column_names(X) or (_series_name(X) or "x",) * (d == 1)
+    if fitted and (given := _series_name(X)) and fitted not in ((given,), ("0",)):
+        message = f"X is {given!r}, but the fit is of {fitted[0]!r}. If they differ, pass features."
+        warn(message, UserWarning)
     table = np.asarray(numbers("X", by_name(X, fitted)), float)
     table = table[:, None] if table.ndim == 1 else table
     if table.ndim != 2 or table.shape[1] != d or not len(table):
@@ -106,3 +110,23 @@ def history_of(name: str, fit: Any) -> Any:
 def check_binary(fit: Any) -> None:
     if fit is None or fit.model.likelihood.support != "binary":
         raise ValueError("This picture needs a fit to labels, as with bernoulli().")
+
+
+def check_one_score(fit: Fit | None) -> None:
+    if fit is not None and fit.model.likelihood.scores > 1:
+        raise ValueError("This picture needs one score a row. For classes, use plot.boundary.")
+
+
+def binary_labels(y: Any) -> np.ndarray:
+    """Labels in [0, 1]."""
+    labels = np.asarray(numbers("y", y), float).ravel()
+    labels = np.where(labels == -1, 0, labels)
+    if not np.all((labels >= 0) & (labels <= 1)):
+        raise ValueError("y must hold labels: 0/1, booleans, ±1, or fractions in [0, 1].")
+    return labels
+
+
+def at_offset(label: str, result: Result) -> str:
+    """A label for what `response` gives, which says so if that leaves an offset out."""
+    fit = fit_of(result)
+    return f"{label}, at offset 0" if fit is not None and fit._has_offset else label

@@ -46,6 +46,7 @@ def regression(
     for one in results.values():
         fit, lanes = inputs.fit_of(one), inputs.status_of(one).size
         check_count(lanes, MOST_CURVES, "curves", purpose="This picture", remedy="Pick some lanes.")
+        inputs.check_one_score(fit)
         if residuals or noise:
             inputs.check_single(inputs.status_of(one))
         if noise and (fit is None or fit.model.likelihood.support != "real"):
@@ -60,12 +61,12 @@ def regression(
     for label, one in results.items():
         color, status = canvas.next_color(ax), inputs.status_of(one)
         curves = inputs.response(one, design(grid[:, None]))
-        _curves(ax, grid, curves, status, label)
+        _curves(ax, grid, curves, status, inputs.at_offset(label, one))
         if isinstance(one, Posterior) and not status.ndim and one.ok:
             _bands(ax, one, grid, design(grid[:, None]), level, color)
         if residuals:
-            fitted = inputs.response(one, design(data.X))
-            ax.vlines(x, fitted, data.y, color=color, linewidth=0.8, label="residuals")
+            fitted, name = inputs.response(one, design(data.X)), inputs.at_offset("residuals", one)
+            ax.vlines(x, fitted, data.y, color=color, linewidth=0.8, label=name)
         if noise:
             _noise(ax, one, grid, design(grid[:, None]), color)
     ax.set(xlabel=data.names[0], ylabel=data.target)
@@ -125,11 +126,12 @@ def plane(result: Result, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     """
     data, status = inputs.points(X, y, 2, result), inputs.status_of(result)
     inputs.check_single(status)
+    inputs.check_one_score(inputs.fit_of(result))
     u, v = np.meshgrid(*(canvas.padded(column, 12) for column in data.X.T))
     surface = inputs.response(result, np.column_stack([u.ravel(), v.ravel()])).reshape(u.shape)
 
     space = canvas.axes(ax, "3d")
-    label = canvas.with_failures("fit", status)
+    label = canvas.with_failures(inputs.at_offset("fit", result), status)
     space.plot_wireframe(u, v, surface, color=canvas.BLUE, linewidth=0.5, label=label)
     ends = np.column_stack([data.y, inputs.response(result, data.X), np.full(len(data.y), np.nan)])
     space.plot(*data.X.repeat(3, 0).T, ends.ravel(), color=canvas.ORANGE, lw=1, label="residuals")
