@@ -98,7 +98,7 @@ class _Estimator(BaseEstimator):
 
     @property
     def _flat(self) -> bool:
-        return self.prior_scale is None or np.array_equal(self.prior_scale, np.inf)
+        return self.prior_scale is None or bool(np.all(np.asarray(self.prior_scale) == np.inf))
 
     def _read(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> tuple[Any, Any, Any]:
         """The training arrays, once their labels agree. scikit-learn would go by position."""

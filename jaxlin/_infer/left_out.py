@@ -19,7 +19,7 @@ from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.factoring import Point, curvature
 from jaxlin._problem.local import diagonal
 from jaxlin._problem.problem import Problem, over_rows
-from jaxlin._problem.totals import Moments
+from jaxlin._problem.totals import Largest, Moments
 
 
 class LeftOut(NamedTuple):
@@ -69,10 +69,12 @@ def _ingredients(block: Problem, theta: Array, at: Curvature) -> tuple[Array, ..
     return score, *objective.row_terms(block, score)[1:], _reach(block, at)
 
 
-def _cancels(complement: Array, at: Curvature) -> Array:
-    tol = tolerances(complement)
-    limit = jnp.minimum((at.error + tol.eps) / tol.factor, high_leverage.COMPLEMENT)
-    return jnp.abs(complement) < limit
+def _cancels(problem: Problem, theta: Array, at: Curvature, least: Array) -> Array:
+    """Whether the `least` complement magnifies too far its own error, or a vast intercept's."""
+    tol, whole = tolerances(least), problem.reach(theta)
+    swamping = whole / (whole - jnp.abs(theta[problem.coef_count :]).sum())
+    limit = (at.error + tol.eps * jnp.fmax(swamping, 1)) / tol.factor
+    return least < jnp.minimum(limit, high_leverage.COMPLEMENT)
 
 
 def _shortcut(problem: Problem, theta: Array, at: Curvature) -> LeftOut:
@@ -90,26 +92,28 @@ def _losses_of_step(problem: Problem, theta: Array, at: Curvature) -> Moments:
 
 
 def _plain_step(block: Problem, theta: Array, at: Curvature) -> tuple[tuple, tuple]:
-    """Each row's score, change and complement; then the losses, and whether anything cancels."""
+    """Each row's score, change and complement; then the losses, and `1 / least complement`."""
     score = objective.row_scores(block, theta)
     # Unlike the guarded curvature, least squares' own is the same for every target.
     _, g, h = block.likelihood.terms(score, block.rows.y)
     reach = _reach(block, at)
     complement = 1 - block.rows.masked(h) * reach
     change = block.rows.masked(g) * (reach / complement)
-    cancels = jnp.any(block.rows.live & _cancels(complement, at))
-    return (score + change, score, change, complement), (losses_at(block, score + change), cancels)
+    worst = Largest(1 / jnp.abs(complement).min())
+    return (score + change, score, change, complement), (losses_at(block, score + change), worst)
 
 
 @over_rows
 def _in_one_pass(problem: Problem, theta: Array, at: Curvature) -> tuple[LeftOut, Array]:
-    (left, *step), (losses, cancels) = problem.each(_plain_step, theta, at)
+    (left, *step), (losses, worst) = problem.each(_plain_step, theta, at)
+    cancels = _cancels(problem, theta, at, 1 / worst.value)
     return LeftOut(left, _trusted(problem, *step), losses), cancels
 
 
 @over_rows
 def _summed(problem: Problem, theta: Array, at: Curvature) -> tuple[Moments, Array]:
-    return problem.total(lambda block: _plain_step(block, theta, at)[1])
+    losses, worst = problem.total(lambda block: _plain_step(block, theta, at)[1])
+    return losses, _cancels(problem, theta, at, 1 / worst.value)
 
 
 @over_rows
@@ -121,7 +125,7 @@ def _step_back(problem: Problem, theta: Array, at: Curvature) -> LeftOut:
     plain = high_leverage.Step(g, complement, jnp.zeros(g.shape, bool), jnp.zeros_like(g))
     least = jnp.abs(complement).min()
     fixed = lax.stop_gradient((plain, problem, theta, at, h))
-    step = escalate(_cancels(least, at), fixed[0], high_leverage.sharpened, *fixed)
+    step = escalate(_cancels(*fixed[1:4], least), fixed[0], high_leverage.sharpened, *fixed)
     g = step.slope + (g - fixed[0].slope)
     complement = step.complement + (complement - fixed[0].complement)
     change = jnp.where(step.alone, step.limit, g * reach / jnp.where(step.alone, 1, complement))

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from jaxlin._input.padding import MOST_ENTRIES
 from jaxlin._jax.meshes import varying_like
-from jaxlin._problem.totals import Moments, combine, neutral
+from jaxlin._problem.totals import combine, neutral
 
 T = TypeVar("T")
 
@@ -102,14 +102,12 @@ class Blocks:
 
         def fill(i: Array, so_far: T) -> T:
             def put(whole: Any, piece: Any) -> Any:
-                if isinstance(piece, Moments) or not piece.ndim:
+                if _is_total(piece):
                     return combine(whole, piece)
                 piece = piece.reshape(self.strips, self.size, *piece.shape[1:])
                 return lax.dynamic_update_slice_in_dim(whole, piece, self._start(i), 1)
 
-            return typed(
-                jax.tree.map(put, so_far, of_block(i), is_leaf=lambda n: isinstance(n, Moments))
-            )
+            return typed(jax.tree.map(put, so_far, of_block(i), is_leaf=_is_total))
 
         def blank(piece: Any) -> Array:
             shape = (self.strips, self.length, *piece.shape[1:]) if piece.ndim else ()
@@ -122,6 +120,10 @@ class Blocks:
 
     def _loop(self, body: Callable[[Array, T], T], first: T) -> T:
         return lax.fori_loop(np.int32(0), np.int32(self.count), body, first)
+
+
+def _is_total(node: Any) -> bool:
+    return not any(leaf.ndim for leaf in jax.tree.leaves(node))
 
 
 def positions(chosen: Array) -> Array:

@@ -16,6 +16,7 @@ from jaxlin._jax.stages import stage
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model
 from jaxlin._model.priors.gaussian import gaussian_prior
+from jaxlin._model.status import Status, has_no_numbers
 from jaxlin._study.splits import Protocol, Rows, training, typical_coefficient
 from jaxlin.features import Standardizer
 
@@ -53,7 +54,7 @@ def fit_priors(
     """The fit at each scale and then, if there is a criterion, at the best of the `CANDIDATES`."""
     if likelihood.unknown and likelihood.quadratic:
         likelihood = _with_noise(likelihood, _largest(protocol, rows, order))
-    train, scaling, tried = _prepare(protocol, likelihood, rows, scales, order, size)
+    train, scaling, tried, lacking = _prepare(protocol, likelihood, rows, scales, order, size)
     judge = criterion(likelihood, prior)
 
     def one_prior(scale: Array) -> tuple[Any, Any]:
@@ -70,7 +71,7 @@ def fit_priors(
         isinstance(scales, np.ndarray) and max(scales) < np.inf
     ):
         flat = _essentials(_call(fit, Model(likelihood, gaussian_prior(np.inf)), train))
-    return _choose(tried, fits, flat, merit), scaling
+    return _choose(tried, fits, flat, merit, lacking), scaling
 
 
 def _call(verb: Callable[..., Any], model: Model, train: Rows, **options: Any) -> Any:
@@ -99,17 +100,27 @@ def _largest(protocol: Protocol, rows: Rows, order: Array) -> Rows:
 @stage
 def _prepare(
     protocol: Protocol, likelihood: Likelihood, rows: Rows, scales: Array, order: Array, size: Array
-) -> tuple[Rows, Standardizer, Array]:
-    """The training rows, their scaling, and the prior scales to try on them."""
-    train, scaling = training(protocol, rows, order, size)
+) -> tuple[Rows, Standardizer, Array, Any]:
+    """The training rows, their scaling, the prior scales to try, and whether a class is absent.
+
+    A solver stops as soon as it sees an absent class. With a trace of that class in every label,
+    it goes on to fit the others.
+    """
+    (train, scaling), lacking = training(protocol, rows, order, size), np.False_
+    if likelihood.support == "classes":
+        absent = train.weights @ train.y == 0
+        trace = jnp.where(absent, jnp.finfo(train.y.dtype).eps ** 0.5, 0).astype(train.y.dtype)
+        train, lacking = train._replace(y=train.y * (1 - trace.sum()) + trace), absent.any()
     if likelihood.smoothed is None:
         typical = typical_coefficient(likelihood, train, protocol.standardize)
         scales = jnp.append(scales, CANDIDATES * typical)
-    return train, scaling, scales.astype(train.X.dtype)
+    return train, scaling, scales.astype(train.X.dtype), lacking
 
 
 @stage
-def _choose(tried: Array, fits: tuple, flat: tuple | None, merit: Array | None) -> Fits:
+def _choose(
+    tried: Array, fits: tuple, flat: tuple | None, merit: Array | None, lacking: Any
+) -> Fits:
     """Put the `flat` fit where the scale is `inf`, and keep one candidate: that of most `merit`."""
     if flat is not None:
         fits = jax.vmap(
@@ -118,6 +129,7 @@ def _choose(tried: Array, fits: tuple, flat: tuple | None, merit: Array | None) 
             )
         )(tried, fits)
     coef, intercept, status, likelihood = fits
+    status = jnp.where(lacking & ~has_no_numbers(status), int(Status.SEPARABLE), status)
     theta = jnp.concatenate([coef, intercept[:, None]], axis=1)
     every = Fits(tried, theta.reshape(*theta.shape[:2], -1), status, likelihood)
     if merit is None:

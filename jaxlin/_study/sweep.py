@@ -59,6 +59,7 @@ class Sweep:
             if "._" in f".{name}":
                 continue
             name = f"value.{name}" if name in columns or name[0].isdigit() else name
+            leaf = jax.random.key_data(leaf) if is_key(leaf) else leaf
             table = np.asarray(leaf).reshape(math.prod(shape), *leaf.shape[len(shape) :])
             for index in np.ndindex(table.shape[1:]):
                 columns[f"{name}{list(index) or ''}"] = table[:, *index]
@@ -67,8 +68,9 @@ class Sweep:
 
 def _labels(axis: Any) -> np.ndarray:
     if isinstance(axis, tuple):
-        plain = all(np.isscalar(value) for value in axis)
-        return np.array(axis) if plain else np.arange(len(axis))
+        plain = all(value is None or np.isscalar(value) for value in axis)
+        mixed = len({isinstance(value, str) for value in axis}) > 1
+        return np.array(axis, object if mixed else None) if plain else np.arange(len(axis))
     return np.asarray(axis) if axis.ndim == 1 and not is_key(axis) else np.arange(len(axis))
 
 
@@ -119,14 +121,14 @@ def sweep(
     with progress_bar(progress, total, "points") as bar:
         points = itertools.product(*looped.values())
         parts = [over_mapped(dict(zip(looped, point, strict=True))) for point in points]
+    if len({(jax.tree.structure(p), *map(np.shape, jax.tree.leaves(p))) for p in parts}) > 1:
+        raise ValueError(
+            f"fn's results change shape or structure along the static axes {list(looped)}. Return "
+            "something of one shape, such as a loss or predictions."
+        )
     order = [[*looped, *mapped].index(name) for name in axes]
 
     def join(*leaves: jax.Array) -> jax.Array:
-        if len({leaf.shape for leaf in leaves}) > 1:
-            raise ValueError(
-                f"fn's results change shape along the static axes {list(looped)}. Return "
-                "something of one shape, such as a loss or predictions."
-            )
         joined = jnp.stack(leaves).reshape((*map(len, looped.values()), *leaves[0].shape))
         return jnp.moveaxis(joined, order, range(len(order)))
 
@@ -153,7 +155,7 @@ def _split(axes: Any, static: tuple[str, ...]) -> tuple[dict[str, Any], dict[str
     for name, axis in axes.items():
         if name in static:
             looped[name] = tuple(axis.tolist() if getattr(axis, "ndim", 0) == 1 else axis)
-        elif is_key(axis[0]):
+        elif is_key(axis[0] if isinstance(axis, Sequence) else axis):
             mapped[name] = axis if is_key(axis) else jnp.stack(axis)
         else:
             mapped[name] = numbers(f"The axis {name!r}, unless it is named in static,", axis)

@@ -12,6 +12,7 @@ from sklearn.linear_model import (
     PoissonRegressor,
     Ridge,
 )
+from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
@@ -154,6 +155,21 @@ def test_many_classes():
         train, test = split(row, 150, 20, 2)
         peer = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-10))
         assert_allclose(row.test_error, 1 - peer.fit(X[train], y[train]).score(X[test], y[test]))
+
+
+def test_the_classes_that_have_rows_are_fitted_where_one_has_none():
+    """Two classes of softmax at scale s are logistic regression at s·√2."""
+    X, y = load_iris(return_X_y=True)
+    study = jl.mle_vs_map(jl.categorical(3), X, y, key=KEY, sizes=[4], scales=[1.0], repeats=8)
+    rows = study.to_frame().query("scale == 1").itertuples()
+    splits = [(row, *split(row, 150, 4, 8)) for row in rows]
+    lacking = [(row, train, test) for row, train, test in splits if len(set(y[train])) == 2]
+    assert len(lacking) > 2
+    for row, train, test in lacking:
+        peer = make_pipeline(StandardScaler(), LogisticRegression(C=2, tol=1e-10))
+        assert_allclose(row.test_error, 1 - peer.fit(X[train], y[train]).score(X[test], y[test]))
+        assert_allclose(row.train_loss, log_loss(y[train], peer.predict_proba(X[train])), 1e-5)
+        assert row.coef_norm == np.inf
 
 
 def test_targets_of_two_columns():

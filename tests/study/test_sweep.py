@@ -3,6 +3,7 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from support import compilations, flat, sample
@@ -149,3 +150,11 @@ def test_absurd_grids_are_refused():
 def test_bad_axes(axes, static, message):
     with pytest.raises((ValueError, TypeError), match=message):
         jl.sweep(lambda a: jnp.zeros(a), axes, static=static)
+
+
+def test_axes_and_results_as_users_hold_them():
+    axes = {"a": pd.Series([1.0, 2], index=[5, 6]), "limit": [None, "auto", 10]}
+    table = jl.sweep(lambda a, limit: (a, jax.random.key(7)), axes, static="limit").to_frame()
+    assert table.iloc[-3:].to_numpy().tolist() == [[2, v, 2, 0, 7] for v in axes["limit"]]
+    with pytest.raises(ValueError, match="change shape or structure"):
+        jl.sweep(lambda name: {name: 1.0}, {"name": ["a", "b"]}, static="name")
