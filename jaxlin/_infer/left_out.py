@@ -12,6 +12,7 @@ from jax import Array, lax
 from jaxlin._infer import high_leverage
 from jaxlin._jax.control import escalate
 from jaxlin._jax.derivatives import undefined
+from jaxlin._jax.lanes import in_groups
 from jaxlin._jax.stages import glue, stage
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._problem import objective
@@ -43,7 +44,7 @@ def left_out_losses(point: Point) -> Moments:
     return curvature(point, _losses_of_step, _losses_by_shortcut)
 
 
-def losses_at(problem: Problem, score: Array) -> Moments:
+def losses_at(problem: Problem | objective.Scored, score: Array) -> Moments:
     return Moments.of(objective.row_losses(problem, score), problem.rows.weights)
 
 
@@ -93,12 +94,16 @@ def _losses_of_step(problem: Problem, theta: Array, at: Curvature) -> Moments:
 
 def _plain_step(block: Problem, theta: Array, at: Curvature) -> tuple[tuple, tuple]:
     """Each row's score, change and complement; then the losses, and `1 / least complement`."""
+    scored = objective.Scored(block.likelihood, block.rows)
+    return in_groups(_stepped, len(block.rows.X))(scored, theta, _reach(block, at))
+
+
+def _stepped(block: objective.Scored, theta: Array, reach: Array) -> tuple[tuple, tuple]:
     score = objective.row_scores(block, theta)
     # Unlike the guarded curvature, least squares' own is the same for every target.
     _, g, h = block.likelihood.terms(score, block.rows.y)
-    reach = _reach(block, at)
     complement = 1 - block.rows.masked(h) * reach
-    change = block.rows.masked(g) * (reach / complement)
+    change = block.rows.masked(g) * lax.optimization_barrier(reach / complement)
     worst = Largest(1 / jnp.abs(complement).min())
     return (score + change, score, change, complement), (losses_at(block, score + change), worst)
 

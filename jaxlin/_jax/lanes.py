@@ -10,10 +10,12 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import custom_vmap
 
 from jaxlin._jax.derivatives import differentiated_as
+from jaxlin._jax.meshes import varying_like
 from jaxlin._jax.pytree import select, traced, with_leaves
 from jaxlin._jax.stages import Function, stage, traced_once
 
@@ -22,6 +24,7 @@ T = TypeVar("T")
 # Entries of all lanes' rows together, up to which they are vectorised after all: what fits in a
 # CPU's cache, and what it takes to fill an accelerator.
 CPU_ROOM, ACCELERATOR_ROOM = 2**17, 2**27
+GROUP_ROOM = 2**19  # entries of an array that a group of lanes works on
 
 
 def lane_stage(fn: Function, apart: Callable[..., Any], *, strictly: bool = False) -> Function:
@@ -54,6 +57,44 @@ def _by_lane(fn: Callable[..., T], apart: Callable[..., Any], strictly: bool) ->
         return result, jax.tree.map(lambda _: True, result)
 
     return wrapped
+
+
+def in_groups(fn: Function, entries: int) -> Function:
+    """`fn`, whose lanes go as many at a time as fit in a CPU's cache, if each takes `entries`.
+
+    All at once, most of the time would go on fetching fresh memory. It cannot be differentiated.
+    """
+    wrapped = custom_vmap(fn)
+
+    @wrapped.def_vmap
+    def rule(size: int, mapped: Any, *args: Any) -> tuple[Any, Any]:
+        group, vectorised = max(GROUP_ROOM // entries, 1), jax.vmap(fn, axes(mapped))
+        if size <= 4 * group or jax.default_backend() != "cpu":
+            result = in_groups(vectorised, size * entries)(*args)
+        else:
+            looped = functools.partial(_by_group, vectorised, mapped, size, group)
+            result = in_groups(looped, group * entries)(*args)
+        return result, jax.tree.map(lambda _: True, result)
+
+    return cast(Function, wrapped)
+
+
+def _by_group(vectorised: Callable[..., T], mapped: Any, size: int, group: int, *args: Any) -> T:
+    """The last group may overlap the one before."""
+    leaves, flags = jax.tree.leaves(args), jax.tree.leaves(mapped)
+
+    def of_group(start: Any) -> T:
+        cut = functools.partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=group)
+        return vectorised(*with_leaves(args, {i: cut(a) for i, a in enumerate(leaves) if flags[i]}))
+
+    def fill(turn: Any, whole: T) -> T:
+        start = jnp.minimum(turn * group, size - group)
+        put = functools.partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=0)
+        return typed(jax.tree.map(put, whole, of_group(start)))
+
+    shapes, typed = jax.eval_shape(of_group, 0), varying_like(lambda: of_group(0))
+    blank = jax.tree.map(lambda a: jnp.zeros((size, *a.shape[1:]), a.dtype), shapes)
+    return lax.fori_loop(0, -(-size // group), fill, typed(blank))
 
 
 def one_at_a_time(fn: Callable[..., T], mapped: Any, args: tuple) -> T:

@@ -73,8 +73,12 @@ class NormalEquations(Method):
         return State(pair(start), jnp.int32(0), jnp.bool_(False), self.hopeful)
 
     def measure(self, block: Problem, state: State) -> tuple[Array, Array]:
-        rows = block.rows
-        g = block.likelihood.slopes(rows.scores(state.theta.high), rows.y)[1]
+        rows, theta, mean = block.rows, state.theta.high, block.penalty.mean
+        if self.once:  # targets differ only in the intercept, so they share the product
+            score = rows.scores(mean) + (theta - mean)[block.coef_count :].sum()
+        else:
+            score = rows.scores(theta)
+        g = block.likelihood.slopes(score, rows.y)[1]
         return rows.transpose(rows.weighted(g)), rows.sum((g / self.h) ** 2)
 
     def step(self, problem: Problem, state: State, sums: tuple[Array, Array]) -> State:
