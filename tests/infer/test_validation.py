@@ -45,7 +45,8 @@ def test_gaussian_loo_equals_refits_at_any_leverage(shape):
 def test_loo_on_wide_data_survives_a_vast_mean():
     X, y = sample("real", 7, 10)
     y, model = np.round(64 * y) / 64, jl.Model(jl.gaussian(1.0), jl.gaussian_prior(30.0))
-    near, far = (jl.loo(model, X, y + mean).score - mean for mean in (0, 2.0**40))
+    weights = 1 + np.arange(7) % 2
+    near, far = (jl.loo(model, X, y + mean, weights=weights).score - mean for mean in (0, 2.0**40))
     assert_allclose(far, near, atol=1e-3)
 
 
@@ -93,6 +94,27 @@ def test_a_plain_sweep_of_the_mean_loss_stores_no_row(shape, monkeypatch):
 
     monkeypatch.setattr("jaxlin._infer.loo.left_out", None)
     assert_allclose(jax.vmap(averages)(precisions), (whole.loss.mean(axis=1), whole.stderr))
+
+
+@pytest.mark.parametrize("targets_outside", [True, False])
+def test_many_targets_go_in_groups(targets_outside):
+    """The last group overlaps the one before, whichever `vmap` is cut."""
+    (X, _), precisions = sample("real", 600, 3), np.array([0.1, 10, 1000])
+    Y, Z = np.random.default_rng(1).normal(size=(600, 3701)), with_constant(X)
+
+    def lane(y, precision):
+        return ridge_loo(X, y, precision).mean_loss
+
+    axes = [(None, 0), (1, None)][:: 1 if targets_outside else -1]
+    program = jax.jit(jax.vmap(jax.vmap(lane, axes[0]), axes[1])).lower(Y, precisions).compile()
+    found = program(Y, precisions)
+    for precision, losses in zip(precisions, found.T if targets_outside else found, strict=True):
+        hat = Z @ np.linalg.solve(Z.T @ Z + np.diag([*[precision] * 3, 0]), Z.T)
+        left_out = (Y - hat @ Y) / (1 - np.diag(hat))[:, None]
+        assert_allclose(losses, np.mean(left_out**2 + np.log(2 * np.pi), axis=0) / 2, rtol=1e-11)
+    products = [line for line in program.as_text().splitlines() if " dot(" in line]
+    of_loo = [line for line in products if "_in_one_pass" in line]
+    assert of_loo and not any("f64[11103,600]" in line.split(" dot(")[0] for line in of_loo)
 
 
 def test_a_field_may_be_read_first_inside_another_transformation():
