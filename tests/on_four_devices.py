@@ -61,6 +61,12 @@ def rows(kind):
     loss = check_program(held_out, *shard(folds, X, y))(*shard(folds, X, y))
     assert_allclose(loss, held_out(folds, X, y), rtol=1e-9)
 
+    def shrunk(scale, X, y):
+        return jl.fit(logit.replace(prior=jl.gaussian_prior(scale)), X, y, solver=jl.fast()).coef
+
+    path, scales = jax.vmap(shrunk, (0, None, None)), np.array([0.1, 1])
+    assert_allclose(path(scales, *shard(X, y)), path(scales, X, y), rtol=1e-6)
+
     # What a verb gave is on the mesh too, and the next verb takes it.
     belief = jl.posterior(logit, *shard(X, y), at=result.params)
     again = jl.fit(logit.replace(prior=belief.as_prior()), *shard(X, y), init=result.params)

@@ -7,6 +7,7 @@ import jax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from jaxlin._jax.pytree import with_leaves
+from jaxlin._jax.tracing import building, lane_count
 
 T = TypeVar("T")
 
@@ -23,6 +24,8 @@ def on_any_mesh(fn: Callable[..., T], *args: Any) -> T:
     def automatic(spread: dict[int, Any]) -> T:
         return fn(*with_leaves(args, spread))
 
+    if not building() and lane_count() > 1:  # `auto_axes` fails under a plain `vmap`
+        return jax.jit(lambda spread: on_any_mesh(fn, *with_leaves(args, spread)))(spread)
     first = next(iter(spread.values()))
     mesh = getattr(first, "sharding", jax.typeof(first).sharding).mesh
     everywhere = NamedSharding(mesh, PartitionSpec())

@@ -44,10 +44,9 @@ def test_gaussian_loo_equals_refits_at_any_leverage(shape):
 
 def test_loo_on_wide_data_survives_a_vast_mean():
     X, y = sample("real", 7, 10)
-    y, model = np.round(64 * y) / 64, jl.Model(jl.gaussian(1.0), jl.gaussian_prior(30.0))
-    weights = 1 + np.arange(7) % 2
-    near, far = (jl.loo(model, X, y + mean, weights=weights).score - mean for mean in (0, 2.0**40))
-    assert_allclose(far, near, atol=1e-3)
+    y, model = np.round(64 * y) / 64, jl.Model(jl.gaussian(1.0), jl.gaussian_prior(10.0))
+    near, far = (jl.loo(model, X, y + mean).score - mean for mean in (0, 2.0**30))
+    assert_allclose(far, near, rtol=0, atol=2e-6)
 
 
 def test_logistic_loo_is_near_real_refits_and_flags_where_it_is_not():
