@@ -15,7 +15,7 @@ from jaxlin._input.arrays import check_key, numbers
 from jaxlin._input.limits import check_count, check_size
 from jaxlin._input.tables import per_feature
 from jaxlin._jax.meshes import on_any_mesh
-from jaxlin._jax.pytree import traced
+from jaxlin._jax.pytree import traced, whole_number
 from jaxlin._labels import Names, by_name, by_position, check_alignment, column_names
 
 __all__ = ["Standardizer", "constant", "polynomial", "random_fourier", "standardizer"]
@@ -185,11 +185,7 @@ def _tick(X: Any) -> np.timedelta64 | None:
 
 
 def _check_length(name: str, length: Any) -> None:
-    if not isinstance(length, int | np.integer) or length < 1:
-        raise ValueError(
-            f"{name} must be a whole number of at least 1, not {length!r}. It sets a shape, "
-            f'so sweep over it with static=["{name}"].'
-        )
+    whole_number(name, length, f'It sets a shape, so sweep over it with static=["{name}"].')
 
 
 def _namespace(*arrays: Any) -> Any:

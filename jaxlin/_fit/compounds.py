@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxlin._fit.driver import Plan, follow, iterate
 from jaxlin._jax.stages import glue
 from jaxlin._methods import faces
-from jaxlin._methods.method import Compound, Method, Solution, unsolved
+from jaxlin._methods.method import UNCERTIFIED, Compound, Method, Solution, unsolved
 from jaxlin._model.status import Status
 from jaxlin._problem import wide
 from jaxlin._problem.one_vs_rest import one_vs_rest
@@ -31,7 +31,10 @@ class Narrowed(Compound):
         start = smaller.penalty.held(wide.rotate(lift.T, before.start - mean))
         found = follow(self.methods, smaller, jnp.nan_to_num(start), max_steps)
         theta = mean + wide.rotate(lift, found.theta)
-        return before.ended(problem, theta, found.status, steps=found.steps)
+        # With no prior the n features may have one minimiser, but the d have many.
+        many = (problem.shared_precision == 0) & (found.status == int(Status.CONVERGED))
+        status = jnp.where(many, UNCERTIFIED, found.status)
+        return before.ended(problem, theta, status, steps=found.steps)
 
 
 @dataclasses.dataclass(frozen=True)

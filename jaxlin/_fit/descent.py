@@ -30,7 +30,7 @@ from jaxlin._methods import descent
 from jaxlin._methods.careful import Careful
 from jaxlin._methods.descent import Course, Descent
 from jaxlin._methods.method import Solution, unsolved
-from jaxlin._model.families import gaussian
+from jaxlin._model.declare import likelihood as declare
 from jaxlin._model.model import Model, Params
 from jaxlin._model.prior import Prior
 from jaxlin._model.status import Status, is_ok
@@ -146,8 +146,8 @@ def _squares(score: Array, y: Array, h: Array) -> Array:
 def _as_least_squares(problem: Problem, sums: Local) -> tuple[Any, Array]:
     scores = problem.likelihood.scores
     h = sums.curvature / problem.weight / scores
-    shape = {"scores": scores, "targets": scores, "estimate": (), "noise": None}
-    squares = gaussian().replace(density=_squares, hyper={"h": jnp.where(h > 0, h, 1)}, **shape)
+    hyper = {"h": jnp.where(h > 0, h, 1)}
+    squares = declare(_squares, hyper=hyper, quadratic=True, scores=scores, targets=scores)
     return squares, problem.penalty.mean
 
 

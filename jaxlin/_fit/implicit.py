@@ -19,6 +19,7 @@ from jaxlin._model.model import Params
 from jaxlin._problem import objective
 from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.factoring import Point, frozen
+from jaxlin._problem.local import bent
 from jaxlin._problem.problem import Problem, over_rows
 
 
@@ -104,8 +105,7 @@ def _least_norm(problem: Problem, theta: Array, curvature: Curvature) -> Array:
 
     def turning(block: Problem) -> Array:
         still = lax.stop_gradient(block)
-        h, move = objective.curvatures(still, theta), still.rows.times(direction)
-        alpha = h * move if h.ndim == 1 else jnp.sum(h * move[:, None], axis=2)
+        alpha = bent(objective.curvatures(still, theta), still.rows.times(direction))
         return block.rows.transpose(jnp.where(many, still.rows.masked(alpha), 0))
 
     drift = jnp.where(many, curvature.null_part(problem.total(turning)), 0)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from jax import Array
 
-from jaxlin._jax.pytree import hyperparameter, pytree, static, traced
+from jaxlin._jax.pytree import hyperparameter, pytree, static, traced, whole_number
 from jaxlin._methods.descent import Descent
 
 if TYPE_CHECKING:
@@ -48,9 +48,7 @@ def exact() -> Direct:
 
 def newton(*, max_steps: int = MAX_STEPS) -> Direct:
     """Safeguarded Newton's method, for any smooth likelihood. It needs no tuning or scaling."""
-    if not isinstance(max_steps, int) or max_steps < 1:
-        raise ValueError(f"max_steps must be a whole number of at least 1, not {max_steps!r}.")
-    return Direct(max_steps, "newton")
+    return Direct(whole_number("max_steps", max_steps), "newton")
 
 
 def fast() -> Direct:
@@ -101,12 +99,8 @@ def descent(
         raise TypeError(
             f"optimizer must come from optax, as in optax.adam(0.1), not {optimizer!r}."
         )
-    for name, count in (
-        ("max_steps", max_steps),
-        ("batch_size", 1 if batch_size is None else batch_size),
-    ):
-        if traced(count) or not hasattr(count, "__index__") or count < 1:
-            raise ValueError(f"{name} must be a fixed whole number of at least 1, not {count!r}.")
+    max_steps = whole_number("max_steps", max_steps)
+    batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
     if batch_size is not None and not hasattr(key, "dtype"):
         raise ValueError("batch_size needs a key to draw batches with: pass key=jax.random.key(0).")
     if tol is not None and not traced(tol) and not tol >= 0:
@@ -115,8 +109,8 @@ def descent(
         tol=None if tol is None else hyperparameter("tol", tol),
         key=key,
         optimizer=optimizer,
-        max_steps=int(max_steps),
-        batch_size=None if batch_size is None else int(batch_size),
+        max_steps=max_steps,
+        batch_size=batch_size,
         stops=traced(tol) or bool(tol != 0),
         record=record,
         precondition=precondition,

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxlin._fit.cautions import check_encoding
+from jaxlin._fit.report import warn
 from jaxlin._fit.result import Fit
 from jaxlin._input.arrays import working_dtype
 from jaxlin._input.data import one_hot, table_for
@@ -65,6 +66,12 @@ def bare_rows(params: Params, X: Any, offset: Any) -> tuple[NewRows, Params, int
         several = np.shape(params.intercept)[-1] == shape[-1] and columns == shape[-2:-1]
     else:
         several = len(shape) > 1 and columns == shape[-2:-1] != shape[-1:]
+    if len(shape) > 1 and columns == shape[-2:-1] == shape[-1:] != (1,):
+        warn(
+            f"coef has shape {shape}, which is read as a row for each lane. If it has a column for "
+            "each of K scores, pass the fit, or compute X @ coef + intercept.",
+            UserWarning,
+        )
     X, offset, names = predictors(X, offset, score_shape=shape[-1:] if several else ())
     params = as_arrays(Params(per_feature("coef", params.coef, names), params.intercept))
     if params.intercept is not None and len(shape) > 1 + several:  # one may serve all lanes

@@ -19,7 +19,7 @@ from jaxlin._infer.new_rows import NewRows, check_level, new_rows, over_lanes, s
 from jaxlin._infer.uncertainty import Uncertainty, uncertainty_of
 from jaxlin._input.arrays import check_key
 from jaxlin._input.limits import check_size
-from jaxlin._jax.pytree import Static, hyperparameter, pytree
+from jaxlin._jax.pytree import Static, hyperparameter, pytree, whole_number
 from jaxlin._jax.stages import glue, stage
 from jaxlin._model.model import Model, Params, estimates_noise
 from jaxlin._model.prior import Prior
@@ -61,6 +61,7 @@ class Posterior(HasStatus):
     def sample(self, key: Array, n: int) -> Params:
         """Draw `n` parameter sets. `coef` has shape (*batch, n, d), and NaN where undetermined."""
         check_key(key)
+        n = n if n == 0 else whole_number("n", n)
         shape = (*np.shape(self.status), n, self._uncertainty.rounding.shape[-1])
         check_size(shape, self.log_evidence.dtype, purpose="sample", remedy="Draw fewer at once.")
         return over_lanes(

@@ -6,6 +6,7 @@ from jax import Array
 from jaxlin._jax.derivatives import constant
 from jaxlin._problem import objective
 from jaxlin._problem.curvature import Curvature
+from jaxlin._problem.local import bent
 from jaxlin._problem.problem import Problem, everything, over_rows
 from jaxlin._problem.rows import Rows, per_row
 from jaxlin._problem.subproblem import kinked
@@ -26,8 +27,7 @@ def _keeps_signs(problem: Problem, theta: Array, at: Curvature, left_out: Array)
     def of_block(rows: Rows, left_out: Array) -> Array:
         score = rows.scores(balanced(theta))
         _, g, h = problem.likelihood.terms(score, rows.y)
-        change = left_out - score
-        r = g + (h * change if h.ndim == 1 else jnp.sum(h * change[:, None], axis=2))
+        r = g + bent(h, left_out - score)
         r = rows.masked(per_row(jnp.minimum(rows.weights, 1), r) * r).reshape(len(r), 1, -1)
         pull = (rows.design[..., None] * r).reshape(len(r), -1)
         along = pull @ at.basis * at.variance

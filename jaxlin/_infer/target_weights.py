@@ -8,7 +8,9 @@ from jax import Array
 
 from jaxlin._fit.fit import fit
 from jaxlin._infer.predict import score
+from jaxlin._input.designs import Encoded
 from jaxlin._model.model import Model
+from jaxlin._problem.assemble import is_least_squares
 
 
 def target_weights(model: Model, X: Any, X_new: Any, *, weights: Any = None) -> Array:
@@ -24,10 +26,15 @@ def target_weights(model: Model, X: Any, X_new: Any, *, weights: Any = None) -> 
         >>> [round(float(a), 4) for a in A[0]]
         [0.75, 0.25]
     """
-    if isinstance(model, Model) and not model.likelihood.quadratic:
-        raise ValueError(
-            "Predictions are linear in y only for a quadratic likelihood, such as gaussian()."
-        )
-    checked = fit(model, X, jnp.zeros(len(X), bool), weights=weights)
-    y = jnp.zeros(len(X), checked.coef.dtype)
+    if isinstance(model, Model):
+        likelihood, prior = model.likelihood, model.prior
+        if not is_least_squares(likelihood) or (
+            prior is not None and (prior.kinked or prior.curved)
+        ):
+            raise ValueError(
+                "Predictions are linear in y only for a quadratic likelihood of one target, such "
+                "as gaussian(), and a Gaussian prior or none."
+            )
+    n = len(X.X if isinstance(X, Encoded) else X)
+    y = jnp.zeros(n, fit(model, X, jnp.zeros(n, bool), weights=weights).coef.dtype)
     return jax.jacrev(lambda y: score(fit(model, X, y, weights=weights), X_new))(y)

@@ -1,6 +1,7 @@
 """Frozen dataclasses that are pytrees, and their leaves."""
 
 import dataclasses
+import operator
 from typing import Any, Self, TypeVar, dataclass_transform
 
 import jax
@@ -63,6 +64,15 @@ def hyperparameter(name: str, value: Any) -> Any:
     if np.asarray(value).dtype.kind not in "biuf":
         raise TypeError(f"{name} must be a real number or an array of them, not {value!r}.")
     return np.array(value, np.float64)
+
+
+def whole_number(name: str, value: Any, advice: str = "") -> int:
+    """A count that sets a shape or the length of a loop."""
+    if traced(value) or not hasattr(value, "__index__") or value < 1:
+        raise ValueError(
+            f"{name} must be a fixed whole number of at least 1, not {value!r}. {advice}".strip()
+        )
+    return operator.index(value)
 
 
 @pytree

@@ -1,1 +1,1 @@
-"""Sums over rows, factorisations and compensated arithmetic. Knows no model."""
+"""Factorisations, compensated arithmetic, L1 solvers and tolerances. Knows no model."""

@@ -1,4 +1,4 @@
-"""Every threshold that decides a status or a change of method, from the dtype's epsilon."""
+"""The thresholds that several methods share, from the dtype's epsilon."""
 
 from typing import Any, NamedTuple
 

@@ -1,1 +1,1 @@
-"""Ways to minimise a `Problem`, one a file. `method.py` has the protocol that they follow."""
+"""The methods that minimise a `Problem`, each in a file, and the parts that they share."""

@@ -36,6 +36,10 @@ class Solution(NamedTuple):
     start: Array
     squares: Array
 
+    def resumed(self) -> Array:
+        """The last iterate, if that is finite."""
+        return jnp.where(jnp.isfinite(self.theta).all(), self.theta, self.start)
+
     def ended(
         self, problem: Problem, theta: Array, status: Any, overflow: int = DIVERGED, **changes: Any
     ) -> "Solution":
@@ -95,8 +99,8 @@ class Compound(Entry):
 class Method(Entry):
     """A method is a pytree that holds what stays constant during a run, such as a factorisation.
 
-    Its state is any pytree with the fields `running` and `steps`. `measure` sees the rows one
-    block at a time, so the same code serves memory, a mesh and a stream.
+    Its state is any pytree, with the fields `running` and `steps` unless `once`. `measure` sees
+    the rows one block at a time, so the same code serves memory, a mesh and a stream.
 
     Attributes:
         once: Whether it takes one step. Outside a loop, lanes share what does not differ.

@@ -37,7 +37,7 @@ class Newton(Method):
     apart = staticmethod(everything)
 
     def init(self, problem: Problem, before: Solution) -> State:
-        theta = jnp.where(jnp.isfinite(before.theta).all(), before.theta, before.start)
+        theta = before.resumed()
         zero = jnp.zeros((), theta.dtype)
         at = Iterate(theta, jnp.zeros_like(theta), zero, zero + jnp.inf)
         return State(at, zero, jnp.int32(0), jnp.bool_(False), problem.valid)

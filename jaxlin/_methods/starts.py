@@ -18,8 +18,6 @@ HOPELESS = 1000  # loss a row by which a caller's start may be worse than the de
 class Choice(NamedTuple):
     candidate: Array
     default: Array
-    steps: Array
-    running: Array
 
 
 @pytree
@@ -37,11 +35,11 @@ class GivenStart(Method):
 
     def init(self, problem: Problem, before: Solution) -> Choice:
         default = problem.levelled(problem.penalty.origin)
-        return Choice(self.candidate(before), default, jnp.int32(0), jnp.bool_(True))
+        return Choice(self.candidate(before), default)
 
     def measure(self, block: Problem, state: Choice) -> Array:
         rows = block.rows
-        after, before = (block.likelihood.loss(rows.scores(theta), rows.y) for theta in state[:2])
+        after, before = (block.likelihood.loss(rows.scores(theta), rows.y) for theta in state)
         return rows.sum(jnp.where(jnp.isnan(before), jnp.inf, before) - after)
 
     def step(self, problem: Problem, state: Choice, saved: Array) -> Choice:

@@ -58,7 +58,7 @@ class TruncatedNewton(Method):
         return cls(gram, separation.absent_classes(problem))
 
     def init(self, problem: Problem, before: Solution) -> State:
-        theta = jnp.where(jnp.isfinite(before.theta).all(), before.theta, before.start)
+        theta = before.resumed()
         no, zero = jnp.bool_(False), jnp.zeros_like(theta)
         return State(
             theta, zero, zero[0] - jnp.inf, no, jnp.int32(0), jnp.int32(0), no, problem.valid

@@ -28,7 +28,6 @@ class CoupledPenalty(Penalty):
     flat_axes: Array
     outside: Array
 
-    independent: ClassVar[bool] = False
     dense: ClassVar[bool] = True
 
     @property

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlin._jax.pytree import hyperparameter, traced
+from jaxlin._jax.pytree import hyperparameter, traced, whole_number
 from jaxlin._model.likelihood import Likelihood, RowFunction
 from jaxlin._model.support import SUPPORTS
 
@@ -51,7 +51,7 @@ def likelihood(
         positive: The hyperparameters that are invalid unless above zero.
         cdf: `cdf(score, y, **hyper)`. It gives intervals for a new observation.
         smoothed: For a density with a kink, `smoothed(score, y, width, **hyper)`: a smooth one
-            that tends to it as `width` falls to 0. `fit` follows it to the limit.
+            that tends to it as `width` falls to 0. `fit` passes that by name.
         estimate: The hyperparameters to fit with the coefficients. Their values in `hyper` give
             the shape and the start.
         targets: How many numbers make one row's target. With m > 1, `y` is (n, m).
@@ -76,8 +76,11 @@ def likelihood(
     """
     if not callable(log_prob):
         raise TypeError(f"log_prob must be a function of (score, y), not {log_prob!r}.")
+    targets, scores = whole_number("targets", targets), whole_number("scores", scores)
     _check_shapes(support, targets, scores, reference)
     values = {k: v if v is None else hyperparameter(k, v) for k, v in (hyper or {}).items()}
+    if smoothed is not None and "width" in values:
+        raise ValueError("smoothed receives its own width by that name. Rename the one in hyper.")
     unknown = [name for name, value in values.items() if value is None]
     estimate = _names("estimate", estimate, values)
     made = Likelihood(
@@ -86,8 +89,8 @@ def likelihood(
         support,
         bool(quadratic),
         estimate=tuple(sorted({*estimate, *unknown})),
-        targets=int(targets),
-        scores=int(scores),
+        targets=targets,
+        scores=scores,
         log_concave=bool(log_concave or quadratic),
         positive=_names("positive", positive, values),
         limits=_names("limits", limits, values),
@@ -124,9 +127,6 @@ def _names(argument: str, names: Sequence[str], hyper: dict[str, Any]) -> tuple[
 def _check_shapes(support: str, targets: int, scores: int, reference: int | None) -> None:
     if support not in SUPPORTS:
         raise ValueError(f"support must be one of {tuple(SUPPORTS)}, not {support!r}.")
-    for name, count in (("targets", targets), ("scores", scores)):
-        if not isinstance(count, int | np.integer) or count < 1:
-            raise ValueError(f"{name} must be a whole number of at least 1, not {count!r}.")
     if support in ("trials", "weighted") and targets != 2:
         raise ValueError(f'support="{support}" has two numbers a row, so it needs targets=2.')
     if support == "classes" and scores < 2:

@@ -15,8 +15,6 @@ class Face(Penalty):
 
     slope: Array
 
-    independent: ClassVar[bool] = False
-
     def unresisted(self, rays: Array) -> Array:
         return jnp.where((self.flat & (self.slope == 0))[:, None], rays, 0)
 
@@ -33,7 +31,6 @@ class KinkedPenalty(Penalty):
 
     rate: Array
 
-    independent: ClassVar[bool] = False
     kinked: ClassVar[bool] = True
 
     @property

@@ -47,19 +47,22 @@ class Penalty(Replaceable):
     Attributes:
         precision: (p,): 0 where there is no such term, and `inf` where θ is pinned to its mean.
         mean: (p,).
-        independent: Whether that sum is the whole penalty.
         kinked: Whether it has a corner at 0, and so no curvature there.
-        curved: Whether its curvature changes with θ.
+        curved: Whether its curvature changes with θ. If not, nor `kinked`, it is least at `mean`.
         dense: Whether it needs a p × p matrix, however few the rows. It then has a `root`.
     """
 
     precision: Array
     mean: Array
 
-    independent: ClassVar[bool] = True
     kinked: ClassVar[bool] = False
     curved: ClassVar[bool] = False
     dense: ClassVar[bool] = False
+
+    @property
+    def independent(self) -> bool:
+        """Whether that sum is the whole penalty."""
+        return type(self) is Penalty
 
     @property
     def pinned(self) -> Array:

@@ -155,7 +155,7 @@ def _rotation(problem: Problem, theta: Array, ok: Array) -> tuple[Curvature, Arr
         dual=wide.rotate(lift, inverse.T),
         prior_variance=_prior_variance(problem),
         undetermined=jnp.zeros(len(theta), bool),
-    ), doubtful
+    ), doubtful | (ok & (problem.shared_precision == 0))
 
 
 _from_hessian, _rotated = over_rows(_factored, everything), stage(_rotation)

@@ -29,6 +29,11 @@ def diagonal(h: Array) -> Array:
     return h if h.ndim == 1 else jnp.diagonal(h, axis1=1, axis2=2)
 
 
+def bent(h: Array, change: Array) -> Array:
+    """What a change in each row's scores does to its slopes."""
+    return h * change if h.ndim == 1 else jnp.sum(h * change[:, None], axis=2)
+
+
 def local(block: Problem, theta: Array) -> Local:
     return _local_and_curvatures(block, theta)[0]
 

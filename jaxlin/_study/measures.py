@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin import losses
+from jaxlin._infer.predict import decision
 from jaxlin._jax.stages import stage
 from jaxlin._model.status import Status
 from jaxlin._study.fits import Fits
@@ -89,9 +90,8 @@ def _error(likelihood: Any, score: Array, y: Array, leading: Array | None) -> Ar
         wrong = 1 - jnp.take_along_axis(y, chosen[:, None], axis=1)[:, 0]
         return jnp.where(jnp.isnan(score).any(axis=1), jnp.nan, wrong)
     ends: tuple[float, float]
-    if likelihood.support == "binary":  # an asymmetric link moves the boundary from a score of 0
-        odds = likelihood.log_prob(score, 1) - likelihood.log_prob(score, 0)
-        prediction, ends = jnp.where(odds == 0, score, odds), (-1, 1)
+    if likelihood.support == "binary":
+        prediction, ends = decision(likelihood, score), (-1, 1)
     else:
         prediction, ends = (
             _mean(likelihood, score),
@@ -110,4 +110,4 @@ def _mean(likelihood: Any, score: Array) -> Array:
     """The mean response. With none declared it is the score, or the first of several."""
     if likelihood.mean is None:
         return score[:, 0] if likelihood.score_shape else score
-    return jax.vmap(lambda one: likelihood.mean(one, **likelihood.hyper))(score).astype(score.dtype)
+    return likelihood.means(score)

@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 
 from jaxlin._input.arrays import check_key, numbers
 from jaxlin._input.limits import check_count, check_size
-from jaxlin._jax.pytree import placed, traced
+from jaxlin._jax.pytree import placed, traced, whole_number
 from jaxlin._jax.stages import glue
 from jaxlin._jax.tracing import building
 from jaxlin._model.likelihood import Likelihood
@@ -78,14 +78,13 @@ def mle_vs_map(
         raise TypeError("mle_vs_map supplies the priors, so pass model.likelihood, not the Model.")
     check_key(key)
     rows = splits.read(likelihood, X, y, weights, offset)
-    if not isinstance(repeats, int | np.integer) or repeats < 1:
-        raise ValueError(f"repeats must be a whole number of at least 1, not {repeats!r}.")
+    repeats = whole_number("repeats", repeats)
     if not callable(prior):
         raise TypeError(
             f"prior must be a function of a scale, as gaussian_prior is, not {prior!r}."
         )
     sizes, scales = _sizes(sizes, *rows.X.shape), _scales(scales, likelihood, rows, standardize)
-    protocol = splits.Protocol(int(repeats), int(sizes.max()), bool(standardize))
+    protocol = splits.Protocol(repeats, int(sizes.max()), bool(standardize))
     lanes = _splits_at_once(protocol, rows, len(sizes), len(scales) + len(CANDIDATES))
 
     orders = splits.shuffles(protocol, key, rows)

@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxlin._input.arrays import working_dtype
 from jaxlin._input.data import read as checked
+from jaxlin._input.validity import is_label
 from jaxlin._jax.pytree import pytree, static, traced
 from jaxlin._jax.stages import stage
 from jaxlin._model.likelihood import Likelihood
@@ -34,10 +35,7 @@ def read(likelihood: Likelihood, X: Any, y: Any, weights: Any, offset: Any) -> R
     scores = likelihood.score_shape
     xp: Any = jnp if traced(table) else np
     (X, y, weights, offset), dtype = table, working_dtype(*table)
-    if likelihood.support == "binary":
-        y = xp.where(y == -1, 0, y)
-    elif likelihood.support == "classes" and y.ndim == 1:
-        y = y[:, None] == np.arange(*scores)
+    y = likelihood.coded(xp, y, one_hot=is_label(likelihood, y))
     offset = xp.broadcast_to(0 if offset is None else offset, (len(X), *scores))
     weights = np.ones(len(X)) if weights is None else weights
     rows = Rows(*(xp.asarray(column, dtype) for column in (X, y, weights, offset)))

@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 from jaxlin._extras import needs
 from jaxlin._input.arrays import numbers
 from jaxlin._input.limits import check_count
-from jaxlin._jax.pytree import pytree, static
+from jaxlin._jax.pytree import pytree, static, whole_number
 from jaxlin._progress import progress_bar
 from jaxlin._study.chunks import over_grid
 from jaxlin._study.grid import is_key
@@ -105,8 +105,7 @@ def sweep(
         [[10, 20, 30], [20, 40, 60]]
     """
     mapped, looped = _split(axes, (static,) if isinstance(static, str) else tuple(static))
-    if batch_size is not None and (not hasattr(batch_size, "__index__") or batch_size < 1):
-        raise ValueError(f"batch_size must be a whole number of at least 1, not {batch_size!r}.")
+    batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
     total = math.prod(len(axis) for axis in axes.values())
 
     def over_mapped(fixed: dict[str, Any]) -> Any:

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxlin._infer.predict import predict
 from jaxlin._input.tables import aligned, target_of
+from jaxlin._jax.pytree import whole_number
 from jaxlin.plot import _canvas as canvas
 from jaxlin.plot import _inputs as inputs
 from jaxlin.plot._canvas import Axes
@@ -33,8 +34,7 @@ def calibration(
         offset: As for `predict`.
         ax: Where to draw.
     """
-    if not isinstance(bins, int | np.integer) or bins < 1:
-        raise ValueError(f"bins must be a whole number of at least 1, not {bins!r}.")
+    bins = whole_number("bins", bins)
     y, offset = aligned(X, y=target_of(X, y), offset=offset)
     labels = inputs.binary_labels(y)
     curves = {}

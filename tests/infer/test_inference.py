@@ -259,3 +259,13 @@ def test_an_interval_has_a_gradient_beside_a_row_with_no_variance():
         return jl.posterior(model, *sample()).interval(np.outer([0, 1], np.ones(3)))[1].sum()
 
     assert_allclose(jax.grad(upper)(1.0), central_difference(upper, 1.0, 1.0), rtol=1e-6)
+
+
+@pytest.mark.parametrize("likelihood", [jl.gaussian(1.0), jl.poisson()], ids=["real", "counts"])
+def test_wide_data_with_no_prior_and_no_intercept_determine_nothing(likelihood):
+    """The n features that such data are rotated into have full rank."""
+    X, y = sample(n=12, d=80)[0], 1.0 + np.arange(12) % 3
+    with pytest.warns(jl.FitWarning, match="RANK_DEFICIENT"):
+        belief = jl.posterior(jl.Model(likelihood, intercept=False), X, y)
+    assert_allclose(belief.fit.coef, np.linalg.pinv(X) @ (y if likelihood.quadratic else np.log(y)))
+    assert np.isnan(belief.log_evidence) and np.all(np.diag(belief.cov) == np.inf)

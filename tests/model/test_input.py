@@ -156,3 +156,16 @@ def test_a_fit_prints_its_status_by_name():
     result = jl.fit(LOGIT, X, Y)
     assert repr(result).startswith(f"Fit(status=CONVERGED, steps={result.steps}, coef=[")
     assert "status=[0 0]" in repr(jax.tree.map(lambda a: jnp.stack([a, a]), result))
+
+
+def test_a_square_coef_says_how_it_is_read():
+    coef, X = np.array([[1.0, 2], [3, 4]]), np.array([[1.0, 0]])
+    with pytest.warns(UserWarning, match="read as a row for each lane"):
+        assert jl.score(jl.Params(coef), X).tolist() == [[1], [3]]
+
+
+def test_counts_are_whole_numbers():
+    assert jl.newton(max_steps=np.int64(5)).max_steps == 5
+    for count in (2.5, 0, "3"):
+        with pytest.raises(ValueError, match="max_steps must be a fixed whole number"):
+            jl.newton(max_steps=count)

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
@@ -72,3 +73,13 @@ def test_the_perceptron_ends_with_no_mistakes():
     result = jl.fit(jl.Model(rule), X, y, solver=solver)
     assert abs(result.history.params.intercept[1]) == 1
     assert (jl.classify(result, X) == y).all()
+
+
+def test_target_weights_take_a_design_and_refuse_what_is_not_linear():
+    homes = pd.DataFrame({"price": PRICES, "area": np.asarray(HOUSES)[:, 0]})
+    data, model = jl.frames.design("price ~ area", homes), jl.Model(jl.gaussian(1.0))
+    weights = jl.target_weights(model, data, data)
+    assert_allclose(weights @ data.y, jl.predict(jl.fit(model, data), data))
+    for other in (model.replace(prior=jl.laplace_prior(1.0)), jl.Model(jl.weighted_gaussian())):
+        with pytest.raises(ValueError, match="linear in y only"):
+            jl.target_weights(other, HOUSES, HOUSES)

@@ -89,7 +89,6 @@ class SmoothPenalty(Penalty):
     prior: OwnPrior
     applies: Array
 
-    independent: ClassVar[bool] = False
     dense: ClassVar[bool] = True
     curved: ClassVar[bool] = True
 
