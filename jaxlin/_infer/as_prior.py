@@ -81,5 +81,6 @@ def _hessian_root(c: Curvature, coordinates: Coordinates) -> Array:
     held = c.prior_variance > 0
     of_prior = c.null_part(identity) * held * lax.rsqrt(jnp.where(held, c.prior_variance, 1))
     to_theta = jax.vmap(coordinates.anchored, 1, 1)(coordinates.centred(identity))
-    tall = jnp.hstack([c.dual, of_prior]).T @ to_theta
+    of_data = c.dual * lax.rsqrt(jnp.where(c.variance > 0, c.variance, 1))
+    tall = jnp.hstack([of_data, of_prior]).T @ to_theta
     return jnp.linalg.qr(lax.stop_gradient(tall))[0].T @ tall

@@ -33,7 +33,8 @@ class CrossValidation(HasStatus, HasDeferred):
     """The result of `cross_validate`.
 
     Attributes:
-        loss: Each fold's mean negative log-likelihood on its held-out rows.
+        loss: Each fold's mean negative log-likelihood on its held-out rows. With K classes it is
+            NaN for a fold that is `SEPARABLE`, as are that fold's scores.
         mean_loss: The mean over all held-out rows.
         stderr: Its standard error, from the spread between folds.
         fit: The fits, with a leading dimension for the folds.
@@ -111,6 +112,8 @@ def _cross_validate(asked: Request, folds: Array) -> CrossValidation:
 
     fits, params, own = jax.vmap(fit_to)(training)
     likelihood = asked.model.likelihood.with_hyper(dict.fromkeys(own))
+    if likelihood.support == "classes":
+        params = _unless_separable(params, fits.status)
     args = given.data, folds, likelihood, params
     loss, mean, stderr, status = _summary(*args[:3], _totals(*args, own), fits.status)
     score = when_read(lambda: trimmed(_held_out_scores(*args), given.n), status)
@@ -122,6 +125,13 @@ def _split(xp: Any, folds: Any, weights: Any, rows: Any) -> tuple[Any, Any]:
     """The folds, padded to as many `rows` as the data, and each one's training weights."""
     folds = xp.pad(folds, ((0, 0), (0, len(rows) - folds.shape[1])))
     return folds, xp.where(folds, 0, 1 if weights is None else weights).astype(rows.dtype)
+
+
+@glue
+def _unless_separable(xp: Any, params: Params, statuses: Array) -> Params:
+    """A fit of K classes stops at the first sign of that, with the other classes unfitted."""
+    separable = statuses == int(Status.SEPARABLE)
+    return jax.tree.map(lambda a: xp.where(separable, np.nan, a.T).T, params)
 
 
 def _over_rows(fn: Function) -> Function:

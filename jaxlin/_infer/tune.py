@@ -11,15 +11,16 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxlin._fit.fit import request, verb
 from jaxlin._fit.result import Fit
 from jaxlin._fit.solve import Request, solve, solve_problem
 from jaxlin._fit.solvers import DEFAULT, Solver, is_fast
-from jaxlin._infer import kinked_tuning, line_search, quasi_newton
+from jaxlin._infer import kinked_tuning, line_search, quasi_newton, smooth_tuning
 from jaxlin._infer.criteria import CERTAIN, Assessment, Goal, assess
 from jaxlin._infer.posterior import check_curvature
+from jaxlin._infer.smooth_tuning import tunable
 from jaxlin._jax.derivatives import constant, moving, sparse_jvp, with_jvp
 from jaxlin._jax.pytree import Static, placed, traced
 from jaxlin._jax.stages import glue
@@ -27,8 +28,7 @@ from jaxlin._model.model import Model, Params
 from jaxlin._model.prior import Prior
 from jaxlin._model.status import Status, is_ok
 from jaxlin._problem.assemble import make_problem, with_prior
-from jaxlin._problem.local import local
-from jaxlin._problem.problem import Problem, over_rows
+from jaxlin._problem.problem import Problem
 
 NEGLIGIBLE = 1e-3  # a scale this many `unit`s small is 0
 PATIENCE = 400
@@ -69,7 +69,7 @@ def tune(
     if not isinstance(per_feature, bool | np.bool_ | int):
         raise TypeError(f"per_feature must be True or False, not {per_feature!r}.")
     scale = np.zeros(()) if model.prior is None else model.prior.scale
-    if not asked.input.d or not (traced(scale) or _tunable(np.asarray(scale)).any()):
+    if not asked.input.d or not (traced(scale) or tunable(np.asarray(scale)).any()):
         raise ValueError(
             "There is nothing to tune: the model has no prior, or every scale is 0 or inf. Start "
             "from any finite scale, as in gaussian_prior(1.0)."
@@ -91,10 +91,6 @@ def _check(prior: Prior, goal: Goal) -> None:
         raise ValueError(
             "Tuning your own prior needs a known noise scale. Give one, as in gaussian(1.0)."
         )
-
-
-def _tunable(scale: Any) -> Any:
-    return (scale > 0) & (scale < np.inf)
 
 
 class Task(NamedTuple):
@@ -131,7 +127,7 @@ def _tune(goal: Goal, asked: Request) -> Fit:
         unit, top, valid = kinked_tuning.span(problem, goal)
         problem = problem.replace(valid=valid)
     else:
-        unit, top = _range(problem, prior, goal)
+        unit, top = smooth_tuning.span(problem, prior, goal, solver, Static((given.n, given.d)))
     task = Task(problem, prior, unit, goal, solver, Static((given.n, given.d)))
     factor, noiseless, converged = _search(task, top)
     factor = _optimal(task, factor, noiseless)
@@ -169,36 +165,11 @@ def _conclude(
     failure = Status.UNCERTIFIED if fast.value else Status.MAX_STEPS
     status = xp.where(is_ok(status) & ~converged, int(failure), status)
     status = xp.where(runaway, int(Status.SEPARABLE), status)
-    status = xp.where(_tunable(scale).any(), status, int(Status.INVALID_INPUT)).astype(np.int32)
+    status = xp.where(tunable(scale).any(), status, int(Status.INVALID_INPUT)).astype(np.int32)
     params = jax.tree.map(
         lambda a: xp.where(status == int(Status.INVALID_INPUT), np.nan, a), params
     )
     return status, params, xp.where(runaway, np.inf, noise), xp.where(noiseless, 0, noise)
-
-
-@constant
-@over_rows
-def _range(problem: Problem, prior: Prior, goal: Goal) -> tuple[Array, Array]:
-    """The `unit`, and the factor beyond which the prior is as good as flat."""
-    scale, eps = jnp.asarray(prior.scale, problem.dtype), jnp.finfo(problem.dtype).eps
-    d = len(scale) if scale.ndim else len(problem.present)
-    column_max = (problem.column_max * (problem.column_max**2 > 1e3 * eps * problem.column_floor))[
-        :d
-    ]
-    total = problem.total(local, problem.levelled(problem.penalty.origin)).curvature
-    natural = lax.rsqrt(jnp.where(total > 0, total, problem.weight)) / column_max
-    ratio = jnp.where(_tunable(scale) & (column_max > 0), natural / scale, jnp.nan)
-    headroom = jnp.sqrt(problem.weight) * eps**-0.6
-    if goal.per_feature:
-        return jnp.where(
-            jnp.isnan(ratio), 1 / jnp.where(_tunable(scale), scale, 1), ratio
-        ), headroom
-    least, most = jnp.nan_to_num(jnp.nanmin(ratio), nan=1), jnp.nan_to_num(jnp.nanmax(ratio), nan=1)
-    if prior.curved:  # its hyperparameter may be a scale, a precision, or have no units at all
-        precision = (jnp.stack([least, most]) * scale) ** -2 / scale
-        least = jnp.minimum(jnp.minimum(least, eps**0.5 * precision[1]), eps**0.2)
-        return least, jnp.maximum(most * headroom, jnp.maximum(precision[0], 1) * eps**-0.2) / least
-    return least, most / least * headroom
 
 
 @constant
@@ -211,10 +182,8 @@ def _search(task: Task, top: Array) -> tuple[Array, Any, Array]:
         return _search_each(task, factor, top)
     if task.prior.curved:  # which has no limits at 0 and inf
         return factor, np.False_, converged
-    (n, d), problem = task.shape.value, task.problem
-    # If rows are too few, a flat prior picks the fit by another norm than this one would.
-    has_limit = problem.isotropic or n > d + problem.rows.intercept
-    factor, noiseless = _at_ends(factor, ends, top, task.goal, np.bool_(has_limit))
+    has_limit = smooth_tuning.has_flat_limit(task.problem, ends)
+    factor, noiseless = _at_ends(factor, ends, top, task.goal, has_limit)
     return factor, noiseless, converged
 
 
@@ -239,8 +208,8 @@ def _search_each(task: Task, shared: Array, top: Array) -> tuple[Array, Any, Arr
 def _optimal_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     """The implicit function theorem, on the slope of the cost."""
     task, found, at_limit = primals
-    factor, inside = _optimal(*primals), _tunable(found) & ~at_limit
-    inside &= _tunable(task.prior.scale) if found.ndim else True
+    factor, inside = _optimal(*primals), tunable(found) & ~at_limit
+    inside &= tunable(task.prior.scale) if found.ndim else True
     if task.prior.kinked:  # the cost jumps where a feature enters, and is often least just there
         return factor, sum(map(jnp.sum, moving(tangents[0]).values()), 0 * factor) * jnp.nan
 

@@ -56,7 +56,7 @@ def first_guess(gram: Gram, problem: Problem, curvature: Array, v: Array) -> Arr
 
 def determines(gram: Gram, problem: Problem) -> Array:
     """Whether the columns that no prior holds are independent, beyond doubt."""
-    flat = problem.coordinates.table(problem.penalty.flat).any(axis=-1)
+    flat = problem.penalty.flat.reshape(len(gram.matrix), -1).any(axis=1)
     factor = cholesky(gram.matrix, jnp.where(flat, 0, jnp.inf).astype(problem.dtype))
     floor = jnp.pad(problem.column_floor, (0, int(problem.rows.intercept)))
     inflation = factor.inflation(jnp.sqrt(jnp.diag(gram.matrix) + floor))

@@ -3,6 +3,7 @@
 Each step checks the optimality conditions on every coordinate, and its zeros are exact.
 """
 
+import functools
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
@@ -60,14 +61,13 @@ class ProximalStep(Method):
         return Slopes.of(block.rows, g, diagonal(h)), _hessian(block, h) if not block.gram else None
 
     def step(self, problem: Problem, state: Step, sums: tuple[Slopes, Any]) -> Step:
-        (slopes, hessian), rows = sums, problem.rows
+        slopes, hessian = sums
         exact = problem.valid & problem.likelihood.quadratic & (slopes.curvature > 0)
         if problem.gram is not None:
             hessian = common_curvature(problem) * problem.gram.matrix
             exact &= is_uniform(problem)
         elif hessian is None:
-            h = problem.likelihood.terms(rows.scores(state.theta), rows.y)[2]
-            hessian = Unformed.of(rows, rows.weighted(h))
+            hessian = Unformed.of(problem, state.theta, lambda g, _: jnp.zeros_like(g))
         found = subproblem.solve(problem, state.theta, hessian, slopes)
         sound = rounding(found.theta) * found.inflation <= tolerances(problem).factor
         return Step(found.theta, exact & sound & _is_unique(found))
@@ -137,7 +137,7 @@ class ProximalNewton(Method):
         worse = higher | overshot(gradient, state.step, state.slope) | ~jnp.isfinite(value)
 
         if hessian is None:
-            hessian = Unformed.of(problem.rows, problem.rows.weighted(_terms(problem, state)[2]))
+            hessian = Unformed.of(problem, trial, functools.partial(_lent, problem, state))
         found = subproblem.solve(problem, trial, hessian, slopes)
         step, unit = found.theta - trial, problem.unit(slopes.slope, slopes.curvature)
         reach = problem.reach(step) - problem.rounding(trial)
@@ -172,11 +172,17 @@ def _terms(block: Problem, state: State) -> tuple[Array, Array, Array]:
     """Each row's loss and slope, and a curvature that is negative only in a `pure` state."""
     rows, likelihood = block.rows, block.likelihood
     loss, g, h = likelihood.terms(rows.scores(state.theta + state.step), rows.y)
-    own = diagonal(h)
-    lent = state.damping + jnp.where(own == 0, tolerances(block).flat * g**2, 0)
-    if not likelihood.log_concave:  # enough to make the diagonal dominate
-        total = jnp.abs(h) if h.ndim == 1 else jnp.abs(h).sum(axis=2)
-        lent += jnp.where(state.pure, 0, total - own)
+    lent = _lent(block, state, g, h)
     if h.ndim == 1:
         return loss, g, h + lent
     return loss, g, h + lent[..., None] * jnp.eye(h.shape[1], dtype=h.dtype)
+
+
+def _lent(problem: Problem, state: State, g: Array, h: Array) -> Array:
+    """What is added to each score's own curvature."""
+    own = diagonal(h)
+    lent = state.damping + jnp.where(own == 0, tolerances(problem).flat * g**2, 0)
+    if not problem.likelihood.log_concave:  # enough to make the diagonal dominate
+        total = jnp.abs(h) if h.ndim == 1 else jnp.abs(h).sum(axis=2)
+        lent += jnp.where(state.pure, 0, total - own)
+    return lent

@@ -1,12 +1,17 @@
 """Newton's method with no Hessian, for many scores: conjugate gradients solve for each step.
 
 They need only `H v`, one pass each, and the `preconditioner` of L-BFGS serves them too.
+
+They are blind to a direction in which slope and curvature have both all but vanished, as where some
+rows separate. So without a prior, the last solve is for a random `probe`, which has a part in every
+direction. Its solution stays small only if the Hessian is far from singular.
 """
 
 from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxlin._jax.control import while_loop
@@ -23,6 +28,7 @@ from jaxlin._problem.totals import Largest
 PATIENCE, PRODUCTS = 60, 3000  # Newton steps, and the products of all of them
 ROUGH = 0.1  # the residual that a step may leave while the optimum is far
 NEAR = 0.03  # of a typical working residual: a change in score after which steps are solved well
+PROBED = 3e-4  # at most this residual of the probe is left: far less than one direction's part
 
 
 class State(NamedTuple):
@@ -49,13 +55,14 @@ class Sums(NamedTuple):
 class TruncatedNewton(Method):
     gram: Gram
     absent: Array
+    probe: Array
 
     apart = staticmethod(everything)
 
     @classmethod
     def prepare(cls, problem: Problem) -> Self:
         gram = mean_gram(problem, problem.rows.centre, problem.rows.weights)
-        return cls(gram, separation.absent_classes(problem))
+        return cls(gram, separation.absent_classes(problem), problem.total(_probe))
 
     def init(self, problem: Problem, before: Solution) -> State:
         theta = before.resumed()
@@ -84,9 +91,14 @@ class TruncatedNewton(Method):
         done = (state.solved & (move <= tol.newton_step)) | sums.evidence.separable
         wanted = jnp.where(move <= NEAR, tol.newton_step, ROUGH)
         wanted = jnp.where(done | retry, jnp.inf, jnp.where(state.steps > 0, wanted, ROUGH))
+        probing = certified & problem.penalty.flat[: problem.coef_count].any()
+        target = jnp.where(probing, problem.penalty.free(self.probe), -gradient)
+        wanted = jnp.where(probing, min(tol.newton_step, PROBED), wanted)
+        most = jnp.where(probing, 1 / tol.newton_step, jnp.inf)
         step, left, products = self._solve(
-            problem, trial, -gradient, sums.sizes.curvature, wanted, state.products
+            problem, trial, target, sums.sizes.curvature, (wanted, most), state.products
         )
+        certified &= ~probing | (left <= wanted)
         forward = state._replace(
             theta=trial, step=step, slope=gradient @ step, solved=left <= tol.newton_step
         )
@@ -107,10 +119,14 @@ class TruncatedNewton(Method):
         theta: Array,
         target: Array,
         curvature: Array,
-        wanted: Array,
+        limits: tuple[Array, Array],
         products: Array,
     ) -> tuple[Array, Array, Array]:
-        """`H⁻¹ target`, until the residual is a `wanted` share of it, and the share reached."""
+        """`H⁻¹ target`, until the residual is a `wanted` share of it, and the share reached.
+
+        It gives up, with a share of `inf`, at `most` times the size that the preconditioner gives.
+        """
+        wanted, most = limits
 
         def times(v: Array) -> Array:
             prior = problem.penalty.hessian_times(theta, v[:, None])[:, 0]
@@ -126,19 +142,31 @@ class TruncatedNewton(Method):
             direction_ = guess + next_size / size * direction
             return x + length * direction, residual, direction_, next_size, count + 1
 
+        def vast(x: Array) -> Array:
+            return jnp.abs(x @ target) > most * first
+
         guess = first_guess(self.gram, problem, curvature, target)
         first = target @ guess
         x, _, _, size, products = while_loop(
-            lambda state: (state[3] > wanted**2 * first) & (state[4] < PRODUCTS),
+            lambda s: (s[3] > wanted**2 * first) & (s[4] < PRODUCTS) & ~vast(s[0]),
             advance,
             (0 * target, target, guess, first, products),
         )
-        return x, jnp.where(first == 0, 0, jnp.sqrt(size / first)), products
+        left = jnp.where(first == 0, 0, jnp.sqrt(size / first))
+        return x, jnp.where(vast(x), jnp.inf, left), products
 
     def finish(self, problem: Problem, state: State, before: Solution) -> Solution:
         return before.certified(
             problem, state.theta, state.certified, steps=before.steps + state.steps
         )
+
+
+def _probe(block: Problem) -> Array:
+    """A gradient from random slopes, whose covariance is like the preconditioner."""
+    slopes = np.random.default_rng(0).normal(size=block.rows.offset.shape).astype(block.dtype)
+    if block.shiftable is not None:
+        slopes -= slopes.mean(axis=1, keepdims=True)
+    return block.rows.transpose(jnp.sqrt(block.rows.weights)[:, None] * slopes)
 
 
 def _product(block: Problem, theta: Array, v: Array) -> Array:

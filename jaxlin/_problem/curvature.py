@@ -77,12 +77,12 @@ def square_root(variance: Any) -> Any:
 
 def check_curvature_fits(n: int, d: int, scores: int, dtype: np.dtype, verb: str = "") -> None:
     """Refuse a Hessian, or for wide data its basis, that is too large."""
-    without = (
-        "fit and cross_validate, by default" if scores > 1 else "solver=descent(optimizer, tol=0)"
-    )
+    without = "solver=descent(optimizer, tol=0)"
+    if scores > 1:
+        without = "fit or cross_validate, by default, under gaussian_prior or laplace_prior"
     check_size(
         (min(n, d) * scores, d * scores),
         dtype,
-        purpose=f"{verb or 'Fitting'} with curvature, on {n:,} rows of {d:,} features,",
+        purpose=f"{verb or 'Fitting'} with curvature, on {d:,} features,",
         remedy=f"Use {without}, which needs none, or fewer features.",
     )

@@ -99,10 +99,14 @@ def targets(likelihood: Likelihood, rows: Rows) -> Targets:
     )
 
 
+def knows_level(likelihood: Likelihood) -> bool:
+    """Whether the mean target shows a typical score. A real one need not, unless it is Gaussian."""
+    return likelihood.support != "real" or likelihood.quadratic
+
+
 def level(likelihood: Likelihood, found: Targets) -> Array:
-    """A typical score, less the offset. Of a real target nothing is known unless it is Gaussian."""
-    unknown = likelihood.support == "real" and not likelihood.quadratic
-    if unknown or found.observed.shape != found.offset.shape:
+    """A typical score, less the offset."""
+    if not knows_level(likelihood) or found.observed.shape != found.offset.shape:
         return jnp.zeros_like(found.offset)
     score = SUPPORTS[likelihood.support].link(jnp, found.observed / found.weight)
     if likelihood.reference is not None:

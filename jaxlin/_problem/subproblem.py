@@ -1,14 +1,18 @@
 """What a proximal Newton step minimises: a quadratic model of the loss, plus a kinked penalty."""
 
-import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.tree_util import Partial
 
 from jaxlin._linalg import elastic_net
 from jaxlin._linalg.l1 import Minimum, Quadratic, rounding
 from jaxlin._model.kinked import KinkedPenalty
+from jaxlin._model.likelihood import Likelihood
+from jaxlin._problem.local import diagonal
 from jaxlin._problem.problem import Problem
 from jaxlin._problem.rows import Rows
 
@@ -16,42 +20,71 @@ FORMED = 512  # places in θ up to which a Hessian is cheaper to form than to go
 
 
 class Unformed(NamedTuple):
-    """`Σ (z zᵀ) ⊗ h` over the rows, as its factors: `columns` is `Zᵀ`, and `h` is (n, K, K)."""
+    """`Σ (z zᵀ) ⊗ h` over the rows, as its factors.
+
+    Attributes:
+        columns: `Zᵀ`.
+        bend: Each row's weighted `h v`, for `v` of shape (n, K). No row's K × K matrix is stored.
+        own: The diagonal.
+    """
 
     columns: Array
-    h: Array
+    bend: Partial
     own: Array
 
     @classmethod
-    def of(cls, rows: Rows, h: Array) -> "Unformed":
-        h = h if h.ndim > 1 else h[:, None, None]
+    def of(cls, problem: Problem, theta: Array, lend: Callable[..., Array]) -> "Unformed":
+        """At θ, where `lend(g, h)` is added to the diagonal of each row's `h`."""
+
+        def diagonals(rows: Rows) -> tuple[Array, ...]:
+            score = rows.scores(theta)
+            _, g, h = problem.likelihood.terms(score, rows.y)
+            return score, rows.weighted(diagonal(h) + lend(g, h)), lend(g, h)
+
+        rows = problem.rows
+        score, own, lent = rows.each(diagonals) if rows.score_shape else diagonals(rows)
+        if rows.score_shape:
+            bend = Partial(_bend, problem.likelihood, rows.replace(X=None), score, lent)
+        else:
+            bend = Partial(jnp.multiply, own[:, None])
         columns = lax.optimization_barrier(rows.masked(rows.design).T)
-        return cls(columns, h, (columns**2 @ jnp.diagonal(h, axis1=1, axis2=2)).ravel())
+        return cls(columns, bend, (columns**2 @ own).ravel())
+
+    @property
+    def scores(self) -> int:
+        return len(self.own) // len(self.columns)
 
     @property
     def rank(self) -> int:
         """A bound on it."""
-        return math.prod(self.h.shape[:2])
+        return self.columns.shape[1] * self.scores
 
     def __matmul__(self, v: Array) -> Array:
-        if self.h.shape[1] == 1:
-            return self.columns @ (self.h.ravel() * (v @ self.columns))
-        scores = v.reshape(len(self.columns), -1).T @ self.columns
-        return (self.columns @ jnp.einsum("ikl,li->ik", self.h, scores)).ravel()
+        if self.scores == 1:
+            return self.columns @ self.bend((v @ self.columns)[:, None]).ravel()
+        moves = v.reshape(len(self.columns), -1).T @ self.columns
+        return (self.columns @ self.bend(moves.T)).ravel()
 
     def diagonal(self) -> Array:
         return self.own
 
     def block(self, places: Array) -> Array:
-        count = self.h.shape[1]
-        chosen, score = self.columns[places // count], places % count
-        if count == 1:
-            return (chosen * self.h.ravel()) @ chosen.T
+        chosen, score = self.columns[places // self.scores], places % self.scores
+
+        def of_score(k: Any) -> Array:
+            unit = jnp.zeros((chosen.shape[1], 1), chosen.dtype) + (jnp.arange(self.scores) == k)
+            h = self.bend(unit).T
+            return (chosen * (h if self.scores == 1 else h[score])) @ chosen.T
 
         def add(k: Array, so_far: Array) -> Array:
-            return jnp.where(score == k, (chosen * self.h[:, k].T[score]) @ chosen.T, so_far)
+            return jnp.where(score == k, of_score(k), so_far)
 
-        return lax.fori_loop(1, count, add, (chosen * self.h[:, 0].T[score]) @ chosen.T)
+        return of_score(0) if self.scores == 1 else lax.fori_loop(1, self.scores, add, of_score(0))
+
+
+def _bend(likelihood: Likelihood, rows: Rows, score: Array, lent: Array, v: Array) -> Array:
+    turned = jax.jvp(lambda s: likelihood.slopes(s, rows.y)[1], (score,), (v,))[1]
+    return rows.weighted(turned + lent * v)
 
 
 def forms_hessian(problem: Problem) -> bool:

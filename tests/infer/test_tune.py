@@ -120,3 +120,34 @@ def test_a_wide_lasso_stays_a_lasso_where_the_least_rate_is_best():
     model = jl.Model(jl.gaussian(1.0), jl.laplace_prior(1.0))
     tuned = jl.tune(model, X[:20], y[:20], criterion="loo")
     assert 1e3 < tuned.model.prior.scale < np.inf and np.count_nonzero(tuned.coef) < 20
+
+
+def tuned_scale(likelihood, X, y, mean=0.0, **options):
+    result = jl.tune(jl.Model(likelihood, jl.gaussian_prior(1.0, mean=mean)), X, y, **options)
+    return result.model.prior.scale
+
+
+def test_a_robust_likelihood_is_tuned_alike_in_any_units_and_at_any_level():
+    X, y = sample()
+    plain = tuned_scale(jl.huber(scale=1.0), X, y)
+    for unit, level in ((1e-6, 20), (1e10, 20), (1, 1e6)):
+        found = tuned_scale(jl.huber(scale=unit), X, (y + level) * unit)
+        assert_allclose(found / unit, plain, rtol=1e-4)
+
+
+def test_the_search_reaches_a_strong_signal_and_a_far_mean():
+    """With little noise the best scale is the coefficients' own distance from the mean."""
+    X, noise = sample(d=2)[0], 1e-11 * np.random.default_rng(1).normal(size=60)
+    for likelihood in (jl.gaussian(1e-11), jl.gaussian()):
+        assert_allclose(tuned_scale(likelihood, X, X @ [1, 2] + noise), 2.5**0.5, rtol=1e-3)
+    assert_allclose(tuned_scale(jl.poisson(), X, np.arange(60) % 4, mean=15.0), 15, rtol=0.02)
+
+
+def test_the_flat_prior_is_not_taken_for_a_limit_that_it_is_not():
+    """A duplicated column is shared out by the prior's scales, however wide they are."""
+    rng = np.random.default_rng(3)
+    X = rng.normal(size=(20, 2))[:, [0, 1, 0]]
+    y, scales = X @ [1, 2, 1.0] + rng.normal(size=20), np.array([1, 1, 0.01])
+    model, widest = (jl.Model(jl.gaussian(1.0), jl.gaussian_prior(k * scales)) for k in (1, 1e5))
+    found = jl.tune(model, X, y, criterion="loo")
+    assert_allclose(found.coef, jl.fit(widest, X, y).coef, rtol=1e-6)

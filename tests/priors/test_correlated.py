@@ -328,3 +328,13 @@ def test_a_null_space_that_rounding_leaves_in_doubt_is_warned_of():
     jl.correlated_prior(covariance(3) * units), jl.correlated_prior(np.diag([1e-12, 0, 1e12]))
     with pytest.warns(UserWarning, match="blurs what it pins"):
         jl.correlated_prior(covariance(3, rank=2) * units)
+
+
+def test_a_rank_deficient_posterior_keeps_its_estimated_noise():
+    X, y = sample()
+    X, y = X[:, [0, 1, 0]], 10 * y
+    with pytest.warns(jl.FitWarning, match="RANK_DEFICIENT"):
+        belief = jl.posterior(jl.Model(jl.gaussian()), X, y)
+    root, Z = belief.as_prior().root, with_constant(X)
+    noise = belief.fit.model.likelihood.hyper["scale"]
+    assert_allclose(root.T @ root, Z.T @ Z / noise**2, atol=1e-10)

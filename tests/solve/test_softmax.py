@@ -161,3 +161,37 @@ def test_the_hessian_of_a_large_problem_is_never_formed_or_is_refused():
     for verb in (jl.posterior, jl.loo, jl.summary, jl.tune):
         with pytest.raises(ValueError, match=r"21 GB.*cross_validate"):
             jax.eval_shape(lambda X, y, verb=verb: verb(softmax(1.0, 100), X, y), X, y)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_conjugate_gradients_do_not_overlook_partial_separation(dtype):
+    """One dummy is never 1 in class 0. Its slope and curvature vanish together."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1500, 60))
+    y = np.argmax(X @ rng.normal(size=(60, 10)) * 0.04 + rng.gumbel(size=(1500, 10)), axis=1)
+    X[:, 0] = 0
+    X[np.concatenate([np.flatnonzero(y == k)[:5] for k in range(1, 10)]), 0] = 1
+    with pytest.warns(jl.FitWarning, match="SEPARABLE"):
+        jl.fit(jl.Model(jl.categorical(10)), X.astype(dtype), y)
+
+
+def test_a_fold_that_lacks_a_class_has_no_loss():
+    X, y = labelled()
+    with pytest.warns(jl.FitWarning, match="class 2 has no rows"):
+        found = jl.cross_validate(softmax(1.0), X, y, folds=np.stack([y == 2, np.arange(200) < 9]))
+    assert np.isnan(found.loss).tolist() == [True, False]
+    assert np.array_equal(np.isnan(found.score[:9]).any(axis=1), y[:9] == 2)
+
+
+def test_a_reference_ignores_its_part_of_a_full_prior():
+    (X, y), B = labelled(), np.random.default_rng(1).normal(size=(15, 15))
+    prior = jl.correlated_prior(precision=B @ B.T, mean=np.ones(15))
+    model = jl.Model(jl.categorical(3, reference=1), prior)
+    slopes = jax.grad(jl.objective(model, X, y))(jl.fit(model, X, y).params)
+    assert_allclose(np.vstack([slopes.coef, slopes.intercept])[:, [0, 2]], 0, atol=1e-8)
+
+
+def test_a_lasso_stores_no_matrix_for_each_row():
+    (X, y), model = labelled(9000, 20, 30), jl.Model(jl.categorical(30), jl.laplace_prior(1.0))
+    fitted = program(lambda X, y: jl.fit(model, X, y, solver=jl.fast()).coef, X, y)
+    assert largest_array(fitted) < 9000 * 30 * 30

@@ -70,7 +70,8 @@ class CorrelatedPrior(Prior):
         if self.covers_intercept(len(table), table.shape[1], params.intercept is not None):
             table = jnp.vstack([table, params.intercept.reshape(1, -1)])
         if len(table) != len(self.mean):
-            return self.log_prob(table.ravel())
+            held = np.arange(table.shape[1]) == reference  # its part of the prior is ignored
+            return self.log_prob(jnp.where(held, self.mean.reshape(table.shape), table).ravel())
         return self.log_prob(
             (table if reference is None else jnp.delete(table, reference, 1)).T
         ).sum()

@@ -1,0 +1,94 @@
+"""Where `tune` searches under a smooth prior, and whether the far end is the flat prior."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxlin._fit.solve import solve_problem
+from jaxlin._infer.criteria import Goal
+from jaxlin._jax.control import escalate
+from jaxlin._jax.derivatives import constant
+from jaxlin._jax.pytree import Static
+from jaxlin._jax.stages import glue
+from jaxlin._methods.preconditioner import determines, mean_gram
+from jaxlin._model.prior import Penalty, Prior
+from jaxlin._model.priors.gaussian import gaussian_prior
+from jaxlin._problem.assemble import with_prior
+from jaxlin._problem.local import local
+from jaxlin._problem.problem import Problem, everything, over_rows
+from jaxlin._problem.statistics import knows_level
+
+AMPLE = 100  # times any coefficient that the data or the prior's mean suggest
+
+
+def tunable(scale: Any) -> Any:
+    return (scale > 0) & (scale < np.inf)
+
+
+@constant
+def span(problem: Problem, prior: Prior, goal: Goal, solver: Any, shape: Static) -> tuple:
+    """The widening at which the prior begins to matter, and the factor beyond which it is flat.
+
+    Both come from the model with no features, which a robust likelihood must be fitted to find.
+    """
+    if knows_level(problem.likelihood):
+        return _span(problem, None, prior, goal)
+    null = solve_problem(with_prior(problem, gaussian_prior(0.0)), solver, shape.value)
+    return _span(problem.replace(likelihood=null.problem.likelihood), null.theta, prior, goal)
+
+
+@over_rows
+def _span(problem: Problem, null: Array | None, prior: Prior, goal: Goal) -> tuple[Array, Array]:
+    scale, eps = jnp.asarray(prior.scale, problem.dtype), jnp.finfo(problem.dtype).eps
+    d, weight = len(scale) if scale.ndim else len(problem.present), problem.weight
+    real = problem.column_max**2 > 1e3 * eps * problem.column_floor
+    column_max = (problem.column_max * real)[:d]
+    sums = problem.total(
+        local, problem.levelled(0 * problem.penalty.mean) if null is None else null
+    )
+    curvature = jnp.where(sums.curvature > 0, sums.curvature, sums.slope**2 / weight)
+    curvature = jnp.where(curvature > 0, curvature, weight)
+    natural = lax.rsqrt(curvature) / column_max
+    ratio = jnp.where(tunable(scale) & (column_max > 0), natural / scale, jnp.nan)
+
+    # The search must reach the signal. It is counted in units of one row's noise.
+    if goal.tunes_noise:  # which is unknown, and unless rows are few may be all but rounding
+        signal = jnp.where(problem.count > problem.present.sum() + 1, eps**-0.85, 0)
+    else:
+        of_mean = problem.reach(problem.penalty.mean) * curvature
+        signal = AMPLE * (sums.slope + of_mean) * lax.rsqrt(curvature * weight)
+    headroom = jnp.sqrt(weight) * jnp.fmax(jnp.minimum(signal, 1 / eps), eps**-0.6)
+    if goal.per_feature:
+        return jnp.where(jnp.isnan(ratio), 1 / jnp.where(tunable(scale), scale, 1), ratio), headroom
+    least, most = jnp.nan_to_num(jnp.nanmin(ratio), nan=1), jnp.nan_to_num(jnp.nanmax(ratio), nan=1)
+    if prior.curved:  # its hyperparameter may be a scale, a precision, or have no units at all
+        precision = (jnp.stack([least, most]) * scale) ** -2 / scale
+        least = jnp.minimum(jnp.minimum(least, eps**0.5 * precision[1]), eps**0.2)
+        return least, jnp.maximum(most * headroom, jnp.maximum(precision[0], 1) * eps**-0.2) / least
+    return least, most / least * headroom
+
+
+def has_flat_limit(problem: Problem, ends: Array) -> Array:
+    """Whether the fit tends to the flat prior's, if the last of the search's `ends` is best.
+
+    Where columns are dependent that one has the least norm, which only ridge about 0 shares.
+    """
+    ridge, needed = _is_ridge(problem.penalty.mean, ends, np.bool_(problem.isotropic))
+    return ridge if problem.wide else escalate(needed, ridge, _has_full_rank, problem)
+
+
+@glue
+def _is_ridge(xp: Any, mean: Array, ends: Array, isotropic: Array) -> tuple[Array, Array]:
+    ridge = isotropic & xp.all(mean == 0)
+    return ridge, ends[1] & ~ridge
+
+
+def _full_rank(problem: Problem) -> Array:
+    flat = jnp.where(problem.per_place(problem.present, True), 0, jnp.inf).astype(problem.dtype)
+    problem = problem.replace(penalty=Penalty(flat, problem.penalty.mean), isotropic=False)
+    return determines(mean_gram(problem, problem.rows.centre, problem.rows.weights), problem)
+
+
+_has_full_rank = over_rows(_full_rank, everything)
