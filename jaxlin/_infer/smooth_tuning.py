@@ -53,8 +53,10 @@ def _span(problem: Problem, null: Array | None, prior: Prior, goal: Goal) -> tup
     natural = lax.rsqrt(curvature) / column_max
     ratio = jnp.where(tunable(scale) & (column_max > 0), natural / scale, jnp.nan)
 
-    # The search must reach the signal. It is counted in units of one row's noise.
-    if goal.tunes_noise:  # which is unknown, and unless rows are few may be all but rounding
+    # The evidence peaks near the signal, here in units of one row's noise. `loo` only levels off.
+    if goal.criterion == "loo":
+        signal = 0 * weight
+    elif goal.tunes_noise:  # which is unknown, and unless rows are few may be all but rounding
         signal = jnp.where(problem.count > problem.present.sum() + 1, eps**-0.85, 0)
     else:
         of_mean = problem.reach(problem.penalty.mean) * curvature
