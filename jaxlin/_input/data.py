@@ -81,8 +81,8 @@ def _widened(xp: Any, coef: Any, like: Any) -> Any:
 
 def table_for(likelihood: Likelihood, *arguments: Any, names: Names | None = None) -> Table:
     """`X`, `y`, `weights` and `offset`, with the shapes that a likelihood needs."""
-    if likelihood.noise or likelihood.support in ("count", "positive"):
-        check_measured(*arguments[:2])
+    if likelihood.noise or (likelihood.mean and likelihood.support in ("count", "positive")):
+        check_measured(*arguments[:2])  # an ordinal model, which takes positions, has no mean
     labels = ((),) if likelihood.support == "classes" else ()
     shapes = (*labels, likelihood.target_shape)
     return shaped(*arguments, y_shapes=shapes, score_shape=likelihood.score_shape, names=names)
