@@ -17,7 +17,7 @@ from jax.custom_batching import custom_vmap
 from jaxlin._jax.derivatives import differentiated_as
 from jaxlin._jax.meshes import varying_like
 from jaxlin._jax.pytree import select, traced, with_leaves
-from jaxlin._jax.stages import Function, stage, traced_once
+from jaxlin._jax.stages import Function, conventional, stage, traced_once
 
 T = TypeVar("T")
 
@@ -64,6 +64,7 @@ def in_groups(fn: Function, entries: int) -> Function:
 
     All at once, most of the time would go on fetching fresh memory. It cannot be differentiated.
     """
+    fn = conventional(fn)
     wrapped = custom_vmap(fn)
 
     @wrapped.def_vmap

@@ -105,7 +105,9 @@ def test_many_targets_go_in_groups(targets_outside):
         return ridge_loo(X, y, precision).mean_loss
 
     axes = [(None, 0), (1, None)][:: 1 if targets_outside else -1]
-    program = jax.jit(jax.vmap(jax.vmap(lane, axes[0]), axes[1])).lower(Y, precisions).compile()
+    lowered = jax.jit(jax.vmap(jax.vmap(lane, axes[0]), axes[1])).lower(Y, precisions)
+    assert "precision = [DEFAULT" not in lowered.as_text()
+    program = lowered.compile()
     found = program(Y, precisions)
     for precision, losses in zip(precisions, found.T if targets_outside else found, strict=True):
         hat = Z @ np.linalg.solve(Z.T @ Z + np.diag([*[precision] * 3, 0]), Z.T)
