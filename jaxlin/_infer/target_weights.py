@@ -26,15 +26,16 @@ def target_weights(model: Model, X: Any, X_new: Any, *, weights: Any = None) -> 
         >>> [round(float(a), 4) for a in A[0]]
         [0.75, 0.25]
     """
-    if isinstance(model, Model):
-        likelihood, prior = model.likelihood, model.prior
-        if not is_least_squares(likelihood) or (
-            prior is not None and (prior.kinked or prior.curved)
-        ):
-            raise ValueError(
-                "Predictions are linear in y only for a quadratic likelihood of one target, such "
-                "as gaussian(), and a Gaussian prior or none."
-            )
+    if isinstance(model, Model) and not _is_linear(model):
+        raise ValueError(
+            "Predictions are linear in y only for a quadratic likelihood of one target, such as "
+            "gaussian(), and a Gaussian prior or none."
+        )
     n = len(X.X if isinstance(X, Encoded) else X)
     y = jnp.zeros(n, fit(model, X, jnp.zeros(n, bool), weights=weights).coef.dtype)
     return jax.jacrev(lambda y: score(fit(model, X, y, weights=weights), X_new))(y)
+
+
+def _is_linear(model: Model) -> bool:
+    gaussian = model.prior is None or not (model.prior.kinked or model.prior.curved)
+    return gaussian and is_least_squares(model.likelihood)

@@ -121,14 +121,14 @@ def _tune(goal: Goal, asked: Request) -> Fit:
     prior = model.prior.widened(np.ones(given.d)) if goal.per_feature else model.prior
     likelihood = model.likelihood.with_scale(np.ones(())) if goal.tunes_noise else model.likelihood
     model = model.replace(likelihood=likelihood, prior=prior)
-    problem = make_problem(model, given.data)
+    problem, shape = make_problem(model, given.data), Static((given.n, given.d))
     solver = asked.solver if is_fast(asked.solver) else DEFAULT
     if prior.kinked:
         unit, top, valid = kinked_tuning.span(problem, goal)
         problem = problem.replace(valid=valid)
     else:
-        unit, top = smooth_tuning.span(problem, prior, goal, solver, Static((given.n, given.d)))
-    task = Task(problem, prior, unit, goal, solver, Static((given.n, given.d)))
+        unit, top = smooth_tuning.span(problem, prior, goal, solver, shape)
+    task = Task(problem, prior, unit, goal, solver, shape)
     factor, noiseless, converged = _search(task, top)
     factor = _optimal(task, factor, noiseless)
 

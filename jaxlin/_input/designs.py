@@ -83,13 +83,18 @@ class Encoded:
     y: np.ndarray | None
     offset: np.ndarray | None
     rows: np.ndarray
-    _kept: Any  # whether each row of the frame was; a series, if the frame had an index
+    _kept: Any  # whether each row of the frame was kept; a series, if the frame had an index
     classes: tuple[Any, ...] | None
 
 
 def layout_of(X: Any) -> Layout | None:
     X = X.X if isinstance(X, Encoded) else X
     return X.layout if isinstance(X, Matrix) else None
+
+
+def _classes_of(X: Any, y: Any) -> tuple[Any, ...] | None:
+    """Those of the response, where a design supplies it."""
+    return X.classes if y is None and isinstance(X, Encoded) else None
 
 
 def digest(values: Any) -> int:
@@ -104,7 +109,7 @@ def encoding_of(X: Any, y: Any, names: Names | None = None) -> np.ndarray | None
         return None
     learnt = dict(zip(layout.names, layout.learnt, strict=False))
     columns = digest([learnt.get(name) for name in names or layout.names]) if learnt else 0
-    classes = X.classes if y is None and isinstance(X, Encoded) else None
+    classes = _classes_of(X, y)
     return np.array([columns, digest(list(map(str, classes))) if classes else 0], np.int32)
 
 
@@ -118,7 +123,7 @@ def relearnt(one: Any, other: Any) -> bool:
 
 def check_measured(X: Any, y: Any) -> None:
     """For a likelihood of amounts: raise if the response would be the positions of classes."""
-    classes = X.classes if y is None and isinstance(X, Encoded) else None
+    classes = _classes_of(X, y)
     if not classes or (len(classes) == 2 and all(c in (0, 1) or c == str(c) for c in classes)):
         return  # an indicator is an amount
     raise ValueError(

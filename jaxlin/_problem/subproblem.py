@@ -39,13 +39,15 @@ class Unformed(NamedTuple):
         def diagonals(rows: Rows) -> tuple[Array, ...]:
             score = rows.scores(theta)
             _, g, h = problem.likelihood.terms(score, rows.y)
-            return score, rows.weighted(diagonal(h) + lend(g, h)), lend(g, h)
+            lent = lend(g, h)
+            return score, rows.weighted(diagonal(h) + lent), lent
 
         rows = problem.rows
-        score, own, lent = rows.each(diagonals) if rows.score_shape else diagonals(rows)
         if rows.score_shape:
+            score, own, lent = rows.each(diagonals)
             bend = Partial(_bend, problem.likelihood, rows.replace(X=None), score, lent)
         else:
+            own = diagonals(rows)[1]
             bend = Partial(jnp.multiply, own[:, None])
         columns = lax.optimization_barrier(rows.masked(rows.design).T)
         return cls(columns, bend, (columns**2 @ own).ravel())
