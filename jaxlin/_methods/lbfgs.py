@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxlin._jax.control import cond
 from jaxlin._jax.lanes import any_lane, mapped_like, pooled
@@ -22,24 +22,13 @@ from jaxlin._linalg.gram import Gram
 from jaxlin._linalg.secants import Secants
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods.method import BACKTRACK, Method, Solution, overshot
-from jaxlin._methods.preconditioner import first_guess, mean_gram
-from jaxlin._model.likelihood import Likelihood
+from jaxlin._methods.preconditioner import Sizes, first_guess, mean_gram, slopes_and_sizes
 from jaxlin._problem.problem import Problem
 from jaxlin._problem.rows import Rows
 
 STALE, SLOW = 0.25, 0.05  # of a typical working residual
 REVIEWS = (8, 16)  # the steps after which a `SLOW` lane renews the Gram matrix
 PATIENCE, LONGEST = 40, 150  # steps; the more parameters, the dearer the Hessian that follows
-
-
-class Sizes(NamedTuple):
-    """The yardsticks of a step. They cost as much as the slopes, and change far less."""
-
-    slope: Array  # Σ |g|
-    curvature: Array  # Σ h, for each score
-
-    def unit(self, problem: Problem) -> Array:
-        return problem.unit(self.slope, self.curvature.sum())
 
 
 class Lane(NamedTuple):
@@ -98,7 +87,7 @@ class LBFGS(Method):
     def init(self, problem: Problem, before: Solution) -> State:
         theta = self.recentred(problem).coordinates.to_theta(before.params)
         zero, no, none = jnp.zeros_like(theta), jnp.bool_(False), jnp.int32(0)
-        sizes, secants = Sizes(zero[0], jnp.zeros_like(problem.level)), Secants.empty(theta)
+        sizes, secants = Sizes.zeros(problem), Secants.empty(theta)
         lane = Lane(theta, zero, zero, secants, sizes, zero[0], none, no, no, problem.valid)
         lane = mapped_like(problem.valid & (theta[0] > 0), lane)
         gram = jax.eval_shape(mean_gram, problem, self.centre, self.weights)
@@ -158,7 +147,7 @@ def _advanced(
     gradient = problem.penalty.free(sums.gradient + problem.penalty.gradient(trial))
     secants = lane.secants.after(lane.step, gradient - lane.gradient)
     secants = secants.scaled(_ageing(problem, secants, lane.sizes, sizes))
-    step = -secants.solve(functools.partial(first_guess, gram, problem, sizes.curvature), gradient)
+    step = -secants.solve(functools.partial(first_guess, gram, problem, sizes), gradient)
 
     unit = sizes.unit(problem)
     # A feature moves a score by at most this, and the features' signs are unrelated.
@@ -198,17 +187,6 @@ def _mean_curvatures(method: LBFGS, problem: Problem, lane: Lane) -> Array:
         return pooled(rows.X, jnp.where(lane.running & (share > 0), jnp.minimum(share, 1), 0))
 
     return problem.rows.replace(centre=method.centre).each(shares) + method.weights / 100
-
-
-def slopes_and_sizes(likelihood: Likelihood, rows: Rows, score: Array) -> tuple[Array, Sizes]:
-    """With K scores, `v · Hv` for random signs `v` has the mean of `diag(H)`, at 1/K the cost."""
-    signs = np.random.default_rng(0).choice([-1, 1], score.shape) if score.ndim > 1 else 1
-    probe = jnp.zeros_like(score) + jnp.asarray(signs, score.dtype)
-    g, h = jax.jvp(lambda s: likelihood.slopes(s, rows.y)[1], (score,), (probe,))
-    if not likelihood.log_concave:  # NaN stands in for a test, which would be a reduction
-        h = jnp.where((h >= 0) & (score.ndim == 1), h, jnp.nan)
-    g, h = lax.optimization_barrier((rows.weighted(g), rows.weighted(h * probe)))
-    return g, Sizes(jnp.abs(g).sum(), h.sum(axis=0))
 
 
 def _distance(problem: Problem, gradient: Array, sizes: Sizes) -> Array:

@@ -9,7 +9,6 @@ direction. Its solution stays small only if the Hessian is far from singular.
 
 from typing import NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -19,9 +18,14 @@ from jaxlin._jax.pytree import pytree, select
 from jaxlin._linalg.gram import Gram
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods import separation
-from jaxlin._methods.lbfgs import Sizes, slopes_and_sizes
 from jaxlin._methods.method import BACKTRACK, Method, Solution, overshot
-from jaxlin._methods.preconditioner import determines, first_guess, mean_gram
+from jaxlin._methods.preconditioner import (
+    Sizes,
+    determines,
+    first_guess,
+    mean_gram,
+    slopes_and_sizes,
+)
 from jaxlin._problem.problem import Problem, everything
 from jaxlin._problem.totals import Largest
 
@@ -96,7 +100,7 @@ class TruncatedNewton(Method):
         wanted = jnp.where(probing, min(tol.newton_step, PROBED), wanted)
         most = jnp.where(probing, 1 / tol.newton_step, jnp.inf)
         step, left, products = self._solve(
-            problem, trial, target, sums.sizes.curvature, (wanted, most), state.products
+            problem, trial, target, sums.sizes, (wanted, most), state.products
         )
         certified &= ~probing | (left <= wanted)
         forward = state._replace(
@@ -118,7 +122,7 @@ class TruncatedNewton(Method):
         problem: Problem,
         theta: Array,
         target: Array,
-        curvature: Array,
+        sizes: Sizes,
         limits: tuple[Array, Array],
         products: Array,
     ) -> tuple[Array, Array, Array]:
@@ -137,7 +141,7 @@ class TruncatedNewton(Method):
             product = times(direction)
             length = size / (direction @ product)
             residual = residual - length * product
-            guess = first_guess(self.gram, problem, curvature, residual)
+            guess = first_guess(self.gram, problem, sizes, residual)
             next_size = residual @ guess
             direction_ = guess + next_size / size * direction
             return x + length * direction, residual, direction_, next_size, count + 1
@@ -145,7 +149,7 @@ class TruncatedNewton(Method):
         def vast(x: Array) -> Array:
             return jnp.abs(x @ target) > most * first
 
-        guess = first_guess(self.gram, problem, curvature, target)
+        guess = first_guess(self.gram, problem, sizes, target)
         first = target @ guess
         x, _, _, size, products = while_loop(
             lambda s: (s[3] > wanted**2 * first) & (s[4] < PRODUCTS) & ~vast(s[0]),
@@ -171,10 +175,5 @@ def _probe(block: Problem) -> Array:
 
 def _product(block: Problem, theta: Array, v: Array) -> Array:
     rows = block.rows
-
-    def slopes(score: Array) -> Array:
-        return block.likelihood.slopes(score, rows.y)[1]
-
-    return rows.transpose(
-        rows.weighted(jax.jvp(slopes, (rows.scores(theta),), (rows.times(v),))[1])
-    )
+    _, bend = block.likelihood.slopes_along(rows.scores(theta), rows.y, rows.times(v))
+    return rows.transpose(rows.weighted(bend))

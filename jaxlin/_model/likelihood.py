@@ -128,6 +128,10 @@ class Likelihood(Replaceable):
         loss, pull_back = jax.vjp(lambda s: self.loss(s, y), score)
         return loss, pull_back(jnp.ones_like(loss))[0]
 
+    def slopes_along(self, score: Array, y: Array, v: Array) -> tuple[Array, Array]:
+        """Each row's slope, and its curvature times `v`. No K × K matrix is formed."""
+        return jax.jvp(lambda s: self.slopes(s, y)[1], (score,), (v,))
+
     @traced_once
     def terms(self, score: Any, y: Any) -> tuple[Array, Array, Array]:
         """Each row's loss, slope and curvature. With K scores those are (K,) and (K, K)."""

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.tree_util import Partial
@@ -85,8 +84,7 @@ class Unformed(NamedTuple):
 
 
 def _bend(likelihood: Likelihood, rows: Rows, score: Array, lent: Array, v: Array) -> Array:
-    turned = jax.jvp(lambda s: likelihood.slopes(s, rows.y)[1], (score,), (v,))[1]
-    return rows.weighted(turned + lent * v)
+    return rows.weighted(likelihood.slopes_along(score, rows.y, v)[1] + lent * v)
 
 
 def forms_hessian(problem: Problem) -> bool:

@@ -195,3 +195,13 @@ def test_a_lasso_stores_no_matrix_for_each_row():
     (X, y), model = labelled(9000, 20, 30), jl.Model(jl.categorical(30), jl.laplace_prior(1.0))
     fitted = program(lambda X, y: jl.fit(model, X, y, solver=jl.fast()).coef, X, y)
     assert largest_array(fitted) < 9000 * 30 * 30
+
+
+def test_a_centre_for_each_class_keeps_the_steps_few():
+    """About one common centre, L-BFGS takes 31."""
+    X = labelled(4000, 40)[0]
+    score = 2 * X @ np.random.default_rng(1).normal(size=(40, 10)) / 40**0.5
+    y = np.argmax(score + np.random.default_rng(2).gumbel(size=score.shape), 1)
+    result = jl.fit(softmax(1.0, 10), X, y, solver=jl.fast())
+    assert result.steps <= 24
+    assert_allclose(result.coef, peer(X, y, 1.0).coef_.T, atol=1e-7)
