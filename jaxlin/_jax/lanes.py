@@ -50,7 +50,9 @@ def _by_lane(fn: Callable[..., T], apart: Callable[..., Any], strictly: bool) ->
         flags, parts = jax.tree.leaves(apart(*mapped)), jax.tree.leaves(apart(*args))
         entries = max(a.size * (1 if flag else size) for a, flag in zip(parts, flags, strict=True))
         room = CPU_ROOM if jax.default_backend() == "cpu" else ACCELERATOR_ROOM
-        if any(flags) and (strictly or entries > room):
+        if any(flags) and strictly:  # an outer level loops outside this one, so nothing transposes
+            result = _by_lane(lambda *a: one_at_a_time(fn, mapped, a), apart, strictly)(*args)
+        elif any(flags) and entries > room:
             result = one_at_a_time(wrapped, mapped, args)
         else:  # wrapped anew, because an outer `vmap` may yet map the rows
             result = _by_lane(jax.vmap(fn, axes(mapped)), apart, strictly)(*args)

@@ -45,7 +45,8 @@ class Solution(NamedTuple):
     ) -> "Solution":
         """The solution at θ. Invalid input and `overflow` overrule `status`."""
         params = changes.pop("params", None) or problem.coordinates.to_params(theta)
-        finite = jnp.isfinite(problem.coordinates.joined(params)).all()
+        # The intercept takes in every coefficient, as it leaves the centre.
+        finite = jnp.isfinite(params.coef if params.intercept is None else params.intercept).all()
         status = jnp.where(finite | (status == UNCERTIFIED), status, overflow)
         valid = problem.valid & (self.status != int(Status.INVALID_INPUT))
         status = jnp.where(valid, status, int(Status.INVALID_INPUT)).astype(jnp.int32)

@@ -76,7 +76,8 @@ class Coordinates(Replaceable):
         if not self.intercept:
             return table
         xp = namespace(table, self.centre)
-        intercept = table[-1] + sign * xp.tensordot(self.centre, table[:-1], 1)
+        row = xp.append(sign * self.centre, xp.ones(1, self.centre.dtype))
+        intercept = xp.tensordot(row, table, 1)
         return xp.concatenate([table[:-1], intercept[None]])
 
     def split(self, vector: Any) -> Params:

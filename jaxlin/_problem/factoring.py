@@ -70,6 +70,8 @@ def curvature(point: Point, use: Use = _itself, shortcut: Use | None = None) -> 
 
 def _examine(point: Point, use: Use = _itself, shortcut: Use = _itself) -> Any:
     problem, theta, ok, fast = point
+    if fast.value:  # no lane is to be spared a fallback, so lanes may share the verdict too
+        ok = np.True_
     n, d = problem.rows.X.shape
     check_curvature_fits(
         n, d, problem.likelihood.scores, problem.dtype, "Differentiating or judging a fit"

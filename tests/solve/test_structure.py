@@ -42,6 +42,19 @@ def test_ridge_lanes_share_the_work_on_x(verb):
     assert decompositions and not any("while" in line for line in decompositions)
 
 
+@pytest.mark.parametrize("solver", [None, jl.fast()])
+def test_targets_share_their_leverages(solver):
+    def lane(X, y, scale):
+        model = jl.Model(jl.gaussian(1.0), jl.gaussian_prior(scale))
+        return jl.loo(model, X, y, solver=solver).mean_loss
+
+    X, Y = sample(n=N, d=D)[0], np.zeros((7, N))
+    nested = jax.vmap(jax.vmap(lane, (None, None, 0)), (None, 0, None))
+    text = jax.jit(nested).lower(X, Y, SCALES).as_text()
+    products = re.findall(rf"dot_general.*\(tensor<(\w+)>, tensor<{N}x{D + 1}xf64>\)", text)
+    assert f"{LANES}x{D + 1}xf64" in products and f"7x{LANES}x{D + 1}xf64" not in products
+
+
 def test_a_posterior_under_jit_factors_once():
     def covariance(X, y, prior):
         return jl.posterior(jl.Model(jl.gaussian(1.0), prior), X, y, solver=jl.fast()).cov
