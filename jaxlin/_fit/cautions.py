@@ -25,10 +25,13 @@ TOO_FLAT = "If the prior is very wide, rounding hides its part: narrow it, or us
 
 
 def check_weights(weights: Any) -> None:
-    if weights is None or not readable(weights):
-        return
-    weights = np.asarray(weights)
-    if abs(weights.sum(dtype=float) - 1) < 1e-3 and np.count_nonzero(weights) > 2:
+    if weights is not None and readable(weights):
+        weights = np.asarray(weights)
+        check_total_weight(weights.sum(dtype=float), np.count_nonzero(weights))
+
+
+def check_total_weight(total: Any, rows: Any) -> None:
+    if abs(total - 1) < 1e-3 and rows > 2:
         warn(
             "weights sum to 1, as if normalised, but a weight counts repeats: all these rows "
             "together count as one, against a prior and in every uncertainty. Multiply them by "
@@ -48,6 +51,17 @@ def check_inferred(likelihood: Likelihood, status: Any, inferred: Any) -> None:
     if readable(status, inferred) and is_ok(np.asarray(status)) and np.isnan(inferred).any():
         cause = TOO_FLAT if likelihood.quadratic else f"{NO_CURVATURE} {TOO_FLAT}"
         warn(f"Some results are NaN, though the fit is sound. {cause}", UserWarning)
+
+
+def check_tested(status: Any, statistic: Any) -> None:
+    if statistic is None or not readable(status, statistic):
+        return
+    if np.any(is_ok(np.asarray(status)) & np.isnan(statistic)):
+        warn(
+            "The test's statistic is NaN. It needs values that the data determine (a finite "
+            "stderr), residuals that are not all 0, and more groups than restrictions.",
+            UserWarning,
+        )
 
 
 def check_scale(model: Model, table: Table, result: Any) -> None:

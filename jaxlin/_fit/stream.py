@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
+from jaxlin._fit.cautions import check_total_weight
 from jaxlin._fit.report import report
 from jaxlin._fit.result import Fit
 from jaxlin._fit.solve import Request, solve
@@ -75,8 +76,10 @@ def fit_stream(
             job.end_pass()
     fits = [job.result for job in jobs if job.result is not None]
     for job, result in zip(jobs, fits, strict=True):
-        counts = functools.partial(np.asarray, job.statistics[1].observed)
-        report(result, result.model, None, counts=counts)
+        targets = job.statistics[1]
+        report(result, result.model, None, counts=functools.partial(np.asarray, targets.observed))
+        if result.model.prior is not None:
+            check_total_weight(float(targets.weight), float(targets.rows))
     return fits if isinstance(model, list | tuple) else fits[0]
 
 

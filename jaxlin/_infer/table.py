@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxlin._extras import needs
+from jaxlin._fit.cautions import check_tested
 from jaxlin._fit.result import Fit
 from jaxlin._infer import printing
 from jaxlin._infer.covariance import Covariance
@@ -151,7 +152,9 @@ class Summary(HasStatus, Replaceable):
             found = found.replace(**{name: shaped(getattr(found, name)) for name in values})
             return _verdict(found, details.exact, Static(one.statistic is None))
 
-        return over_lanes(one_lane, self)
+        test = over_lanes(one_lane, self)
+        check_tested(self.status, test.statistic)
+        return test
 
     def _places(self, what: Any) -> np.ndarray:
         """Where `cov` has the named parameters."""

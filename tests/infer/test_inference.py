@@ -175,7 +175,9 @@ def test_a_test_takes_names_terms_and_functions():
     with pytest.raises(TypeError, match=r"jax\.numpy"):
         table.test(lambda p: np.exp(p.coef))
     few = jl.summary(OLS, X, y, groups=np.arange(60) % 3)
-    assert np.isnan(few.test(["x0", "x1", "x2"]).p_value) and "so few groups" in str(few)
+    with pytest.warns(UserWarning, match="more groups than restrictions"):
+        assert np.isnan(few.test(["x0", "x1", "x2"]).p_value)
+    assert "so few groups" in str(few)
 
 
 def test_compare_refuses_what_is_not_nested_on_the_same_rows():

@@ -98,3 +98,10 @@ def test_the_users_exception_arrives_unchanged():
     with pytest.raises(ValueError) as caught:
         jl.fit_stream(LINE, batches)
     assert caught.value is failure
+
+
+def test_normalised_weights_warn_under_a_prior():
+    X, y = sample()
+    weights, model = np.full(len(y), 1 / len(y)), jl.Model(jl.gaussian(1.0), jl.gaussian_prior(1.0))
+    with pytest.warns(UserWarning, match="weights sum to 1"):
+        jl.fit_stream(model, lambda: ((X[k::2], y[k::2], weights[k::2]) for k in range(2)))
