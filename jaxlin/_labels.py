@@ -28,6 +28,8 @@ def unmasked(value: Any) -> Any:
         value = np.ma.stack(value)
     if not isinstance(value, np.ma.MaskedArray):
         return value
+    if value.dtype.kind in "iu" and not np.ma.is_masked(value):  # floats could merge large ones
+        return value.data
     if value.dtype.kind in "biuf":
         return np.ma.filled(value.astype(float), np.nan)
     return np.where(np.ma.getmaskarray(value), np.array(None), value.data.astype(object))

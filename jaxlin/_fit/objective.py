@@ -30,7 +30,7 @@ def objective(
         >>> round(float(f(jl.Params([0.0], 0.0))), 4)
         1.3863
     """
-    given = read(model, X, y, weights, offset, pad=False)
+    given = read(model, X, y, weights, offset, pad=False, copy=True)
     if model.likelihood.unknown:
         raise ValueError(
             "objective needs a known noise scale, and a value for any other hyperparameter. Give "

@@ -14,7 +14,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxlin._fit.cautions import check_total_weight
-from jaxlin._fit.report import report
+from jaxlin._fit.report import report, warn
 from jaxlin._fit.result import Fit
 from jaxlin._fit.solve import Request, solve
 from jaxlin._fit.solvers import DEFAULT
@@ -74,6 +74,8 @@ def fit_stream(
                 job.absorb(chunk)
         for job in active:
             job.end_pass()
+    if len(stream.offsets) > 1:
+        warn("Only some batches have an offset. If 0 is meant for the rest, pass it.", UserWarning)
     fits = [job.result for job in jobs if job.result is not None]
     for job, result in zip(jobs, fits, strict=True):
         targets = job.statistics[1]
@@ -154,7 +156,7 @@ class _Job:
                 return found
             raise _NeedsPass(*wanted)
 
-        table = self.stream.first._replace(offset=0 if self.stream.has_offset else None)
+        table = self.stream.first._replace(offset=0 if any(self.stream.offsets) else None)
         given = Input(self.empty, table, self.stream.rows or 1, len(self.anchor))
         try:
             solved = solve(

@@ -15,11 +15,13 @@ from jaxlin._fit.solvers import Solver
 from jaxlin._input.arrays import numbers
 from jaxlin._input.data import Data, Input
 from jaxlin._input.padding import trimmed
+from jaxlin._input.tables import aligned
 from jaxlin._input.validity import readable
 from jaxlin._jax.deferred import HasDeferred, when_read
 from jaxlin._jax.lanes import lane_stage
 from jaxlin._jax.pytree import pytree
 from jaxlin._jax.stages import Function, glue, stage
+from jaxlin._labels import offers
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model, Params
 from jaxlin._model.status import HasStatus, Status
@@ -75,8 +77,17 @@ def cross_validate(
         (2,)
     """
     asked = request(model, X, y, weights, offset, solver, init)
+    for fold in _each(folds):
+        aligned(X, y=y, weights=weights, folds=fold)
     folds = _checked(folds, asked.input)
     return verb(_cross_validate, asked, folds, folds=folds)
+
+
+def _each(folds: Any) -> list[Any]:
+    """The folds that may have an index of rows. A frame's is its columns."""
+    if offers(folds, "iterrows"):
+        return [fold for _, fold in folds.iterrows()]
+    return list(folds) if isinstance(folds, list | tuple) else []
 
 
 def _checked(folds: Any, given: Input) -> Any:

@@ -12,7 +12,7 @@ from jaxlin._fit.report import warn
 from jaxlin._fit.result import Fit
 from jaxlin._input.arrays import working_dtype
 from jaxlin._input.data import one_hot, table_for
-from jaxlin._input.designs import encoding_of
+from jaxlin._input.designs import Encoded, encoding_of
 from jaxlin._input.tables import per_feature, predictors
 from jaxlin._input.validity import check_values, readable
 from jaxlin._jax.pytree import placed, traced
@@ -61,7 +61,7 @@ def bare_rows(params: Params, X: Any, offset: Any) -> tuple[NewRows, Params, int
     They do not say whether a matrix holds K scores or many lanes, so that goes by the shapes.
     """
     shape = np.shape(params.coef)
-    columns = np.shape(getattr(X, "X", X))[-1:]
+    columns = np.shape(X.X if isinstance(X, Encoded) else X)[-1:]
     if len(shape) > 1 and np.ndim(params.intercept) and shape[-1] != shape[-2]:
         several = np.shape(params.intercept)[-1] == shape[-1] and columns == shape[-2:-1]
     else:

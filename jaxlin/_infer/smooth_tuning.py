@@ -12,15 +12,19 @@ from jaxlin._jax.control import escalate
 from jaxlin._jax.derivatives import constant
 from jaxlin._jax.pytree import Static
 from jaxlin._jax.stages import glue
+from jaxlin._linalg.factor import cholesky
+from jaxlin._linalg.triangles import diagonal_of
 from jaxlin._methods.preconditioner import determines, mean_gram
 from jaxlin._model.prior import Penalty, Prior
 from jaxlin._model.priors.gaussian import gaussian_prior
+from jaxlin._problem import grams
 from jaxlin._problem.assemble import with_prior
 from jaxlin._problem.local import local
 from jaxlin._problem.problem import Problem, everything, over_rows
 from jaxlin._problem.statistics import knows_level
 
 AMPLE = 100  # times any coefficient that the data or the prior's mean suggest
+WEAKEST = 1e4  # the most that collinear columns widen the search
 
 
 def tunable(scale: Any) -> Any:
@@ -62,6 +66,7 @@ def _span(problem: Problem, null: Array | None, prior: Prior, goal: Goal) -> tup
         of_mean = problem.reach(problem.penalty.mean) * curvature
         signal = AMPLE * (sums.slope + of_mean) * lax.rsqrt(curvature * weight)
     headroom = jnp.sqrt(weight) * jnp.fmax(jnp.minimum(signal, 1 / eps), eps**-0.6)
+    headroom *= _collinearity(problem, problem.present & real)
     if goal.per_feature:
         return jnp.where(jnp.isnan(ratio), 1 / jnp.where(tunable(scale), scale, 1), ratio), headroom
     least, most = jnp.nan_to_num(jnp.nanmin(ratio), nan=1), jnp.nan_to_num(jnp.nanmax(ratio), nan=1)
@@ -70,6 +75,17 @@ def _span(problem: Problem, null: Array | None, prior: Prior, goal: Goal) -> tup
         least = jnp.minimum(jnp.minimum(least, eps**0.5 * precision[1]), eps**0.2)
         return least, jnp.maximum(most * headroom, jnp.maximum(precision[0], 1) * eps**-0.2) / least
     return least, most / least * headroom
+
+
+def _collinearity(problem: Problem, real: Array) -> Any:
+    """How much less the rows say of some mix of the `real` columns than of each alone."""
+    if problem.wide:
+        return 1
+    gram = problem.gram.matrix if problem.gram else grams.square(grams.design_only(problem.rows))
+    gram = gram[: len(real), : len(real)]
+    factor = cholesky(gram, jnp.where(real, 0, jnp.inf).astype(problem.dtype))
+    inflation = factor.inflation(jnp.sqrt(diagonal_of(gram))).sum()
+    return jnp.where(problem.count > real.sum(), jnp.fmin(jnp.sqrt(1 + inflation), WEAKEST), 1)
 
 
 def has_flat_limit(problem: Problem, ends: Array) -> Array:

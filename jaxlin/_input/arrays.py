@@ -14,6 +14,7 @@ from jaxlin._labels import column_names, offers, unmasked
 ROUNDING_ALLOWED = 2e-4
 # These convert to floats, though they are not real numbers.
 NOT_REAL = (str, np.datetime64, np.timedelta64, np.complexfloating)
+SEVERAL = "{} holds several numbers a row. Give each a column of its own, as np.stack does."
 
 
 def column_label(j: int, names: tuple[str, ...] | None) -> str:
@@ -61,9 +62,16 @@ def _from_frame(name: str, frame: Any, names: tuple[str, ...]) -> np.ndarray:
     else:
         columns = [column for _, column in frame.items()]
     places = (f"{name}, {column_label(j, names)}," for j in range(len(names)))
-    table = np.stack(list(map(numbers, places, columns))).T
+    table = np.stack(list(map(_column, places, columns))).T
     mixed = offers(frame, "iloc") and set(map(str, frame.dtypes)) != {"bool"}
     return table.astype(float, copy=False) if mixed else table
+
+
+def _column(place: str, column: Any) -> np.ndarray:
+    values = numbers(place, column)
+    if values.ndim > 1:
+        raise TypeError(SEVERAL.format(place))
+    return values
 
 
 def _from_objects(name: str, array: np.ndarray, names: tuple[str, ...] | None) -> np.ndarray:
@@ -73,9 +81,11 @@ def _from_objects(name: str, array: np.ndarray, names: tuple[str, ...] | None) -
     for j, column in enumerate(table.T):
         kinds = set(map(type, column))
         absent = {k for k in kinds if k.__name__ in ("NoneType", "NAType", "MaskedConstant")}
+        place = f"{name}, {column_label(j, names)}," if array.ndim == 2 else name
         for kind in kinds - absent:
+            if issubclass(kind, list | np.ndarray | jax.Array) and any(map(np.ndim, column)):
+                raise TypeError(SEVERAL.format(place))
             if issubclass(kind, NOT_REAL) or not hasattr(kind, "__float__"):
-                place = f"{name}, {column_label(j, names)}," if array.ndim == 2 else name
                 raise TypeError(_not_numbers(place, kind.__name__))
         result[:, j] = [np.nan if type(v) in absent else v for v in column] if absent else column
     return result.reshape(array.shape)

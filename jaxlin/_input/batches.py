@@ -15,6 +15,7 @@ from jaxlin._input.designs import RELEARNT, Encoded, relearnt
 from jaxlin._input.tables import Table
 from jaxlin._input.validity import NO_WEIGHT, check_values
 from jaxlin._jax.stages import stage
+from jaxlin._labels import Names
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._progress import progress_bar
 
@@ -35,7 +36,9 @@ class Batches:
                 "iterator is spent after one. Pass `lambda: iter(parts)` or a generator function."
             )
         self.source, self.likelihoods, self.progress = source, likelihoods, progress
-        self.passes, self.has_offset = 0, False
+        self.passes = 0
+        self.offsets: set[bool] = set()  # whether batches came with one, and without
+        self.names: Names | None = None
         self.first: Table | None = None
         self.rounding: dict[str, Rounding] = {}
         self.rows: int | None = None
@@ -93,13 +96,13 @@ class Batches:
         if all(hasattr(part, "__len__") and len(part) == 0 for part in batch[:2]):
             return None
         try:
-            names = None if self.first is None else self.first.names
-            table, *_ = [table_for(each, *batch, names=names) for each in self.likelihoods]
+            table, *_ = [table_for(each, *batch, names=self.names) for each in self.likelihoods]
         except (TypeError, ValueError) as error:
             raise type(error)(f"In batch {number}: {error}") from None
         if self.first is None:
             X = np.zeros((0, table.X.shape[1]), working_dtype(*table[:4]))
             self.first = table._replace(X=X, y=table.y[:0], weights=None, offset=None)
+        self.names = self.names or table.names  # those of the first batch that has any
         if table.X.shape[1] != self.first.X.shape[1]:
             raise ValueError(
                 f"batch {number} has {table.X.shape[1]} columns, but earlier batches have "
@@ -109,7 +112,7 @@ class Batches:
             raise ValueError(
                 RELEARNT.format(this=f"The design of batch {number}", that="the first")
             )
-        self.has_offset |= table.offset is not None
+        self.offsets.add(table.offset is not None)
         for each in self.likelihoods if self.passes == 1 else ():
             check_values(each, *table[:4], table.names, place=f"batch {number}, ")
         return table

@@ -98,8 +98,12 @@ def read(
     pad: bool = True,
     tunes_noise: bool = False,
     may_be_empty: bool = False,
+    copy: bool = False,
 ) -> Input:
-    """Check a verb's arguments, and convert them. Invalid concrete values raise."""
+    """Check a verb's arguments, and convert them. Invalid concrete values raise.
+
+    Unless told to `copy`, the result may share memory with the caller's NumPy arrays.
+    """
     check_model(model, None, tunes_noise=tunes_noise)
     likelihood = model.likelihood
     table = table_for(likelihood, X, y, weights, offset)
@@ -125,6 +129,8 @@ def read(
         )
         y, weights, offset = (padded(column, shape[0]) for column in (y, weights, offset))
         data = Data(padded(X, *shape), y, weights, offset, present=np.arange(shape[1]) < d)
+    if copy:
+        data = jax.tree.map(lambda a: a if isinstance(a, jax.Array) else np.array(a), data)
     if not building():  # once, and not again for each stage
         data = jax.tree.map(lambda a: a if isinstance(a, jax.Array) else _placed(a), data)
     return Input(data, table, n, d)

@@ -67,7 +67,7 @@ def shaped(
     X, offset, names = predictors(X, offset, score_shape=score_shape, names=names)
     y = vector("y", y, len(X), shapes=y_shapes)
     weights = None if weights is None else vector("weights", weights, len(X))
-    labels = jax.dtypes.canonicalize_dtype(y.dtype)
+    labels = jax.dtypes.canonicalize_dtype(y.dtype.type if y.dtype.itemsize <= 8 else float)
     return Table(X, y, weights, offset, labels, names, layout.terms if layout else None, encoding)
 
 

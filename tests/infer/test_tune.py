@@ -151,3 +151,17 @@ def test_the_flat_prior_is_not_taken_for_a_limit_that_it_is_not():
     model, widest = (jl.Model(jl.gaussian(1.0), jl.gaussian_prior(k * scales)) for k in (1, 1e5))
     found = jl.tune(model, X, y, criterion="loo")
     assert_allclose(found.coef, jl.fit(widest, X, y).coef, rtol=1e-6)
+
+
+@pytest.mark.parametrize("criterion", ["evidence", "loo"])
+def test_float32_reaches_the_weak_directions_of_collinear_columns(criterion):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 1, 60)
+    X, y = np.vander(x, 8)[:, :-1], 20 * np.sin(12 * x) + rng.normal(size=60)
+    model = jl.Model(jl.gaussian(1.0), jl.gaussian_prior(1.0))
+    narrow, wide = (
+        jl.tune(model, X.astype(dtype), y.astype(dtype), criterion=criterion).model.prior.scale
+        for dtype in (np.float32, np.float64)
+    )
+    assert 1e4 < wide < 1e6
+    assert_allclose(narrow, wide, rtol=0.3)

@@ -173,3 +173,19 @@ def test_a_refusal_gives_the_size_and_the_limit():
     for shape, size in [(np.int32([10**5, 10**5]), "80 GB"), ((10**400, 1), r"8.0e\+391 GB")]:
         with pytest.raises(ValueError, match=f"of {size}, and the limit is 8.6 GB. Less."):
             check_size(shape, np.dtype(float), purpose="It", remedy="Less.")
+
+
+def test_large_masked_groups_stay_apart():
+    assert group_codes("groups", np.ma.array(2**60 + np.arange(4)), 4).tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("frame", FRAMES[:2])
+def test_a_column_of_vectors_is_named(frame):
+    for vectors in (X.tolist(), list(X)):
+        with pytest.raises(TypeError, match=r"column 1 \('e'\), holds several numbers"):
+            numbers("X", frame({"a": Y, "e": vectors}))
+
+
+@pytest.mark.parametrize("dtype", [np.longdouble, ">f8"])
+def test_labels_come_back_in_a_dtype_that_jax_has(dtype):
+    assert shaped(X, Y.astype(dtype)).labels == np.float64

@@ -169,3 +169,28 @@ def test_counts_are_whole_numbers():
     for count in (2.5, 0, "3"):
         with pytest.raises(ValueError, match="max_steps must be a fixed whole number"):
             jl.newton(max_steps=count)
+
+
+def test_an_objective_keeps_its_own_copy_of_the_rows():
+    """JAX shares the memory of a large array, if that is aligned to 64 bytes."""
+    buffer = np.random.default_rng(0).normal(size=4508)
+    X = buffer[-buffer.ctypes.data % 64 // 8 :][:4500].reshape(1500, 3)
+    objective = jl.objective(jl.Model(jl.gaussian(1.0)), X, X[:, 0].copy())
+    before = float(objective(jl.Params(np.ones(3), 0.0)))
+    X *= 2
+    assert objective(jl.Params(np.ones(3), 0.0)) == before
+
+
+def test_folds_with_an_index_must_agree_with_the_rows():
+    frame = pd.DataFrame({"x": np.arange(6.0), "g": [0, 0, 0, 1, 1, 1]})
+    g = frame.g[[0, 3, 1, 4, 2, 5]]
+    for folds in ([g == 0, g == 1], pd.get_dummies(g).T):
+        with pytest.raises(ValueError, match="X and folds have the same index in different"):
+            jl.cross_validate(jl.Model(jl.gaussian(1.0)), frame[["x"]], frame.x, folds=folds)
+
+
+def test_a_column_may_be_named_x():
+    X, params = np.arange(6.0).reshape(2, 3), jl.Params(np.ones((3, 4)), np.zeros(4))
+    np.testing.assert_allclose(
+        jl.score(params, pd.DataFrame(X, columns=list("XYZ"))), X @ params.coef
+    )

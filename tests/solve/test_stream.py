@@ -2,6 +2,7 @@ import itertools
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from support import compilations, flat, sample
@@ -105,3 +106,15 @@ def test_normalised_weights_warn_under_a_prior():
     weights, model = np.full(len(y), 1 / len(y)), jl.Model(jl.gaussian(1.0), jl.gaussian_prior(1.0))
     with pytest.warns(UserWarning, match="weights sum to 1"):
         jl.fit_stream(model, lambda: ((X[k::2], y[k::2], weights[k::2]) for k in range(2)))
+
+
+def test_batches_that_differ_in_form():
+    frame, offset = pd.DataFrame(X, columns=list("abc")), np.ones(20)
+    parts = [
+        (X[:20], Y[:20], None, offset),
+        (frame[20:40], Y[20:40]),
+        (frame[40:][list("cba")], Y[40:]),
+    ]
+    with pytest.warns(UserWarning, match="Only some batches have an offset"):
+        streamed = jl.fit_stream(LINE, lambda: iter(parts))
+    assert_allclose(streamed.coef, jl.fit(LINE, X, Y, offset=np.r_[offset, np.zeros(40)]).coef)
