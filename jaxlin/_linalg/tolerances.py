@@ -18,6 +18,7 @@ class Tolerances(NamedTuple):
     tie: float  # 3e-13, 3e-6: a change in margin that separation counts as none
     flat: float  # 1e-8, 3e-4: the curvature, over the slope squared, lent to a straight loss
     kink: float  # 2e-12, 6e-6: the width to which a kink is narrowed
+    mask: float  # 7e7, 3e3: an offset that no intercept could undo and keep its digits
 
 
 def tolerances(like: Any) -> Tolerances:
@@ -33,4 +34,5 @@ def tolerances(like: Any) -> Tolerances:
         tie=eps**0.8,
         flat=eps**0.5,
         kink=eps**0.75,
+        mask=eps**-0.5,
     )

@@ -22,7 +22,8 @@ from jaxlin._linalg.gram import Gram
 from jaxlin._linalg.secants import Secants
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods.method import BACKTRACK, Method, Solution, overshot
-from jaxlin._methods.preconditioner import Sizes, first_guess, mean_gram, slopes_and_sizes
+from jaxlin._methods.preconditioner import first_guess, mean_gram
+from jaxlin._methods.sizes import Sizes, distance, intercept_step, slopes_and_sizes
 from jaxlin._problem.problem import Problem
 from jaxlin._problem.rows import Rows
 
@@ -156,8 +157,10 @@ def _advanced(
     # Only a proper prior can certify. Without one, a Newton step follows, and does the rest.
     proper = jnp.all(problem.penalty.precision[: problem.coef_count] > 0)
     near = jnp.where(proper, move <= tol.quasi_newton_step, reach <= tol.newton_step / 4 * unit)
-    close = _distance(problem, gradient, sizes) <= tol.newton_step * unit
-    certified = near & proper & close
+    left = distance(problem, gradient, sizes)
+    if problem.rows.score_shape:
+        left = jnp.maximum(left, intercept_step(problem, sums.gradient, sizes))
+    certified = near & proper & (left <= tol.newton_step * unit)
     done = certified | (near & ~proper) | ~(reach > problem.rounding(trial))
     steps = lane.steps + lane.running
     forward = Lane(
@@ -187,20 +190,3 @@ def _mean_curvatures(method: LBFGS, problem: Problem, lane: Lane) -> Array:
         return pooled(rows.X, jnp.where(lane.running & (share > 0), jnp.minimum(share, 1), 0))
 
     return problem.rows.replace(centre=method.centre).each(shares) + method.weights / 100
-
-
-def _distance(problem: Problem, gradient: Array, sizes: Sizes) -> Array:
-    """A bound on the typical change in score that a true Newton step would make.
-
-    With the intercept eliminated, the Hessian of convex losses is at least the prior's precision.
-    Eliminating it mixes its slope into the others, by at most each column's largest value.
-    """
-    d, table = len(problem.present), problem.coordinates.table
-    slopes, precision = jnp.abs(table(gradient)), table(problem.penalty.precision)[:d]
-    of_intercept = slopes[d:].sum(axis=0)
-    slopes = slopes[:d] + jnp.tensordot(problem.column_max, of_intercept, 0)
-    decrement = jnp.sum(of_intercept**2 / sizes.curvature) + jnp.sum(slopes**2 / precision)
-    # A class whose intercept runs away has little slope, but just as little curvature.
-    return jnp.maximum(
-        jnp.sqrt(decrement / sizes.curvature.sum()), jnp.max(of_intercept / sizes.curvature)
-    )

@@ -1,7 +1,8 @@
 """Proving that no finite optimum exists, with no linear program.
 
 A ray proves it if along it some rows improve for ever, no row gets worse, and the prior does not
-resist. On separable data Newton's steps become such a ray, so each step is tested as one.
+resist. On separable data Newton's steps become such a ray, so each step is tested as one. An
+outcome that a vast offset rules out is `settled`: it neither gains nor loses.
 """
 
 from typing import NamedTuple
@@ -34,7 +35,7 @@ def examine(block: Problem, rays: Array, score: Array, unit: Array) -> Evidence:
     if likelihood.quadratic or (rows.score_shape and likelihood.support != "classes"):
         return Evidence(jnp.bool_(False), jnp.bool_(False))
     rays = block.coordinates.table(block.penalty.unresisted(rays))
-    move = jnp.tensordot(rows.design, rays, 1)
+    move, offset = jnp.tensordot(rows.design, rays, 1), rows.offset[..., None]
     tie = 2 * tol.eps * unit + tol.tie * jnp.tensordot(jnp.abs(rows.design), jnp.abs(rays), 1)
     if rows.score_shape:
         # What counts is the move of the row's own classes against each of the others.
@@ -43,12 +44,16 @@ def examine(block: Problem, rays: Array, score: Array, unit: Array) -> Evidence:
             jnp.where(own, v, jnp.inf).min(1, keepdims=True) - v for v in (move, score[..., None])
         )
         tie, better, behind = 2 * tie.max(axis=1, keepdims=True), (move > 0) & ~own, lead <= 0
+        settled = jnp.minimum(-offset, lead) > tol.mask
     else:
         up, down = (side[:, None] for side in _ever_better(block, score))
         better = jnp.where(move > 0, up, down)
         behind = (move * score[:, None] <= 0) & (likelihood.support == "binary")
+        vast = jnp.minimum(jnp.abs(offset), jnp.abs(score[:, None])) > tol.mask
+        settled = vast & jnp.where(score[:, None] > 0, up, down)
     # Waiting for rows that are `behind` lets the last iterate classify all that it can.
-    size, live, axes = jnp.abs(move), per_row(rows.live, move), tuple(range(move.ndim - 1))
+    size, axes = jnp.abs(move), tuple(range(move.ndim - 1))
+    live = per_row(rows.live, move) & ~settled
     return Evidence(
         gains=jnp.any(live & better & (size > REAL_MOVE * unit + tie), axis=axes),
         loses=jnp.any(live & (behind | ~better) & ~(size <= tie), axis=axes),

@@ -3,8 +3,8 @@
 They need only `H v`, one pass each, and the `preconditioner` of L-BFGS serves them too.
 
 They are blind to a direction in which slope and curvature have both all but vanished, as where some
-rows separate. So without a prior, the last solve is for a random `probe`, which has a part in every
-direction. Its solution stays small only if the Hessian is far from singular.
+rows separate under a wide prior or none. So the last solve is for a random `probe`, with a part in
+every direction. Its solution stays small only if the Hessian is far from singular.
 """
 
 from typing import NamedTuple, Self
@@ -19,17 +19,15 @@ from jaxlin._linalg.gram import Gram
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods import separation
 from jaxlin._methods.method import BACKTRACK, Method, Solution, overshot
-from jaxlin._methods.preconditioner import (
-    Sizes,
-    determines,
-    first_guess,
-    mean_gram,
-    slopes_and_sizes,
-)
+from jaxlin._methods.preconditioner import determines, first_guess, mean_gram
+from jaxlin._methods.sizes import Sizes, intercept_step, slopes_and_sizes
 from jaxlin._problem.problem import Problem, everything
 from jaxlin._problem.totals import Largest
 
-PATIENCE, PRODUCTS = 60, 3000  # Newton steps, and the products of all of them
+PATIENCE, PRODUCTS = (
+    150,
+    3000,
+)  # Newton steps, counting those cut back, and the products of all of them
 ROUGH = 0.1  # the residual that a step may leave while the optimum is far
 NEAR = 0.03  # of a typical working residual: a change in score after which steps are solved well
 PROBED = 3e-4  # at most this residual of the probe is left: far less than one direction's part
@@ -89,20 +87,21 @@ class TruncatedNewton(Method):
     def step(self, problem: Problem, state: State, sums: Sums) -> State:
         tol, trial = tolerances(problem), state.theta + state.step
         gradient = problem.penalty.free(sums.gradient + problem.penalty.gradient(trial))
-        move = sums.move.value / sums.sizes.unit(problem)
-        certified = state.solved & (move <= tol.newton_step) & determines(self.gram, problem)
+        unit = sums.sizes.unit(problem)
+        move = sums.move.value / unit
+        near = state.solved & (move <= tol.newton_step)
+        near &= intercept_step(problem, sums.gradient, sums.sizes) <= tol.newton_step * unit
+        certified, done = near & determines(self.gram, problem), near | sums.evidence.separable
         retry = overshot(gradient, state.step, state.slope) & (move > tol.newton_step)
-        done = (state.solved & (move <= tol.newton_step)) | sums.evidence.separable
         wanted = jnp.where(move <= NEAR, tol.newton_step, ROUGH)
         wanted = jnp.where(done | retry, jnp.inf, jnp.where(state.steps > 0, wanted, ROUGH))
-        probing = certified & problem.penalty.flat[: problem.coef_count].any()
-        target = jnp.where(probing, problem.penalty.free(self.probe), -gradient)
-        wanted = jnp.where(probing, min(tol.newton_step, PROBED), wanted)
-        most = jnp.where(probing, 1 / tol.newton_step, jnp.inf)
+        target = jnp.where(certified, problem.penalty.free(self.probe), -gradient)
+        wanted = jnp.where(certified, min(tol.newton_step, PROBED), wanted)
+        most = jnp.where(certified, 1 / tol.newton_step, jnp.inf)
         step, left, products = self._solve(
             problem, trial, target, sums.sizes, (wanted, most), state.products
         )
-        certified &= ~probing | (left <= wanted)
+        certified &= left <= wanted
         forward = state._replace(
             theta=trial, step=step, slope=gradient @ step, solved=left <= tol.newton_step
         )

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxlin._linalg.tolerances import tolerances
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.support import SUPPORTS, Coding, by_row, coding, outside
 from jaxlin._problem.blocks import Blocks, block_rows, strip_count
@@ -114,7 +115,7 @@ def level(likelihood: Likelihood, found: Targets) -> Array:
     offset = found.offset / found.weight
     if not SUPPORTS[likelihood.support].continuous:  # a vast negative offset rules an event out
         offset = jnp.fmax(offset, found.offset_of_events / found.observed - MASKED)
-    if SUPPORTS[likelihood.support].linked:  # no intercept could offset this and keep its digits
-        offset = jnp.where(jnp.abs(offset) < jnp.finfo(offset.dtype).eps ** -0.5, offset, 0)
+    if SUPPORTS[likelihood.support].linked:
+        offset = jnp.where(jnp.abs(offset) < tolerances(offset).mask, offset, 0)
     score -= offset
     return finite(score)

@@ -194,3 +194,11 @@ def test_a_column_may_be_named_x():
     np.testing.assert_allclose(
         jl.score(params, pd.DataFrame(X, columns=list("XYZ"))), X @ params.coef
     )
+
+
+def test_a_warning_names_a_fill_value():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(60, 2)), np.arange(60) % 2
+    X[3, 1] = 1e20
+    with pytest.warns(jl.FitWarning, match=r"column 1: its 1e\+20 in row 3 dwarfs"):
+        jl.fit(jl.Model(jl.bernoulli()), X, y)

@@ -47,3 +47,14 @@ def test_scores_too_vast_to_move_are_not_converged():
     X, y = np.linspace(-1, 1, 20)[:, None], np.arange(20) % 2
     with pytest.warns(jl.FitWarning, match="MAX_STEPS"):
         jl.fit(jl.Model(jl.bernoulli(), jl.gaussian_prior(1.0)), X, y, offset=1e30)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_rows_that_are_ruled_out_do_not_hide_separation(dtype):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(60, 2)).astype(dtype), np.arange(60) % 2
+    X[:, 1] = np.arange(60) < 10
+    model = jl.Model(jl.bernoulli())
+    with pytest.warns(jl.FitWarning, match="SEPARABLE"):
+        jl.fit(model, X, y, offset=(-1e9 * X[:, 1] * (1 - y)).astype(dtype))
+    assert jl.fit(model, X, y, offset=5000).ok

@@ -7,7 +7,7 @@ import optax
 import pytest
 from jax.scipy.stats import norm
 from numpy.testing import assert_allclose
-from scipy import optimize
+from scipy import optimize, special
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 from support import central_difference, largest_array, program, sample, with_constant
@@ -205,3 +205,41 @@ def test_a_centre_for_each_class_keeps_the_steps_few():
     result = jl.fit(softmax(1.0, 10), X, y, solver=jl.fast())
     assert result.steps <= 24
     assert_allclose(result.coef, peer(X, y, 1.0).coef_.T, atol=1e-7)
+
+
+def crowd():
+    """So many coefficients that conjugate gradients follow L-BFGS."""
+    return labelled(1500, 60, 10)
+
+
+@pytest.mark.filterwarnings("ignore::jaxlin.FitWarning")
+@pytest.mark.parametrize(("dtype", "scales"), [("f4", [10, 1e4, 1e5]), ("f8", [1e3, 1e9, 1e10])])
+def test_a_wide_prior_does_not_hide_a_separated_dummy(dtype, scales):
+    X, y = crowd()
+    X[:, 0] = 0
+    X[np.flatnonzero(y != 2)[:40], 0] = 1
+    fits = [jl.fit(softmax(scale, 10), X.astype(dtype), y, solver=jl.fast()) for scale in scales]
+    assert fits[0].ok
+    for scale, result in zip(scales, fits, strict=True):
+        p = special.softmax(X @ np.asarray(result.coef) + np.asarray(result.intercept), axis=1)
+        balance = p[:, 2] @ X[:, 0] * scale**2 / -float(result.coef[0, 2])
+        assert not result.ok or abs(np.log(balance)) < 0.1
+
+
+@pytest.mark.filterwarnings("ignore::jaxlin.FitWarning")
+@pytest.mark.parametrize("rare", [0, 7])
+def test_a_class_with_hardly_any_weight_is_fitted_too(rare):
+    (X, y), model = crowd(), softmax(np.ones(60), 10)
+    for weight in (1e-3, 1e-8, 1e-10):
+        weights = np.where(y == rare, weight, 1).astype("f4")
+        result = jl.fit(model, X.astype("f4"), y, weights=weights, solver=jl.fast())
+        assert result.ok or weight < 1e-3
+        if result.ok:
+            expected = weights @ (y == rare)
+            assert_allclose(weights @ jl.predict(result, X)[:, rare], expected, rtol=0.01)
+
+
+def test_a_class_that_only_its_own_rows_allow_is_separable():
+    X, y = labelled()
+    with pytest.warns(jl.FitWarning, match="SEPARABLE"):
+        jl.fit(softmax(1.0), X, y, offset=-1e9 * np.outer(y != 2, [0, 0, 1]))
