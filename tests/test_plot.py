@@ -142,6 +142,12 @@ def test_surfaces_and_convergence(ridge, descent):
     assert_allclose(line(ax, "descent")[:, 1], descent.history.objective - 1)
 
 
+def test_a_path_that_runs_away_is_cut_short_and_says_so():
+    solver = jl.descent(optax.sgd(2.0), max_steps=30, tol=0, record=True)
+    ax = plot.loss_surface(RIDGE, X, y, paths=jl.fit(RIDGE, X, y, solver=solver))
+    assert 2 < len(line(ax, "path (runs away)")) < 10
+
+
 def test_coefficients():
     table = jl.summary(RIDGE, X, y)
     ax = plot.coefficients(table)

@@ -17,10 +17,12 @@ from jaxlin.plot._inputs import Result
 with needs("plot"):
     from matplotlib import colormaps
     from matplotlib.colors import LinearSegmentedColormap
+    from matplotlib.patheffects import withStroke
 
 RESOLUTION = 120
 TAB20_ORDER = np.r_[0:20:2, 1:20:2]  # the strong colours first
 MARKERS = "o^sDvP"
+HALO = [withStroke(linewidth=3, foreground="white")]
 SHADES = LinearSegmentedColormap.from_list("classes", ["#EDB68C", "white", "#8CC0DC"])
 
 
@@ -123,4 +125,4 @@ def _weight_vector(ax: Axes, foot: np.ndarray, coef: np.ndarray, spans: np.ndarr
     tip = foot + 0.2 * spans * direction / np.linalg.norm(direction)
     arrow = {"arrowstyle": "-|>", "color": canvas.INK, "linewidth": 1.5, "shrinkA": 0}
     ax.annotate("", tuple(tip), tuple(foot), arrowprops=arrow)
-    ax.text(tip[0], tip[1], " w", weight="bold", va="center")
+    ax.text(tip[0], tip[1], " w", weight="bold", va="center", path_effects=HALO)

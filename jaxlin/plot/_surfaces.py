@@ -48,11 +48,8 @@ def loss_surface(
     tracks = {name: _place(inputs.history_of(name, one).params) for name, one in fits.items()}
     best = fit(model, X, y, weights=weights, offset=offset)
     optimum = _place(best.params)
-    # A path that runs away must not set the window.
-    tame = [
-        track if fits[name].status < Status.DIVERGED and _improves(fits[name]) else track[:3]
-        for name, track in tracks.items()
-    ]
+    runaways = {name for name, one in fits.items() if _runs_away(one)}
+    tame = [track[:3] if name in runaways else track for name, track in tracks.items()]
     u, v = _window(np.vstack([np.zeros(2), optimum, 1.5 * optimum, *tame]))
     height = _over(objective(model, X, y, weights=weights, offset=offset), model, u, v, len(y))
 
@@ -63,6 +60,9 @@ def loss_surface(
     for name, track in tracks.items():
         style: dict[str, Any] = {"marker": ".", "markersize": 4, "linewidth": 1}
         label = canvas.with_failures(name, fits[name].status)
+        if name in runaways and (far := _far_steps(track, u, v)).size:
+            track = track[: far[0] + 1]  # later steps would only hatch the picture
+            label = label if fits[name].status >= Status.DIVERGED else f"{name} (runs away)"
         ax.plot(*track.T, color=canvas.next_color(ax), label=label, **style)
     _point(ax, best, "minimum", canvas.INK, "*")
     return _frame(ax, u, v, labels)
@@ -132,8 +132,15 @@ def _place(params: Params) -> np.ndarray:
     return place
 
 
-def _improves(one: Any) -> bool:
-    return bool(one.history.objective[-1] <= one.history.objective[0])
+def _runs_away(one: Any) -> bool:
+    improves = one.history.objective[-1] <= one.history.objective[0]
+    return bool(one.status >= Status.DIVERGED or not improves)
+
+
+def _far_steps(track: np.ndarray, u: np.ndarray, v: np.ndarray) -> np.ndarray:
+    """Those that are a whole window from the window's middle."""
+    near = np.abs(track - [u.mean(), v.mean()]) < [np.ptp(u), np.ptp(v)]
+    return np.flatnonzero(~near.all(axis=1))
 
 
 def _window(places: np.ndarray, margin: float = 0.25) -> tuple[np.ndarray, ...]:

@@ -145,4 +145,6 @@ def _ticks(axis: Any) -> np.ndarray:
 
 
 def _text(tick: Any) -> str:
-    return f"{tick:.3g}".replace("inf", "∞") if isinstance(tick, np.floating) else str(tick)
+    if not isinstance(tick, np.floating):
+        return str(tick)
+    return f"{float(f'{tick:.3g}'):g}".replace("inf", "∞")
