@@ -94,9 +94,14 @@ def advice(status: Status, result: Any, counts: Counts = None) -> str:
     model = getattr(fit, "model", None)
     if status == Status.MAX_STEPS and not np.any(getattr(fit, "steps", 1)):
         return NO_MINIMUM
-    if status != Status.SEPARABLE or model is None:
+    if model is None:
         return ADVICE[status]
     likelihood = model.likelihood
+    anchored = likelihood.shift_invariant or likelihood.reference is not None
+    if status == Status.MAX_STEPS and likelihood.scores > 1 and not anchored:
+        return f"{ADVICE[status]} If only the scores' differences count, say shift_invariant=True."
+    if status != Status.SEPARABLE:
+        return ADVICE[status]
     for name in set(likelihood.estimate) & set(likelihood.positive):
         value = np.asarray(likelihood.hyper[name])
         for limit in (0,) if name in likelihood.limits else (0, np.inf):

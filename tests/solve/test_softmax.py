@@ -243,3 +243,17 @@ def test_a_class_that_only_its_own_rows_allow_is_separable():
     X, y = labelled()
     with pytest.warns(jl.FitWarning, match="SEPARABLE"):
         jl.fit(softmax(1.0), X, y, offset=-1e9 * np.outer(y != 2, [0, 0, 1]))
+
+
+def test_your_own_softmax_is_told_to_declare_its_shift():
+    def density(score, y):
+        return jax.nn.log_softmax(score) @ y
+
+    def own(**declared):
+        likelihood = jl.likelihood(density, scores=3, targets=3, log_concave=True, **declared)
+        return jl.fit(softmax(1.0).replace(likelihood=likelihood), X, np.eye(3)[y])
+
+    X, y = labelled()
+    with pytest.warns(jl.FitWarning, match="shift_invariant=True"):
+        own()
+    assert_allclose(own(shift_invariant=True).coef, jl.fit(softmax(1.0), X, y).coef, atol=1e-9)
