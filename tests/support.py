@@ -1,6 +1,7 @@
 """Data and independent answers that several test files use."""
 
 import contextlib
+import gc
 import json
 import math
 import re
@@ -98,6 +99,17 @@ def compilations():
         yield seen
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@contextlib.contextmanager
+def checking_leaks():
+    """JAX's check collects garbage after each trace, which takes minutes among many old objects."""
+    gc.freeze()
+    try:
+        with jax.checking_leaks():
+            yield
+    finally:
+        gc.unfreeze()
 
 
 def program(fn, *args):

@@ -29,6 +29,11 @@ class Status(enum.IntEnum):
     INVALID_INPUT = 5
     UNCERTIFIED = 6
 
+    @classmethod
+    def _missing_(cls, value: Any) -> "Status | None":
+        """So that `Status(fit.status)` takes an array, whichever way Python looks up members."""
+        return next((s for s in cls if getattr(value, "shape", None) == () and value == s), None)
+
 
 def is_ok(status: Any) -> Any:
     return status <= int(Status.RANK_DEFICIENT)

@@ -4,7 +4,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
-from support import central_difference, compilations, exact_ridge, sample, with_constant
+from support import (
+    central_difference,
+    checking_leaks,
+    compilations,
+    exact_ridge,
+    sample,
+    with_constant,
+)
 
 import jaxlin as jl
 
@@ -126,7 +133,7 @@ def test_a_field_may_be_read_first_inside_another_transformation():
         inside = jax.jit(lambda: result.score)(), jax.grad(lambda a: a * result.mean_loss)(1.0)
         return inside, (result.score, result.mean_loss)
 
-    with jax.checking_leaks():
+    with checking_leaks():
         inside, outside = jax.vmap(lane)(precisions)
     jax.tree.map(assert_allclose, inside, outside)
     assert_allclose(outside[0][1], ridge_loo(X, y, 10).score)

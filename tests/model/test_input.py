@@ -202,3 +202,10 @@ def test_a_warning_names_a_fill_value():
     X[3, 1] = 1e20
     with pytest.warns(jl.FitWarning, match=r"column 1: its 1e\+20 in row 3 dwarfs"):
         jl.fit(jl.Model(jl.bernoulli()), X, y)
+
+
+def test_a_status_is_named_from_an_array():
+    for array in (np.array(2, np.int32), jax.numpy.array(2)):
+        assert jl.Status(array) is jl.Status.SEPARABLE
+    with pytest.raises(ValueError, match="not a valid Status"):
+        jl.Status(np.array(9))

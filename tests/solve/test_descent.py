@@ -3,7 +3,7 @@ import numpy as np
 import optax
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import compilations, flat, sample
+from support import checking_leaks, compilations, flat, sample
 
 import jaxlin as jl
 
@@ -49,7 +49,7 @@ def test_a_sweep_of_learning_rates():
     def run(rate):
         return jl.fit(MODEL, X, Y, solver=jl.descent(optax.sgd(rate), max_steps=300, record=True))
 
-    with jax.checking_leaks():
+    with checking_leaks():
         fits = jax.vmap(run)(np.array([1e-12, 2.0]))
     assert fits.status.tolist() == [jl.Status.MAX_STEPS, jl.Status.CONVERGED]
     path, values, steps = flat(fits.history.params)[1], fits.history.objective[1], fits.steps[1]
