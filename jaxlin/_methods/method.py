@@ -44,9 +44,11 @@ class Solution(NamedTuple):
         self, problem: Problem, theta: Array, status: Any, overflow: int = DIVERGED, **changes: Any
     ) -> "Solution":
         """The solution at θ. Invalid input and `overflow` overrule `status`."""
-        params = changes.pop("params", None) or problem.coordinates.to_params(theta)
-        # The intercept takes in every coefficient, as it leaves the centre.
-        finite = jnp.isfinite(params.coef if params.intercept is None else params.intercept).all()
+        given, coordinates = changes.pop("params", None), problem.coordinates
+        params = given or coordinates.to_params(theta)
+        # An intercept that comes from θ takes in every coefficient, and so speaks for them all.
+        whole = given is not None or params.intercept is None
+        finite = jnp.isfinite(coordinates.joined(params) if whole else params.intercept).all()
         status = jnp.where(finite | (status == UNCERTIFIED), status, overflow)
         valid = problem.valid & (self.status != int(Status.INVALID_INPUT))
         status = jnp.where(valid, status, int(Status.INVALID_INPUT)).astype(jnp.int32)

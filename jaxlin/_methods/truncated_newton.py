@@ -24,10 +24,8 @@ from jaxlin._methods.sizes import Sizes, intercept_step, slopes_and_sizes
 from jaxlin._problem.problem import Problem, everything
 from jaxlin._problem.totals import Largest
 
-PATIENCE, PRODUCTS = (
-    150,
-    3000,
-)  # Newton steps, counting those cut back, and the products of all of them
+PATIENCE = 150  # Newton steps, counting those that are cut back
+PRODUCTS = 3000  # of all those steps together
 ROUGH = 0.1  # the residual that a step may leave while the optimum is far
 NEAR = 0.03  # of a typical working residual: a change in score after which steps are solved well
 PROBED = 3e-4  # at most this residual of the probe is left: far less than one direction's part
