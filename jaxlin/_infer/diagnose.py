@@ -115,9 +115,9 @@ WORKING = declare(_working, quadratic=True)
 @stage
 def _information(problem: Problem, score: Array) -> Array:
     likelihood, y = problem.likelihood, problem.rows.y
+    if (variance := goodness.variances(likelihood, score, y)) is None:  # it is quadratic
+        return problem.rows.masked(objective.row_terms(problem, score)[2])
     _, slope = jax.jvp(likelihood.means, (score,), (jnp.ones_like(score),))
-    variance = goodness.variances(likelihood, score, y)
-    assert variance is not None
     usable = problem.rows.live & (variance > 0)
     return jnp.where(usable, slope**2 / jnp.where(usable, variance, 1), 0)
 

@@ -91,7 +91,7 @@ def _deviances(likelihood: Likelihood, score: Array, y: Array) -> Array | None:
 
 
 def variances(likelihood: Likelihood, score: Array, y: Array) -> Array | None:
-    """That of each row's response: as declared, or as it follows for labels and least squares."""
+    """That of each row's response: as declared, or as it follows for labels."""
     if likelihood.mean is None:
         return None
     if likelihood.variance is not None:
@@ -103,15 +103,20 @@ def variances(likelihood: Likelihood, score: Array, y: Array) -> Array | None:
         return jnp.where(variance < jnp.inf, variance, likelihood.hyper[likelihood.noise] ** 2)
     if likelihood.support == "binary":
         return likelihood.means(score) * (1 - likelihood.means(score))
-    if likelihood.quadratic and likelihood.scores == 1:
-        return 1 / likelihood.terms(score, y)[2]
     return None
 
 
 def pearson(likelihood: Likelihood, score: Array, y: Array) -> Array | None:
-    """`(response − mean) / √variance`. Among classes it is `(y − p) / √p`, as for a table."""
+    """`(response − mean) / √variance`. Among classes it is `(y − p) / √p`, as for a table.
+
+    A quadratic likelihood that declares no variance has it on the scale of the score, which for a
+    log-normal is that of `log y`.
+    """
     if (variance := variances(likelihood, score, y)) is None:
-        return None
+        if not (likelihood.quadratic and likelihood.scores == 1):
+            return None
+        _, g, h = likelihood.terms(score, y)
+        return -g / jnp.sqrt(h)
     mean, response = likelihood.means(score), likelihood.response
     observed = (
         y if response is None else likelihood.rowwise(lambda _, y, **__: response(y), score, y)

@@ -9,6 +9,7 @@ from jaxlin._infer import joint_predictive, predictive
 from jaxlin._infer.distributions import critical_value
 from jaxlin._input.padding import row_by_row
 from jaxlin._jax.stages import glue, stage
+from jaxlin._linalg.roots import zero_of
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._problem.curvature import square_root
 
@@ -16,10 +17,13 @@ from jaxlin._problem.curvature import square_root
 def check(likelihood: Likelihood, observation: bool) -> None:
     if not observation:
         return predictive.check_mean(likelihood)
-    if likelihood.scores > 1 or not (likelihood.quadratic or likelihood.cdf):
+    single = likelihood.scores == 1 and (
+        likelihood.targets == 1 or likelihood.support == "weighted"
+    )
+    if not (single and (likelihood.quadratic or likelihood.cdf)):
         raise ValueError(
-            "An interval for a new observation needs a likelihood of one score that is quadratic "
-            "or has a cdf. For labels, predict gives the whole distribution."
+            "An interval for a new observation needs a likelihood of one score and one target that "
+            "is quadratic or has a cdf. For labels, predict gives the whole distribution."
         )
 
 
@@ -61,10 +65,34 @@ def _of_mean(shared: tuple, score: Array, variance: Array) -> tuple[Array, Array
 
 @stage
 def _of_gaussian(shared: tuple, score: Array, variance: Array) -> tuple[Array, Array]:
+    """The best score for a target is Gaussian about the true one."""
     likelihood, width = shared
-    y = jnp.stack([score, jnp.ones_like(score)], -1) if likelihood.support == "weighted" else score
-    reach = width.astype(score.dtype) * jnp.sqrt(variance + 1 / likelihood.terms(score, y)[2])
-    return score - reach, score + reach
+    h = _terms(likelihood, score, _target_at(likelihood, score))[2]
+    half = width.astype(score.dtype) * jnp.sqrt(variance + 1 / h)
+    ends = _target_at(likelihood, jnp.stack([score - half, score + half]))
+    return jnp.minimum(*ends), jnp.maximum(*ends)
+
+
+def _terms(likelihood: Likelihood, score: Array, y: Array) -> tuple[Array, ...]:
+    """For a new row, whose precision is 1."""
+    weighted = likelihood.support == "weighted"
+    return likelihood.terms(score, jnp.stack([y, jnp.ones_like(y)], -1) if weighted else y)
+
+
+def _target_at(likelihood: Likelihood, score: Array) -> Array:
+    """The target that a quadratic likelihood fits best with this score: for a log-normal, eˢ."""
+    if likelihood.mean_is_score(score.dtype):
+        return score
+    to_target: Any = jnp.exp if likelihood.support == "positive" else jnp.positive
+
+    def slope(u: Array, likelihood: Likelihood, score: Array) -> Array:
+        return _terms(likelihood, score, to_target(u))[1]
+
+    one, finite = jnp.ones_like(score), jnp.isfinite(score)
+    sign = jnp.sign(slope(2 * one, likelihood, one) - slope(one, likelihood, one))
+    args = likelihood, jnp.where(finite, score, 0)
+    found = zero_of(lambda u, args: sign * slope(u, *args), one, args)
+    return to_target(jnp.where(finite, found, -sign * score))
 
 
 @stage

@@ -1,7 +1,7 @@
 """A likelihood averaged over a Gaussian score.
 
-A quadratic likelihood has closed forms. Others use the trapezoid rule, which unlike
-Gauss–Hermite stays accurate when the score is so uncertain that the link looks like a step.
+Where there is no closed form it takes the trapezoid rule, which unlike Gauss–Hermite stays
+accurate when the score is so uncertain that the link looks like a step.
 """
 
 from collections.abc import Callable
@@ -56,9 +56,9 @@ def _width(likelihood: Likelihood, score: Array, deviation: Array, y: Array) -> 
 
 def mean(likelihood: Likelihood, score: Array, variance: Array) -> Array:
     """`E mean(s)`. Taking the average of differences keeps a large score's digits."""
-    link, deviation, probe = likelihood.mean, _deviation(variance), jnp.zeros((), score.dtype)
+    link, deviation = likelihood.mean, _deviation(variance)
     assert link is not None
-    if link(probe, **likelihood.hyper) is probe:  # the identity
+    if likelihood.mean_is_score(score.dtype):
         return jnp.where(jnp.isnan(deviation), jnp.nan, score)
     plain = likelihood.rowwise(link, score)
 

@@ -117,6 +117,11 @@ class Likelihood(Replaceable):
         shape = jax.eval_shape(self.mean, one_row, **self.hyper).shape if self.score_shape else ()
         return self.rowwise(self.mean, score, shape=shape)
 
+    def mean_is_score(self, dtype: Any) -> bool:
+        """Whether `mean` is declared, and hands back the very array that it is given."""
+        probe = jnp.zeros(self.score_shape, dtype)
+        return self.mean is not None and self.mean(probe, **self.hyper) is probe
+
     def loss(self, score: Array, y: Array) -> Array:
         """Each row's `−log p`, for coded targets."""
         return -self.rowwise(self.density, score, y)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
+from support import sample
 
 import jaxlin as jl
 from jaxlin._infer import intervals, predictive
@@ -94,3 +95,25 @@ def test_roots_near_far_and_absent():
     assert_allclose(got, [*targets[:4], np.nan, np.nan, np.nan], rtol=1e-15)
     got = jax.jit(lambda t: least_count(lambda x, t: x - t, t, t))(targets)
     assert_array_equal(got, [0, 1, 0, 1e200, np.inf, 0, np.nan])
+
+
+def log_normal(score, y, scale):
+    return jax.scipy.stats.norm.logpdf(jnp.log(y), score, scale) - jnp.log(y)
+
+
+def test_a_likelihood_that_is_quadratic_about_log_y_is_least_squares_on_log_y():
+    X, y = sample()
+    declared = {"hyper": {"scale": None}, "support": "positive", "quadratic": True}
+    own = jl.likelihood(log_normal, mean=lambda s, scale: jnp.exp(s + scale**2 / 2), **declared)
+    fits = (jl.Model(own), X, np.exp(y)), (jl.Model(jl.gaussian()), X, y)
+    ours, theirs = (jl.posterior(*one).interval(X, observation=True) for one in fits)
+    assert_allclose(np.log(ours), theirs, atol=1e-10)
+    ours, theirs = (jl.diagnose(*one) for one in fits)
+    for name in ("residual", "leverage", "studentized", "cooks_distance"):
+        assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-10)
+
+
+def test_a_quadratic_likelihood_of_another_target_and_no_mean():
+    own = jl.likelihood(lambda s, y: -((3 - y / 2 - s) ** 2) / 8, quadratic=True)
+    ends = intervals.central(own, np.ones(2), np.array([5, np.inf]), np.array(0.95), True, None)
+    assert_allclose(np.transpose(ends), [stats.norm(4, 6).interval(0.95), [-np.inf, np.inf]])
