@@ -66,7 +66,7 @@ def fit_stream(
         check_model(each, None)
         if each.likelihood.smoothed is not None:
             raise ValueError("fit_stream needs a smooth likelihood. Use huber() for laplace().")
-    stream = Batches(batches, [each.likelihood for each in models], progress)
+    stream = Batches(batches, models, progress)
     jobs = [_Job(each, stream) for each in models]
     while active := [job for job in jobs if job.result is None]:
         for chunk in stream:
@@ -105,8 +105,7 @@ class _Job:
         if self.statistics is None:
             d = chunk.X.shape[1]
             check_model(self.model, d)
-            assert self.stream.first is not None
-            self.model = in_order(self.model, self.stream.first.names)
+            self.model = in_order(self.model, self.stream.names)
             self.likelihood, self.prior = working_model(self.model)
             check_curvature_fits(d, d, self.likelihood.scores, chunk.X.dtype)
             self.anchor, self.empty = (

@@ -10,13 +10,13 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlin._input.arrays import Rounding, converted, working_dtype
-from jaxlin._input.data import Data, one_hot, table_for
+from jaxlin._input.data import Data, one_hot, table_of
 from jaxlin._input.designs import RELEARNT, Encoded, relearnt
 from jaxlin._input.tables import Table
 from jaxlin._input.validity import NO_WEIGHT, check_values
 from jaxlin._jax.stages import stage
 from jaxlin._labels import Names
-from jaxlin._model.likelihood import Likelihood
+from jaxlin._model.model import Model
 from jaxlin._progress import progress_bar
 
 CHUNK_ENTRIES = 2**21
@@ -28,14 +28,19 @@ class Batches:
     """Each iteration is one pass, which yields `Data` of a fixed shape, padded with weight 0."""
 
     def __init__(
-        self, source: Callable[[], Iterable], likelihoods: list[Likelihood], progress: bool | None
+        self, source: Callable[[], Iterable], models: list[Model], progress: bool | None
     ) -> None:
         if not callable(source):
             raise TypeError(
                 f"{FRESH}, not a {type(source).__name__}: a fit takes several passes, and an "
                 "iterator is spent after one. Pass `lambda: iter(parts)` or a generator function."
             )
-        self.source, self.likelihoods, self.progress = source, likelihoods, progress
+        if len({(m.likelihood.score_shape, m.likelihood.target_shape) for m in models}) > 1:
+            raise ValueError(
+                "Models that share a stream need the same number of scores and of targets a row. "
+                "Call fit_stream once for each kind."
+            )
+        self.source, self.models, self.progress = source, models, progress
         self.passes = 0
         self.offsets: set[bool] = set()  # whether batches came with one, and without
         self.names: Names | None = None
@@ -82,7 +87,7 @@ class Batches:
             if table is None:
                 continue
             X, y, weights, offset = self._convert(table)
-            likelihood = self.likelihoods[0]
+            likelihood = self.models[0].likelihood
             weights = np.ones(len(X), X.dtype) if weights is None else weights
             zeros = np.zeros((len(X), *likelihood.score_shape), X.dtype)
             columns = X, one_hot(likelihood, y), weights, zeros + (0 if offset is None else offset)
@@ -96,7 +101,7 @@ class Batches:
         if all(hasattr(part, "__len__") and len(part) == 0 for part in batch[:2]):
             return None
         try:
-            table, *_ = [table_for(each, *batch, names=self.names) for each in self.likelihoods]
+            table, *_ = [table_of(each, *batch, names=self.names) for each in self.models]
         except (TypeError, ValueError) as error:
             raise type(error)(f"In batch {number}: {error}") from None
         if self.first is None:
@@ -113,8 +118,8 @@ class Batches:
                 RELEARNT.format(this=f"The design of batch {number}", that="the first")
             )
         self.offsets.add(table.offset is not None)
-        for each in self.likelihoods if self.passes == 1 else ():
-            check_values(each, *table[:4], table.names, place=f"batch {number}, ")
+        for each in self.models if self.passes == 1 else ():
+            check_values(each.likelihood, *table[:4], table.names, place=f"batch {number}, ")
         return table
 
     def _convert(self, table: Table) -> tuple:

@@ -88,6 +88,14 @@ def table_for(likelihood: Likelihood, *arguments: Any, names: Names | None = Non
     return shaped(*arguments, y_shapes=shapes, score_shape=likelihood.score_shape, names=names)
 
 
+def table_of(model: Model, *arguments: Any, names: Names | None = None) -> Table:
+    """The same for fitting, where any formula must have meant this model."""
+    table = table_for(model.likelihood, *arguments, names=names)
+    trials = model.likelihood.support == "trials"
+    check_formula(*arguments[:2], intercept=model.intercept, trials=trials)
+    return table
+
+
 def read(
     model: Model,
     X: Any,
@@ -106,10 +114,9 @@ def read(
     """
     check_model(model, None, tunes_noise=tunes_noise)
     likelihood = model.likelihood
-    table = table_for(likelihood, X, y, weights, offset)
+    table = table_of(model, X, y, weights, offset)
     n, d = table.X.shape
     check_model(model, d, tunes_noise=tunes_noise)
-    check_formula(X, y, intercept=model.intercept, trials=likelihood.support == "trials")
     table = _converted(table)
     if n == 0:
         table, n = _stand_in(model, table, may_be_empty), 1

@@ -10,6 +10,7 @@ from support import compilations, flat, sample
 import jaxlin as jl
 
 X, Y = sample()
+FRAME = pd.DataFrame({"x": X[:, 0], "y": Y})
 LINE = jl.Model(jl.gaussian())
 
 
@@ -82,11 +83,17 @@ def spent():
         (lambda: [(X, Y, 0 * Y)], "weights are all 0"),
         (lambda: [(X, Y), (np.where(X[5, 1] == X, np.inf, X), Y)], "batch 1, row 5, column 1"),
         (fresh_noise(), "different data on pass 2"),
+        (lambda: [jl.frames.design("y ~ 0 + x", FRAME)], "removes the intercept"),
     ],
 )
 def test_bad_batches(batches, message):
     with pytest.raises((ValueError, TypeError), match=message):
         jl.fit_stream(LINE, batches)
+
+
+def test_models_of_different_shapes_cannot_share_a_stream():
+    with pytest.raises(ValueError, match="once for each kind"):
+        jl.fit_stream([LINE, jl.Model(jl.categorical(2))], lambda: [(X, Y > 0)])
 
 
 def test_the_users_exception_arrives_unchanged():
