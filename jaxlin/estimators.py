@@ -25,6 +25,7 @@ from jaxlin._labels import (
     unmasked,
 )
 from jaxlin._model.likelihood import Likelihood
+from jaxlin._model.model import in_order
 
 with needs("estimators"):
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -94,7 +95,7 @@ class _Estimator(BaseEstimator):
                 f"jaxlin.laplace_prior, not {self.prior!r}. Give the scale as prior_scale."
             )
         prior = None if self._flat else (self.prior or jl.gaussian_prior)(scale)
-        return jl.Model(likelihood, prior, bool(self.fit_intercept))
+        return in_order(jl.Model(likelihood, prior, bool(self.fit_intercept)), column_names(X))
 
     @property
     def _flat(self) -> bool:

@@ -142,6 +142,17 @@ def test_surfaces_and_convergence(ridge, descent):
     assert_allclose(line(ax, "descent")[:, 1], descent.history.objective - 1)
 
 
+def test_a_labelled_priors_contours_follow_the_columns():
+    prior = jl.gaussian_prior(pd.Series({"b": 2.0, "a": 0.2}))
+    model, frame = RIDGE.replace(prior=prior), pd.DataFrame(X, columns=["a", "b"])
+    bold = plot.prior_and_likelihood(model, frame, y).collections[1].get_paths()[2].vertices
+    assert_allclose(
+        np.hypot(*(bold / [0.2, 2]).T),
+        np.hypot(*jl.fit(model, frame, y).coef / np.array([0.2, 2])),
+        rtol=0.02,
+    )
+
+
 def test_a_path_that_runs_away_is_cut_short_and_says_so():
     solver = jl.descent(optax.sgd(2.0), max_steps=30, tol=0, record=True)
     ax = plot.loss_surface(RIDGE, X, y, paths=jl.fit(RIDGE, X, y, solver=solver))

@@ -148,6 +148,8 @@ class Prior(Replaceable):
     curved: ClassVar[bool] = False
     dense: ClassVar[bool] = False
 
+    names: Names | None = None  # the labels that its values came with
+
     @property
     def scale(self) -> Any:
         """The width, in the units of a coefficient: one number, or one a feature."""
@@ -200,7 +202,7 @@ class Prior(Replaceable):
 
     def in_order(self, names: Names | None) -> "Prior":
         """The prior for columns with these names, if its own values came with labels."""
-        order = feature_order(getattr(self, "names", None), names)
+        order = feature_order(self.names, names)
         if order is None:
             return self
         values = {field: getattr(self, field) for field in self.per_feature()}

@@ -13,6 +13,7 @@ from jaxlin._input.limits import check_count, check_size
 from jaxlin._jax.pytree import placed, traced, whole_number
 from jaxlin._jax.stages import glue
 from jaxlin._jax.tracing import building
+from jaxlin._labels import Names
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model
 from jaxlin._model.priors.gaussian import gaussian_prior
@@ -77,12 +78,13 @@ def mle_vs_map(
     if isinstance(likelihood, Model):
         raise TypeError("mle_vs_map supplies the priors, so pass model.likelihood, not the Model.")
     check_key(key)
-    rows = splits.read(likelihood, X, y, weights, offset)
+    rows, names = splits.read(likelihood, X, y, weights, offset)
     repeats = whole_number("repeats", repeats)
     if not callable(prior):
         raise TypeError(
             f"prior must be a function of a scale, as gaussian_prior is, not {prior!r}."
         )
+    prior = _in_order(prior, names)
     sizes, scales = _sizes(sizes, *rows.X.shape), _scales(scales, likelihood, rows, standardize)
     protocol = splits.Protocol(repeats, int(sizes.max()), bool(standardize))
     lanes = _splits_at_once(protocol, rows, len(sizes), len(scales) + len(CANDIDATES))
@@ -98,6 +100,11 @@ def mle_vs_map(
     cells = measure(protocol, rows, orders, sizes, scaling, fits, found)
     grid, tuned = placed(_apart(cells)) if criterion(likelihood, prior) else (cells, None)
     return Study(sizes, scales, grid, tuned, likelihood.support)
+
+
+def _in_order(prior: PriorOf, names: Names | None) -> PriorOf:
+    """The fits see bare arrays, so a prior with labels is matched to the columns here."""
+    return (lambda scale: prior(scale).in_order(names)) if prior(1.0).names else prior
 
 
 @glue

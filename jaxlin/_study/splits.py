@@ -7,11 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._input.arrays import working_dtype
 from jaxlin._input.data import read as checked
-from jaxlin._input.validity import is_label
 from jaxlin._jax.pytree import pytree, static, traced
 from jaxlin._jax.stages import stage
+from jaxlin._labels import Names
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model
 from jaxlin.features import Standardizer, standardizer
@@ -29,17 +28,16 @@ class Rows(NamedTuple):
         return Rows(*(column[rows] for column in self))
 
 
-def read(likelihood: Likelihood, X: Any, y: Any, weights: Any, offset: Any) -> Rows:
+def read(likelihood: Likelihood, *arguments: Any) -> tuple[Rows, Names | None]:
     """Check the arguments as a fit would, fill in the defaults, and drop rows of weight 0."""
-    table = checked(Model(likelihood), X, y, weights, offset, pad=False).table[:4]
-    scores = likelihood.score_shape
-    xp: Any = jnp if traced(table) else np
-    (X, y, weights, offset), dtype = table, working_dtype(*table)
-    y = likelihood.coded(xp, y, one_hot=is_label(likelihood, y))
-    offset = xp.broadcast_to(0 if offset is None else offset, (len(X), *scores))
+    given = checked(Model(likelihood), *arguments, pad=False)
+    X, y, weights, offset = given.data.X, given.data.y, given.data.weights, given.data.offset
+    xp: Any = jnp if traced(given.data) else np
+    offset = xp.broadcast_to(0 if offset is None else offset, (len(X), *likelihood.score_shape))
     weights = np.ones(len(X)) if weights is None else weights
-    rows = Rows(*(xp.asarray(column, dtype) for column in (X, y, weights, offset)))
-    return rows if traced(weights) else rows.take(np.asarray(weights) > 0)
+    columns = X, likelihood.coded(xp, xp.asarray(y)), weights, offset
+    rows = Rows(*(xp.asarray(column, X.dtype) for column in columns))
+    return rows if traced(weights) else rows.take(np.asarray(weights) > 0), given.names
 
 
 def response(likelihood: Likelihood, y: Any) -> Any:

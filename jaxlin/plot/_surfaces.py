@@ -10,7 +10,7 @@ import numpy as np
 from jaxlin import Fit, fit
 from jaxlin._fit.objective import objective
 from jaxlin._labels import column_names
-from jaxlin._model.model import Model, Params, check_model
+from jaxlin._model.model import Model, Params, check_model, in_order
 from jaxlin._model.status import Status
 from jaxlin.plot import _canvas as canvas
 from jaxlin.plot import _inputs as inputs
@@ -82,7 +82,7 @@ def prior_and_likelihood(
     The model needs a prior. The arguments are as for `loss_surface`.
     """
     labels = _labels(model, X)
-    if (prior := model.prior) is None:
+    if (prior := in_order(model, column_names(X)).prior) is None:
         raise ValueError("The model has no prior. Give one, such as gaussian_prior(1.0).")
     known = (
         model.likelihood.replace(estimate=()) if model.likelihood.estimated else model.likelihood
@@ -95,9 +95,9 @@ def prior_and_likelihood(
     u, v = _window(np.vstack([centre, peak, _place(best.params)]), margin=0.7)
 
     ax = canvas.axes(ax)
-    misfit = objective(flat, X, y, weights=weights, offset=offset)
+    by_data = objective(flat, X, y, weights=weights, offset=offset)
     for name, function, color, dashes in (
-        ("likelihood", misfit, canvas.ORANGE, "-"),
+        ("likelihood", by_data, canvas.ORANGE, "-"),
         ("prior", lambda params: -prior.log_density(params, None), canvas.BLUE, "--"),
     ):
         height = _over(function, model, u, v, len(y))

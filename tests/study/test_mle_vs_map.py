@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -200,3 +201,11 @@ def test_bad_input_is_refused_before_anything_compiles():
 def test_bad_grids(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         jl.mle_vs_map(jl.gaussian(), *sample(), key=KEY, **options)
+
+
+def test_a_labelled_prior_is_matched_to_the_columns():
+    X, mean = sample()[0], pd.Series({"c": 3.0, "a": 1.0, "b": 2.0})
+    frame, options = pd.DataFrame(X, columns=list("abc")), {"sizes": [20], "scales": [0.0]}
+    options |= {"prior": lambda scale: jl.gaussian_prior(scale, mean=mean), "standardize": False}
+    study = jl.mle_vs_map(jl.gaussian(1.0), frame, X @ [1, 2, 3], key=KEY, repeats=2, **options)
+    assert_allclose(study.cells.test_error, 0, atol=1e-20)
