@@ -4,8 +4,6 @@ Class labels may be 0/1, booleans or ±1. To minimise a loss, negate it and pass
 `jaxlin.likelihood`.
 """
 
-import warnings
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxlin._labels import by_name, check_alignment, column_names, offers, unmasked
+from jaxlin._warnings import warn
 
 __all__ = ["absolute", "cross_entropy", "perceptron", "sign", "squared", "zero_one"]
 
@@ -80,7 +79,7 @@ def _floats(score: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
         y = y[:, 0]  # a column of targets, which would otherwise broadcast to (n, n)
     elif y.ndim == 1 and score.shape == (len(y), 1) and len(y) > 1:
         message = "score is a column, so each score meets every y. For pairs, pass score[:, 0]."
-        warnings.warn(message, stacklevel=3)
+        warn(message)
     return score, y
 
 

@@ -11,6 +11,7 @@ ROOT = Path(jl.__file__).parent
 LAYERS = [
     "_extras",
     "_progress",
+    "_warnings",
     "_labels",
     "losses",
     "_jax",

@@ -144,7 +144,7 @@ def test_surfaces_and_convergence(ridge, descent):
 
 def test_a_labelled_priors_contours_follow_the_columns():
     prior = jl.gaussian_prior(pd.Series({"b": 2.0, "a": 0.2}))
-    model, frame = RIDGE.replace(prior=prior), pd.DataFrame(X, columns=["a", "b"])
+    model, frame = RIDGE.replace(prior=prior), pd.DataFrame(np.asarray(X), columns=["a", "b"])
     bold = plot.prior_and_likelihood(model, frame, y).collections[1].get_paths()[2].vertices
     assert_allclose(
         np.hypot(*(bold / [0.2, 2]).T),

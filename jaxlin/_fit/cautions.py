@@ -4,15 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from jaxlin._fit.report import warn
 from jaxlin._fit.result import Fit
-from jaxlin._input.designs import RELEARNT, relearnt
 from jaxlin._input.tables import Table
 from jaxlin._input.validity import readable
 from jaxlin._model.families.declare import DefaultScale
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model
 from jaxlin._model.status import is_ok
+from jaxlin._warnings import warn
 
 TOO_WIDE, TOO_NARROW = 4, 30  # times the residuals' own scale
 OUTLIER = 5  # the same
@@ -35,40 +34,21 @@ def check_total_weight(total: Any, rows: Any) -> None:
         warn(
             "weights sum to 1, as if normalised, but a weight counts repeats: all these rows "
             "together count as one, against a prior and in every uncertainty. Multiply them by "
-            "the number of rows, or for precisions use weighted_gaussian().",
-            UserWarning,
+            "the number of rows, or for precisions use weighted_gaussian()."
         )
-
-
-def check_encoding(trained: Any, given: Any) -> None:
-    """A design made afresh from new rows may have the same column names, and other meanings."""
-    if readable(trained) and relearnt(trained, given):
-        warn(RELEARNT.format(this="This design", that="the one that was fitted"), UserWarning)
 
 
 def check_inferred(likelihood: Likelihood, status: Any, inferred: Any) -> None:
     """A fit can be `ok` though what is inferred from its curvature is NaN."""
     if readable(status, inferred) and is_ok(np.asarray(status)) and np.isnan(inferred).any():
         cause = TOO_FLAT if likelihood.quadratic else f"{NO_CURVATURE} {TOO_FLAT}"
-        warn(f"Some results are NaN, though the fit is sound. {cause}", UserWarning)
-
-
-def check_tested(status: Any, statistic: Any) -> None:
-    if statistic is None or not readable(status, statistic):
-        return
-    if np.any(is_ok(np.asarray(status)) & np.isnan(statistic)):
-        warn(
-            "The test's statistic is NaN. It needs values that the data determine (a finite "
-            "stderr), residuals that are not all 0, and more groups than restrictions.",
-            UserWarning,
-        )
+        warn(f"Some results are NaN, though the fit is sound. {cause}")
 
 
 def check_scale(model: Model, table: Table, result: Any) -> None:
     """A robust likelihood's scale says what an outlier is, and its default knows no units."""
-    likelihood = model.likelihood
-    scale = likelihood.hyper.get(likelihood.noise or "")
-    if not isinstance(scale, DefaultScale) or likelihood.smoothed or not isinstance(result, Fit):
+    likelihood, scale = model.likelihood, model.likelihood.noise_scale
+    if not isinstance(scale, DefaultScale) or not isinstance(result, Fit):
         return
     if not readable(table[:4], result) or np.ndim(result.status) or not result.ok:
         return
@@ -89,6 +69,5 @@ def check_scale(model: Model, table: Table, result: Any) -> None:
         warn(
             f"The likelihood's scale has its default of {float(scale):g}, but the residuals' own "
             f"is about {own:.2g}, so the fit is not robust and depends on the units of y. Give "
-            "a scale, or scale=None to estimate it.",
-            UserWarning,
+            "a scale, or scale=None to estimate it."
         )

@@ -28,7 +28,7 @@ from jaxlin._jax.tracing import transformed
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods import descent
 from jaxlin._methods.careful import Careful
-from jaxlin._methods.descent import Course, Descent
+from jaxlin._methods.descent import Descent, Setup
 from jaxlin._methods.method import Solution, unsolved
 from jaxlin._model.declare import likelihood as declare
 from jaxlin._model.model import Model, Params
@@ -43,11 +43,11 @@ from jaxlin._problem.local import Local, local
 from jaxlin._problem.problem import Problem, over_rows
 from jaxlin._problem.totals import Largest
 
-LENIENCE = 8  # how far `Nearness`, which is exact only at the optimum, may be out
+LENIENCE = 8  # how far `StoppingRule`, which is exact only at the optimum, may be out
 
 
 @pytree
-class Nearness:
+class StoppingRule:
     """Whether a Newton step from a gradient in `Params` would change no score by `allowed`."""
 
     curvature: Curvature
@@ -72,11 +72,11 @@ def descend(
     def pipeline(plain: Problem, problem: Problem, init: Any, prior: Any) -> Any:
         start = _start(plain, init)
         basis = _whitening(problem, plain, start) if solver.precondition else None
-        reference, nearness = _reference(problem, solver.tol) if solver.stops else (None, None)
-        theta, run, path = _steps(solver)(plain, Course(start, basis, nearness), solver)
+        reference, rule = _reference(problem, solver.tol) if solver.stops else (None, None)
+        theta, run, path = _steps(solver)(plain, Setup(start, basis, rule), solver)
         solution = _ended(problem, plain, start, theta, run.steps)
         if reference is not None:
-            solution = _verdict(problem, solution, run.stopped, reference, nearness)
+            solution = _verdict(problem, solution, run.stopped, reference, rule)
         return solution, None if path is None else _history(plain, prior, path)
 
     if model.likelihood.estimate and not model.likelihood.estimates_noise:
@@ -104,16 +104,16 @@ def _steps(solver: Descent) -> Callable[..., Any]:
     if (known := _PROGRAMS.get(update)) is None or known[0]() is not init:
         current: list[Any] = []  # holds the optimiser only while it is traced
 
-        def run(problem: Problem, course: Course, options: Descent) -> Any:
-            return descent.run(problem, course, options.replace(optimizer=current[-1]))
+        def run(problem: Problem, setup: Setup, options: Descent) -> Any:
+            return descent.run(problem, setup, options.replace(optimizer=current[-1]))
 
         known = _PROGRAMS[update] = weakref.ref(init), jax.jit(conventional(run)), current
 
-    def call(problem: Problem, course: Course, solver: Descent) -> Any:
+    def call(problem: Problem, setup: Setup, solver: Descent) -> Any:
         known[2].append(solver.optimizer)
         try:
             with jax.debug_nans(False), jax.debug_infs(False):
-                return known[1](problem, course, solver.replace(optimizer=None))
+                return known[1](problem, setup, solver.replace(optimizer=None))
         finally:
             known[2].pop()
 
@@ -156,7 +156,7 @@ def _mean_whitening(problem: Problem, found: Curvature) -> Array:
     return problem.coordinates.uncentred(found.basis * jnp.sqrt(found.variance * problem.weight))
 
 
-def _reference(problem: Problem, tol: Array | None) -> tuple[Solution, Nearness]:
+def _reference(problem: Problem, tol: Array | None) -> tuple[Solution, StoppingRule]:
     n, d = problem.rows.X.shape
     methods = starts(problem, False) + plan(problem, DEFAULT, (n, d))
     reference = minimise(problem, methods, None, MAX_STEPS)
@@ -165,7 +165,9 @@ def _reference(problem: Problem, tol: Array | None) -> tuple[Solution, Nearness]
         point = point._replace(ok=np.bool_(False))
     zeros = point.problem.penalty.pinned if problem.penalty.kinked else None
     sizes, allowed = _allowance(problem, reference.theta, _local(problem, reference.theta), tol)
-    return reference, Nearness(frozen(point), problem.coordinates, sizes, allowed, point.ok, zeros)
+    return reference, StoppingRule(
+        frozen(point), problem.coordinates, sizes, allowed, point.ok, zeros
+    )
 
 
 @stage
@@ -191,12 +193,12 @@ def _ended(problem: Problem, plain: Problem, start: Array, last: Array, steps: A
 
 
 def _verdict(
-    problem: Problem, ended: Solution, stopped: Array, reference: Solution, nearness: Any
+    problem: Problem, ended: Solution, stopped: Array, reference: Solution, rule: Any
 ) -> Solution:
-    verdict, elsewhere = _compared(problem, ended, stopped, reference, nearness.allowed)
+    verdict, elsewhere = _compared(problem, ended, stopped, reference, rule.allowed)
     if problem.likelihood.smoothed is not None:
         return verdict
-    return escalate(elsewhere, verdict, _polished, problem, ended, stopped, nearness.allowed)
+    return escalate(elsewhere, verdict, _polished, problem, ended, stopped, rule.allowed)
 
 
 def _polished(problem: Problem, ended: Solution, stopped: Array, allowed: Array) -> Solution:

@@ -58,7 +58,7 @@ def _search(
 
     first = unsolved(problem, start)
     search = hyper_newton.begin(problem, first.theta)
-    if problem.likelihood.support == "real":  # first find the units of y
+    if not problem.likelihood.linked:  # first find the units of y
         search = _again(search, while_loop(lambda search: search.running, alone, search))
     return _concluded(problem, first, *while_loop(lambda s: s[0].running, in_turn, (search, first)))
 
@@ -101,8 +101,8 @@ def _optimal_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     def slope(problem: Problem, phi: Array) -> Array:
         return _slope(problem, phi, optimum(_at(problem, phi), solution, fast)[0], width)
 
-    _, push = sparse_jvp(lambda problem: slope(problem, phi), (problem,), moving(tangents[0]))
-    return phi, _response(jax.jacfwd(slope, 1)(problem, phi), push, found, solution.status)
+    _, rhs = sparse_jvp(lambda problem: slope(problem, phi), (problem,), moving(tangents[0]))
+    return phi, _response(jax.jacfwd(slope, 1)(problem, phi), rhs, found, solution.status)
 
 
 _optimal = with_jvp(lambda problem, phi, solution, fast: phi, _optimal_jvp)
@@ -115,7 +115,7 @@ def _slope(problem: Problem, phi: Array, theta: Array, width: Array | None) -> A
 
 
 @stage
-def _response(hessian: Array, push: Array, phi: Array, status: Array) -> Array:
+def _response(hessian: Array, rhs: Array, phi: Array, status: Array) -> Array:
     inside = jnp.isfinite(phi)
     hessian = jnp.where(inside[:, None] & inside, hessian, jnp.diag(~inside))
-    return -jnp.linalg.solve(hessian, push) * jnp.where(is_ok(status), 1, jnp.nan)
+    return -jnp.linalg.solve(hessian, rhs) * jnp.where(is_ok(status), 1, jnp.nan)

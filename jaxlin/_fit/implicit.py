@@ -19,7 +19,7 @@ from jaxlin._model.model import Params
 from jaxlin._problem import objective
 from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.factoring import Point, frozen
-from jaxlin._problem.local import bent
+from jaxlin._problem.local import hvp
 from jaxlin._problem.problem import Problem, over_rows
 
 
@@ -77,10 +77,10 @@ def _response(
 
     here = smooth(problem, width).on_face(theta)
     free = lax.stop_gradient(here.penalty).free
-    _, (push, drift) = sparse_jvp(conditions, (problem,), changes)
+    _, (rhs, drift) = sparse_jvp(conditions, (problem,), changes)
     response = lax.custom_linear_solve(
         lambda v: jax.jvp(lambda t: _stationarity(here, t), (theta,), (v,))[1],
-        push,
+        rhs,
         lambda _, v: curvature.solve(v) + (v - free(v)),
         symmetric=True,
     )
@@ -105,7 +105,7 @@ def _least_norm(problem: Problem, theta: Array, curvature: Curvature) -> Array:
 
     def turning(block: Problem) -> Array:
         still = lax.stop_gradient(block)
-        alpha = bent(objective.curvatures(still, theta), still.rows.times(direction))
+        alpha = hvp(objective.curvatures(still, theta), still.rows.times(direction))
         return block.rows.transpose(jnp.where(many, still.rows.masked(alpha), 0))
 
     drift = jnp.where(many, curvature.null_part(problem.total(turning)), 0)

@@ -75,10 +75,10 @@ def _too_many_scores(problem: Problem, solver: Direct) -> bool:
 def starts(problem: Problem, started: bool) -> Plan:
     """What comes before those methods. `started` says whether the caller gave a start."""
     likelihood = problem.likelihood
-    if likelihood.support != "real":
-        return (GivenStart,) if started else ()
-    robust = not likelihood.quadratic and likelihood.scores == likelihood.targets == 1
-    return (LeastSquaresStart,) if robust and not (started or problem.wide) else ()
+    if not likelihood.robust:
+        return (GivenStart,) if started and not likelihood.quadratic else ()
+    single = likelihood.scores == likelihood.targets == 1
+    return (LeastSquaresStart,) if single and not (started or problem.wide) else ()
 
 
 def _fast(problem: Problem, solver: Direct, shape: tuple[int, int], started: bool) -> Plan:
@@ -103,12 +103,9 @@ def _fast(problem: Problem, solver: Direct, shape: tuple[int, int], started: boo
 def _proximal(problem: Problem, started: bool) -> Plan:
     """A first step from the null model, unless some other start is better."""
     likelihood = problem.likelihood
-    elsewhere = started or bool(likelihood.estimate) or likelihood.support == "real"
-    return (
-        (ProximalStep, ProximalNewton)
-        if likelihood.quadratic or not elsewhere
-        else (ProximalNewton,)
-    )
+    if not likelihood.quadratic and (started or likelihood.estimate or likelihood.robust):
+        return (ProximalNewton,)
+    return (ProximalStep, ProximalNewton)
 
 
 def _smooth(problem: Problem, solver: Direct, n: int, d: int) -> tuple[type[Method], ...]:

@@ -64,8 +64,7 @@ class Solved(NamedTuple):
         """`problem`, with the estimated noise scale too."""
         if not estimates_noise(self.model):
             return self.problem
-        (name,) = self.model.likelihood.estimate
-        likelihood = self.problem.likelihood.with_scale(self.model.likelihood.hyper[name])
+        likelihood = self.problem.likelihood.with_scale(self.model.likelihood.noise_scale)
         return self.problem.replace(likelihood=likelihood)
 
     def fit(self, given: Input) -> Fit:
@@ -104,8 +103,7 @@ def solve(asked: Request, problem: Problem | None = None) -> Solved:
         solution, history = descend(model, given.data, problem, init, solver)
         solved = Solved(problem, solution, history=history)
         solved = solved.differentiable() if solver.stops else solved
-    likelihood = solved.problem.likelihood
-    estimates = {name: likelihood.hyper[name] for name in likelihood.estimate}
+    estimates = solved.problem.likelihood.estimates
     model = model.replace(likelihood=model.likelihood.with_hyper(estimates))
     if estimates_noise(model):
         model = with_noise(model, solved.problem, solved.solution)

@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 from jax import Array
 
-from jaxlin._jax.pytree import hyperparameter, pytree, static, traced, whole_number
+from jaxlin._jax.pytree import pytree, static, traced, whole_number
 from jaxlin._methods.descent import Descent
+from jaxlin._model.hyper import hyperparameter
 
 if TYPE_CHECKING:
     import optax

@@ -14,7 +14,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxlin._fit.cautions import check_total_weight
-from jaxlin._fit.report import report, warn
+from jaxlin._fit.report import report
 from jaxlin._fit.result import Fit
 from jaxlin._fit.solve import Request, solve
 from jaxlin._fit.solvers import DEFAULT
@@ -30,6 +30,7 @@ from jaxlin._problem.assemble import Form, assemble, rows_of, working_model
 from jaxlin._problem.curvature import check_curvature_fits
 from jaxlin._problem.problem import Problem
 from jaxlin._problem.totals import combine
+from jaxlin._warnings import warn
 
 
 @overload
@@ -75,7 +76,7 @@ def fit_stream(
         for job in active:
             job.end_pass()
     if len(stream.offsets) > 1:
-        warn("Only some batches have an offset. If 0 is meant for the rest, pass it.", UserWarning)
+        warn("Only some batches have an offset. If 0 is meant for the rest, pass it.")
     fits = [job.result for job in jobs if job.result is not None]
     for job, result in zip(jobs, fits, strict=True):
         targets = job.statistics[1]

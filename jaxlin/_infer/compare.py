@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxlin._fit.report import warn
 from jaxlin._infer.distributions import joint_tail
 from jaxlin._infer.table import Summary
 from jaxlin._infer.wald import Test
@@ -12,6 +11,7 @@ from jaxlin._jax.pytree import placed, traced
 from jaxlin._jax.stages import glue
 from jaxlin._model.model import estimates_noise
 from jaxlin._model.support import SUPPORTS
+from jaxlin._warnings import warn
 
 OTHER_ROWS = (
     "The two summaries are not of the same rows: their {} differ. Fit both models to the same y "
@@ -44,12 +44,11 @@ def compare(smaller: Summary, larger: Summary) -> Test:
             "in it. Give the smaller model first. For models that are not nested, compare aic."
         )
     if np.any(worse):
-        warn("The larger model fits worse, so the smaller is not nested in it.", UserWarning)
+        warn("The larger model fits worse, so the smaller is not nested in it.")
     if smaller._style.sandwich or larger._style.sandwich:
         warn(
             "compare relies on the likelihood, and ignores sandwich and clustered errors. To "
-            "allow for those, use larger.test(terms).",
-            UserWarning,
+            "allow for those, use larger.test(terms)."
         )
     return placed(test)
 

@@ -14,13 +14,11 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlin._fit.solve import Solved
+from jaxlin._infer.evidence import determinant, log_evidence
 from jaxlin._infer.left_out import LeftOut, left_out
-from jaxlin._infer.posterior import log_evidence
 from jaxlin._jax.pytree import Static, pytree, static
-from jaxlin._jax.stages import stage
 from jaxlin._model.support import by_row
 from jaxlin._problem import objective
-from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.factoring import curvature
 from jaxlin._problem.problem import Problem, over_rows
 
@@ -37,7 +35,7 @@ class Goal:
 class Assessment(NamedTuple):
     cost: Array  # inf where it means nothing, and NaN where `fast()` cannot tell
     variance: Array  # of the noise that goes with it
-    doubt: Array  # the worst training loss, where separated labels can mislead; else inf
+    worst_loss: Array  # the worst training loss, where separated labels can mislead; else inf
 
 
 def assess(solved: Solved, goal: Goal, noiseless: Any = np.False_) -> Assessment:
@@ -45,13 +43,6 @@ def assess(solved: Solved, goal: Goal, noiseless: Any = np.False_) -> Assessment
     if goal.criterion == "loo":
         return _by_loo(*point, left_out(point), goal)
     return _by_evidence(*point, curvature(point, determinant), noiseless, goal)
-
-
-@stage
-def determinant(problem: Problem, theta: Array, at: Curvature) -> tuple[Array, Array, Array]:
-    """`log det H`, the rank, and how much of that rank the prior takes up."""
-    shares = jnp.sum(at.basis * problem.penalty.hessian_times(theta, at.basis), axis=0)
-    return at.log_det, at.rank, shares @ at.variance
 
 
 @over_rows
@@ -90,12 +81,12 @@ def _by_loo(
         variance = objective.squared_residuals(problem, found.score) / weight
         cost = weight * jnp.log(variance) / 2
     return _usable(
-        ok, fast, Assessment(cost, variance, _doubt(*lax.stop_gradient((problem, theta))))
+        ok, fast, Assessment(cost, variance, _worst_loss(*lax.stop_gradient((problem, theta))))
     )
 
 
-def _doubt(problem: Problem, theta: Array) -> Array:
-    if problem.likelihood.support not in ("binary", "classes"):
+def _worst_loss(problem: Problem, theta: Array) -> Array:
+    if not problem.likelihood.classifies:
         return jnp.full((), jnp.inf, theta.dtype)
     rows = problem.rows
     losses = objective.row_losses(problem, problem.each(objective.row_scores, theta))
@@ -104,4 +95,4 @@ def _doubt(problem: Problem, theta: Array) -> Array:
 
 def _usable(ok: Array, fast: Static, found: Assessment) -> Assessment:
     cost = jnp.where(ok & ~jnp.isnan(found.cost), found.cost, jnp.nan if fast.value else jnp.inf)
-    return found._replace(cost=jnp.where(found.doubt > CERTAIN / 2, cost, jnp.inf))
+    return found._replace(cost=jnp.where(found.worst_loss > CERTAIN / 2, cost, jnp.inf))

@@ -117,9 +117,7 @@ def _cross_validate(asked: Request, folds: Array) -> CrossValidation:
     def fit_to(weights: Array) -> tuple[Fit, Params, dict[str, Array]]:
         data = given.data.replace(weights=weights)
         solved = solve(asked._replace(input=given.replace(data=data)))
-        likelihood = solved.model.likelihood
-        own = {name: likelihood.hyper[name] for name in likelihood.estimate}
-        return solved.fit(given), solved.solution.params, own
+        return solved.fit(given), solved.solution.params, solved.model.likelihood.estimates
 
     fits, params, own = jax.vmap(fit_to)(training)
     likelihood = asked.model.likelihood.with_hyper(dict.fromkeys(own))

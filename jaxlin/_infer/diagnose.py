@@ -14,7 +14,7 @@ from jaxlin._fit.fit import request, verb
 from jaxlin._fit.solve import Request, solve
 from jaxlin._fit.solvers import Solver
 from jaxlin._infer import goodness
-from jaxlin._infer.posterior import check_curvature
+from jaxlin._infer.checks import check_curvature
 from jaxlin._jax.pytree import Static, pytree
 from jaxlin._jax.stages import stage
 from jaxlin._linalg.tolerances import tolerances
@@ -161,12 +161,14 @@ def _influence(
         swamped = (rest <= SWAMPED * tol.eps * squares) & (spare > share) & (squares > 0)
         without = jnp.where(swamped, squares, rest) / (spare - share)
         beyond = jnp.where(swamped, jnp.copysign(jnp.inf, lax.stop_gradient(standard)), 0)
-    pull = objective.row_slopes(problem, score) ** 2 / jnp.where(information > 0, information, 1)
+    squared_slope = objective.row_slopes(problem, score) ** 2 / jnp.where(
+        information > 0, information, 1
+    )
     found = (
         likelihood.means(score),
         rows.masked(residual, jnp.nan),
         leverage,
         rows.masked(standard / square_root(without * complement) + beyond + blank, jnp.nan),
-        rows.masked(share * pull * leverage / complement**2 / (dispersion * dof) + blank),
+        rows.masked(share * squared_slope * leverage / complement**2 / (dispersion * dof) + blank),
     )
     return tuple(values * jnp.where(is_ok(status), 1, jnp.nan) for values in found)

@@ -100,7 +100,7 @@ def variances(likelihood: Likelihood, score: Array, y: Array) -> Array | None:
         if likelihood.noise is None:
             return variance
         # A tail so heavy that there is no variance still has a scale.
-        return jnp.where(variance < jnp.inf, variance, likelihood.hyper[likelihood.noise] ** 2)
+        return jnp.where(variance < jnp.inf, variance, likelihood.noise_scale**2)
     if likelihood.support == "binary":
         return likelihood.means(score) * (1 - likelihood.means(score))
     return None
@@ -137,7 +137,7 @@ def null_fit(asked: Request, solved: Solved) -> Solved:
     ones = np.ones(data.X.shape if padded else (len(data.X), 1), data.X.dtype)
     present = _first_if(np.False_ if constant else _spans_constant(asked), ones[0])
     model, data = Model(likelihood, None, constant), data.replace(X=ones, present=present)
-    easy = likelihood.quadratic or (likelihood.log_concave and likelihood.support != "real")
+    easy = likelihood.log_concave and not likelihood.robust
     solver = fast() if is_fast(asked.solver) or (easy and building()) else DEFAULT
     shape = asked.input.n, asked.input.d if padded else 1
     return solve_problem(make_problem(model, data), solver, shape)

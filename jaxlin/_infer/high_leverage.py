@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlin._linalg.compensated import pair
-from jaxlin._methods.accurate import accurate_terms
+from jaxlin._problem.accurate import accurate_terms
 from jaxlin._problem.blocks import positions
 from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.problem import Problem

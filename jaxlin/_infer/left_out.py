@@ -175,8 +175,8 @@ def _trusted(problem: Problem, score: Array, change: Array, complement: Array) -
     rows, before, after = problem.rows, diagonal(before), diagonal(after)
     unit = problem.unit(rows.sum(jnp.abs(g)).sum(), rows.sum(jnp.abs(before)).sum())
     size = jnp.abs(change)
-    if problem.likelihood.support == "real":  # where most rows are outliers, that is too wide
+    if not problem.likelihood.linked:  # where most rows are outliers, that is too wide
         unit = jnp.minimum(unit, lax.rsqrt(rows.masked(before).max()))
-    bent = jnp.abs(after - before) > jnp.maximum(jnp.abs(before), jnp.abs(after)) / 2
-    long = (bent & (size > unit / 10)) | (size > unit)
+    changed = jnp.abs(after - before) > jnp.maximum(jnp.abs(before), jnp.abs(after)) / 2
+    long = (changed & (size > unit / 10)) | (size > unit)
     return ~long.reshape(len(score), -1).any(axis=1) & (complement > high_leverage.COMPLEMENT)

@@ -22,11 +22,11 @@ GOLDEN = (3 - 5**0.5) / 2
 class Search(NamedTuple):
     grid: Array
     costs: Array
-    doubts: Array
+    worst_losses: Array
     bracket: Array  # three points in order, the middle one the best
     heights: Array  # their costs
     trial: Array
-    blind: Any  # whether a cost that counts was NaN
+    saw_nan: Any  # whether a cost that counts was NaN
     turns: Any
     running: Any
 
@@ -36,8 +36,8 @@ def search(
 ) -> tuple[Array, Array, Array]:
     """The best `sinh u` from 0 to `top`, whether 0 and `top` are as good, and whether that is sure.
 
-    `cost(sinh u)` also gives a doubt. Once that is below log 2, only the first valley counts. A
-    `jagged` cost has many valleys, and gets a finer grid. A NaN is unknown, and might be least.
+    `cost(sinh u)` also gives a worst loss. Once that is below log 2, only the first valley counts.
+    A `jagged` cost has many valleys, and gets a finer grid. A NaN is unknown, and might be least.
     """
 
     def advance(state: Search) -> Search:
@@ -56,15 +56,18 @@ def _begin(xp: Any, top: Any, shares: Any) -> Search:
 
 
 @glue
-def _advance(xp: Any, state: Search, cost: Any, doubt: Any) -> Search:
+def _advance(xp: Any, state: Search, cost: Any, worst_loss: Any) -> Search:
     size = len(state.grid)
     here, turns = xp.arange(size) == state.turns, state.turns + 1
-    costs, doubts = xp.where(here, cost, state.costs), xp.where(here, doubt, state.doubts)
-    risen = (costs[2:] > costs[1:-1]) & (doubts[2:] < math.log(2))
+    costs, worst_losses = (
+        xp.where(here, cost, state.costs),
+        xp.where(here, worst_loss, state.worst_losses),
+    )
+    risen = (costs[2:] > costs[1:-1]) & (worst_losses[2:] < math.log(2))
     costs = xp.concatenate([costs[:2], xp.where(xp.cumsum(risen) > 0, np.inf, costs[2:])])
     costs = xp.where(turns == size, costs, xp.where(here, cost, state.costs))
     unknown = xp.isnan(costs) & (turns == size)
-    blind = state.blind | unknown.any() | (xp.isnan(cost) & (turns > size))
+    saw_nan = state.saw_nan | unknown.any() | (xp.isnan(cost) & (turns > size))
     costs = xp.where(unknown, np.inf, costs)
     around = xp.minimum(xp.argmin(costs) + xp.arange(-1, 2), size - 1)
     opening = xp.sign(around).astype(cost.dtype) * state.grid[abs(around)], costs[abs(around)]
@@ -80,7 +83,7 @@ def _advance(xp: Any, state: Search, cost: Any, doubt: Any) -> Search:
     wide = bracket[2] - bracket[0] > np.finfo(cost.dtype).eps ** 0.25
     running = (turns < size) | (wide & (heights[1] < np.inf))
     trial = abs(xp.sinh(trial))
-    return Search(state.grid, costs, doubts, bracket, heights, trial, blind, turns, running)
+    return Search(state.grid, costs, worst_losses, bracket, heights, trial, saw_nan, turns, running)
 
 
 def _golden(xp: Any, bracket: Any) -> Any:
@@ -96,4 +99,4 @@ def _finish(xp: Any, state: Search) -> tuple[Any, Any, Any]:
     u, least = state.bracket[1] + xp.where((a < vertex) & (vertex < c), vertex, 0), state.heights[1]
     ends = state.costs[np.array([0, -1])]
     level = (ends <= least + 64 * np.finfo(u.dtype).eps * (1 + abs(least))) & (ends < np.inf)
-    return abs(xp.sinh(u)), level, (least < np.inf) & ~state.blind
+    return abs(xp.sinh(u)), level, (least < np.inf) & ~state.saw_nan

@@ -8,8 +8,8 @@ from jax import Array
 from jaxlin._fit.fit import request, verb
 from jaxlin._fit.solve import Request, solve
 from jaxlin._fit.solvers import Solver
+from jaxlin._infer.checks import check_curvature
 from jaxlin._infer.left_out import left_out, left_out_losses, losses_at
-from jaxlin._infer.posterior import check_curvature
 from jaxlin._infer.same_face import keeps_signs
 from jaxlin._input.validity import readable
 from jaxlin._jax.deferred import Deferred, HasDeferred, when_read

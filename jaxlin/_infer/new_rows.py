@@ -7,17 +7,17 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxlin._fit.cautions import check_encoding
-from jaxlin._fit.report import warn
 from jaxlin._fit.result import Fit
+from jaxlin._infer.checks import check_encoding
 from jaxlin._input.arrays import working_dtype
 from jaxlin._input.data import one_hot, table_for
 from jaxlin._input.designs import Encoded, encoding_of
 from jaxlin._input.tables import per_feature, predictors
 from jaxlin._input.validity import check_values, readable
-from jaxlin._jax.pytree import placed, traced
+from jaxlin._jax.pytree import placed
 from jaxlin._jax.stages import glue, namespace
 from jaxlin._model.model import Params, as_arrays
+from jaxlin._warnings import warn
 
 
 class NewRows(NamedTuple):
@@ -69,8 +69,7 @@ def bare_rows(params: Params, X: Any, offset: Any) -> tuple[NewRows, Params, int
     if len(shape) > 1 and columns == shape[-2:-1] == shape[-1:] != (1,):
         warn(
             f"coef has shape {shape}, which is read as a row for each lane. If it has a column for "
-            "each of K scores, pass the fit, or compute X @ coef + intercept.",
-            UserWarning,
+            "each of K scores, pass the fit, or compute X @ coef + intercept."
         )
     X, offset, names = predictors(X, offset, score_shape=shape[-1:] if several else ())
     params = as_arrays(Params(per_feature("coef", params.coef, names), params.intercept))
@@ -101,8 +100,3 @@ def over_lanes(fn: Callable[[Any], Any], result: Any) -> Any:
     for _ in range(np.ndim(result.status)):
         fn = jax.vmap(fn)
     return placed(fn(result))
-
-
-def check_level(level: Any) -> None:
-    if not traced(level) and not 0 < level < 1:
-        raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not be {level}.")

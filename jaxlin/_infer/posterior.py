@@ -1,7 +1,6 @@
 """The posterior over the parameters: exact for a Gaussian likelihood, and Laplace's otherwise."""
 
 import dataclasses
-import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -15,17 +14,19 @@ from jaxlin._fit.solve import Request, solve
 from jaxlin._fit.solvers import Solver, is_fast
 from jaxlin._infer import intervals
 from jaxlin._infer.as_prior import as_prior
-from jaxlin._infer.new_rows import NewRows, check_level, new_rows, over_lanes, scores
+from jaxlin._infer.checks import check_curvature, check_level
+from jaxlin._infer.evidence import log_evidence
+from jaxlin._infer.new_rows import NewRows, new_rows, over_lanes, scores
 from jaxlin._infer.uncertainty import Uncertainty, uncertainty_of
 from jaxlin._input.arrays import check_key
 from jaxlin._input.limits import check_size
-from jaxlin._jax.pytree import Static, hyperparameter, pytree, whole_number
+from jaxlin._jax.pytree import Static, pytree, whole_number
 from jaxlin._jax.stages import glue, stage
+from jaxlin._model.hyper import hyperparameter
 from jaxlin._model.model import Model, Params, estimates_noise
 from jaxlin._model.prior import Prior
 from jaxlin._model.status import HasStatus, is_ok
-from jaxlin._problem import objective
-from jaxlin._problem.curvature import Curvature, check_curvature_fits
+from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.problem import Problem, over_rows
 
 
@@ -147,32 +148,11 @@ def posterior(
     return verb(_posterior, asked, at, counts_rows=True)
 
 
-def check_curvature(asked: Request, purpose: str, *, on_face: bool = False) -> None:
-    """Raise unless the objective has a Hessian, and one that fits in memory.
-
-    `on_face` says whether that of the non-zero coefficients will do, under a prior with a kink.
-    """
-    likelihood, given, prior = asked.model.likelihood, asked.input, asked.model.prior
-    if likelihood.smoothed is not None:
-        raise ValueError(
-            f"{purpose} needs curvature, and a likelihood with a kink, such as laplace(), has "
-            "none. Use huber(), cross_validate, or a bootstrap over weights."
-        )
-    if prior is not None and prior.kinked and not on_face:
-        raise ValueError(
-            f"{purpose} needs curvature, and a prior with a kink, such as laplace_prior(), has "
-            "none at its zeros. Use gaussian_prior() for errors and intervals, or a bootstrap over "
-            "weights; to choose the rate, use cross_validate or loo."
-        )
-    rows = given.d if prior is not None and prior.dense else given.n
-    check_curvature_fits(rows, given.d, likelihood.scores, given.data.X.dtype, purpose)
-
-
 def _posterior(asked: Request, at: Params | None) -> Posterior:
     solved, found = solve(asked).with_curvature() if at is None else adopt(asked, at)
     problem = solved.fitted_problem
     if estimates_noise(asked.model):
-        found = _scaled(found, problem.likelihood.hyper[problem.likelihood.noise or ""])
+        found = _scaled(found, problem.likelihood.noise_scale)
     evidence = _evidence(
         problem, solved.theta, solved.solution.status, found.log_det, found.undetermined
     )
@@ -189,10 +169,3 @@ def _scaled(xp: Any, found: Curvature, noise: Array) -> Curvature:
 def _evidence(problem: Problem, theta: Array, status: Array, log_det: Array, many: Array) -> Array:
     sound = is_ok(status) & ~many.any()
     return log_evidence(problem, theta, log_det) * jnp.where(sound, 1, jnp.nan)
-
-
-def log_evidence(problem: Problem, theta: Array, log_det: Array) -> Array:
-    """Laplace's formula. A flat direction has density 1."""
-    improper, log_det = problem.penalty.improper, log_det - problem.penalty.log_det()
-    volume = improper.astype(theta.dtype) * math.log(math.tau) - log_det
-    return volume / 2 - objective.value(problem, theta)

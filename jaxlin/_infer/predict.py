@@ -75,7 +75,7 @@ def _mean(likelihood: Likelihood, score: Array, variance: Array | None) -> Array
 def classify(result: Fit | Posterior, X: Any, *, offset: Any = None) -> Array:
     """The likeliest class, coded as the training labels were. A tie goes to the lower class."""
     fit = _fit_of(result)
-    if fit.model.likelihood.support not in ("binary", "classes"):
+    if not fit.model.likelihood.classifies:
         raise ValueError(
             'classify needs a likelihood with support="binary", such as bernoulli(), or '
             "categorical(). Use predict."

@@ -80,7 +80,7 @@ def _statistics(table: "Summary") -> list[str]:
     second += f"   effective parameters {dof:.4g}"
     lines = ["   ".join(f"{name} {float(value):.2f}" for name, value in first.items()), second]
     if estimates_noise(table.fit.model):
-        noise = float(likelihood.hyper[likelihood.estimate[0]]) * (n / (n - dof)) ** 0.5
+        noise = float(likelihood.noise_scale) * (n / (n - dof)) ** 0.5
         return [lines[0], f"{second}   residual sd {noise:.5g} on {n - dof:.7g} df"]
     deviance, dispersion = table._details.deviance, table._details.dispersion
     if likelihood.support in ("count", "trials", "positive") and not (

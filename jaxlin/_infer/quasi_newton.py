@@ -20,7 +20,7 @@ class State(NamedTuple):
     step: Array
     memory: Any
     turns: Array
-    blind: Array  # whether some cost was NaN, which stands for unknown
+    saw_nan: Array  # whether some cost was NaN, which stands for unknown
     moving: Array
     running: Array
 
@@ -40,7 +40,7 @@ def settle(
     zero, worst, yes = jnp.zeros_like(start), jnp.full((), jnp.inf, start.dtype), jnp.bool_(True)
     state = State(start, worst, zero, zero, _direction().init(start), jnp.int32(0), ~yes, yes, yes)
     state = while_loop(lambda state: state.running, advance, state)
-    return state.point, ~(state.moving | state.blind) & (state.value < jnp.inf)
+    return state.point, ~(state.moving | state.saw_nan) & (state.value < jnp.inf)
 
 
 def _direction() -> Any:
@@ -70,5 +70,5 @@ def _advance(state: State, value: Array, gradient: Array, limit: Array, patience
     back = state._replace(step=state.step / 4)
     state = select(better & jnp.isfinite(value + gradient).all(), forward, back)
     moving, turns = jnp.abs(state.step).max() > eps**0.5, state.turns + 1
-    blind, running = state.blind | jnp.isnan(value), moving & (turns < patience)
-    return state._replace(turns=turns, blind=blind, moving=moving, running=running)
+    saw_nan, running = state.saw_nan | jnp.isnan(value), moving & (turns < patience)
+    return state._replace(turns=turns, saw_nan=saw_nan, moving=moving, running=running)

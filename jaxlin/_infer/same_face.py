@@ -6,7 +6,7 @@ from jax import Array
 from jaxlin._jax.derivatives import constant
 from jaxlin._problem import objective
 from jaxlin._problem.curvature import Curvature
-from jaxlin._problem.local import bent
+from jaxlin._problem.local import hvp
 from jaxlin._problem.problem import Problem, everything, over_rows
 from jaxlin._problem.rows import Rows, per_row
 from jaxlin._problem.subproblem import kinked
@@ -27,12 +27,12 @@ def _keeps_signs(problem: Problem, theta: Array, at: Curvature, left_out: Array)
     def of_block(rows: Rows, left_out: Array) -> Array:
         score = rows.scores(balanced(theta))
         _, g, h = problem.likelihood.terms(score, rows.y)
-        r = g + bent(h, left_out - score)
+        r = g + hvp(h, left_out - score)
         r = rows.masked(per_row(jnp.minimum(rows.weights, 1), r) * r).reshape(len(r), 1, -1)
-        pull = (rows.design[..., None] * r).reshape(len(r), -1)
-        along = pull @ at.basis * at.variance
+        row_gradients = (rows.design[..., None] * r).reshape(len(r), -1)
+        along = row_gradients @ at.basis * at.variance
         crosses = (theta * (theta + along @ at.basis.T) < 0) & (penalty.rate > 0)
-        enters = (theta == 0) & (jnp.abs(gradient + along @ turned.T - pull) > allowed)
+        enters = (theta == 0) & (jnp.abs(gradient + along @ turned.T - row_gradients) > allowed)
         return ~jnp.any(crosses | enters, axis=1)
 
     leeway = 1 + jnp.finfo(theta.dtype).eps ** 0.5  # for the zeros that tie with a non-zero

@@ -21,7 +21,6 @@ from jaxlin._problem import grams
 from jaxlin._problem.assemble import with_prior
 from jaxlin._problem.local import local
 from jaxlin._problem.problem import Problem, everything, over_rows
-from jaxlin._problem.statistics import knows_level
 
 AMPLE = 100  # times any coefficient that the data or the prior's mean suggest
 WEAKEST = 1e4  # the most that collinear columns widen the search
@@ -37,7 +36,7 @@ def span(problem: Problem, prior: Prior, goal: Goal, solver: Any, shape: Static)
 
     Both come from the model with no features, which a robust likelihood must be fitted to find.
     """
-    if knows_level(problem.likelihood):
+    if not problem.likelihood.robust:
         return _span(problem, None, prior, goal)
     null = solve_problem(with_prior(problem, gaussian_prior(0.0)), solver, shape.value)
     return _span(problem.replace(likelihood=null.problem.likelihood), null.theta, prior, goal)

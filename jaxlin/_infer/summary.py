@@ -9,18 +9,16 @@ import numpy as np
 from jax import Array
 
 from jaxlin._fit.fit import request, verb
-from jaxlin._fit.report import warn
 from jaxlin._fit.result import Fit
 from jaxlin._fit.solve import Request, solve
 from jaxlin._fit.solvers import Solver
 from jaxlin._infer import sandwich as sandwiches
-from jaxlin._infer.criteria import determinant
+from jaxlin._infer.checks import check_curvature, check_level
 from jaxlin._infer.distributions import critical_value, upper_tail
-from jaxlin._infer.errors import Errors, errors
+from jaxlin._infer.evidence import determinant
 from jaxlin._infer.goodness import Goodness, goodness, null_fit
-from jaxlin._infer.new_rows import check_level
-from jaxlin._infer.posterior import check_curvature
 from jaxlin._infer.printing import EXACT_FIT
+from jaxlin._infer.standard_errors import Errors, errors
 from jaxlin._infer.table import Details, Style, Summary
 from jaxlin._input.data import Input
 from jaxlin._input.groups import group_codes
@@ -28,13 +26,15 @@ from jaxlin._input.padding import padded
 from jaxlin._input.tables import aligned
 from jaxlin._input.validity import readable
 from jaxlin._jax.meshes import on_any_mesh
-from jaxlin._jax.pytree import hyperparameter, placed, traced
+from jaxlin._jax.pytree import placed, traced
 from jaxlin._jax.stages import glue
 from jaxlin._linalg.tolerances import tolerances
+from jaxlin._model.hyper import hyperparameter
 from jaxlin._model.model import Model, Params, estimates_noise
 from jaxlin._model.status import is_ok
 from jaxlin._model.support import SUPPORTS
 from jaxlin._problem.curvature import Curvature, square_root
+from jaxlin._warnings import warn
 
 
 def summary(
@@ -101,8 +101,7 @@ def _kind(asked: Request, sandwich: Any, groups: Any) -> str | None:
         if np.any((weights > 1) & (y > 0) & (y < 1)):
             warn(
                 "Each weight counts as that many copies of a fractional label. If the weights are "
-                "numbers of trials, these sandwich errors are far too small: use binomial().",
-                UserWarning,
+                "numbers of trials, these sandwich errors are far too small: use binomial()."
             )
     return sandwich
 
@@ -143,12 +142,11 @@ def _check_residuals(result: Summary) -> None:
             "gaussian(1.0)."
         )
     if result._details.exact:
-        warn(EXACT_FIT, UserWarning)
+        warn(EXACT_FIT)
     elif result._style.sandwich == "HC3" and np.isnan(result._details.covariance.middle).any():
         warn(
             'A row has leverage 1, as the only one of its level does, so sandwich="HC3" has no '
-            'value. Use "HC1", or find the row with diagnose.',
-            UserWarning,
+            'value. Use "HC1", or find the row with diagnose.'
         )
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from jax import Array
 
 from jaxlin._extras import needs
-from jaxlin._fit.cautions import check_tested
 from jaxlin._fit.result import Fit
 from jaxlin._infer import printing
+from jaxlin._infer.checks import check_tested
 from jaxlin._infer.covariance import Covariance
 from jaxlin._infer.new_rows import over_lanes
 from jaxlin._infer.wald import Test, linearised, wald

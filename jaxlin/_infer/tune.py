@@ -18,8 +18,8 @@ from jaxlin._fit.result import Fit
 from jaxlin._fit.solve import Request, solve, solve_problem
 from jaxlin._fit.solvers import DEFAULT, Solver, is_fast
 from jaxlin._infer import kinked_tuning, line_search, quasi_newton, smooth_tuning
+from jaxlin._infer.checks import check_curvature
 from jaxlin._infer.criteria import CERTAIN, Assessment, Goal, assess
-from jaxlin._infer.posterior import check_curvature
 from jaxlin._infer.smooth_tuning import tunable
 from jaxlin._jax.derivatives import constant, moving, sparse_jvp, with_jvp
 from jaxlin._jax.pytree import Static, placed, traced
@@ -162,7 +162,10 @@ def _conclude(
     fast: Static,
 ) -> tuple:
     """The status, the parameters, the prior's widening into the user's units, and the noise."""
-    runaway, noise = found.doubt < CERTAIN, xp.sqrt(found.variance if goal.tunes_noise else 1.0)
+    runaway, noise = (
+        found.worst_loss < CERTAIN,
+        xp.sqrt(found.variance if goal.tunes_noise else 1.0),
+    )
     failure = Status.UNCERTIFIED if fast.value else Status.MAX_STEPS
     status = xp.where(is_ok(status) & ~converged, int(failure), status)
     status = xp.where(runaway, int(Status.SEPARABLE), status)
@@ -222,9 +225,9 @@ def _optimal_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
         return jax.grad(cost)(change)
 
     zero = jnp.zeros(found.size, found.dtype)
-    bend = jax.jacfwd(slope, argnums=1)(task, zero) + jnp.diag(1.0 * ~inside.ravel())
-    _, push = sparse_jvp(lambda task: slope(task, zero), (task,), moving(tangents[0]))
-    response = jnp.linalg.solve(bend.astype(found.dtype), push).reshape(found.shape)
+    hessian = jax.jacfwd(slope, argnums=1)(task, zero) + jnp.diag(1.0 * ~inside.ravel())
+    _, rhs = sparse_jvp(lambda task: slope(task, zero), (task,), moving(tangents[0]))
+    response = jnp.linalg.solve(hessian.astype(found.dtype), rhs).reshape(found.shape)
     return factor, -jnp.where(inside, factor, 0) * response
 
 

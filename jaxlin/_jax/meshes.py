@@ -17,19 +17,19 @@ def on_any_mesh(fn: Callable[..., T], *args: Any) -> T:
 
     Sums over a sharded axis are ambiguous to explicit sharding, and routine to the compiler.
     """
-    spread = {i: leaf for i, leaf in enumerate(jax.tree.leaves(args)) if _is_explicit(leaf)}
-    if not spread:
+    sharded = {i: leaf for i, leaf in enumerate(jax.tree.leaves(args)) if _is_explicit(leaf)}
+    if not sharded:
         return fn(*args)
 
-    def automatic(spread: dict[int, Any]) -> T:
-        return fn(*with_leaves(args, spread))
+    def automatic(sharded: dict[int, Any]) -> T:
+        return fn(*with_leaves(args, sharded))
 
     if not building() and lane_count() > 1:  # `auto_axes` fails under a plain `vmap`
-        return jax.jit(lambda spread: on_any_mesh(fn, *with_leaves(args, spread)))(spread)
-    first = next(iter(spread.values()))
+        return jax.jit(lambda sharded: on_any_mesh(fn, *with_leaves(args, sharded)))(sharded)
+    first = next(iter(sharded.values()))
     mesh = getattr(first, "sharding", jax.typeof(first).sharding).mesh
     everywhere = NamedSharding(mesh, PartitionSpec())
-    return jax.sharding.auto_axes(automatic, out_sharding=everywhere)(spread)
+    return jax.sharding.auto_axes(automatic, out_sharding=everywhere)(sharded)
 
 
 def _is_explicit(leaf: Any) -> bool:

@@ -5,7 +5,6 @@ import operator
 from typing import Any, Self, TypeVar, dataclass_transform
 
 import jax
-import numpy as np
 
 T = TypeVar("T")
 
@@ -52,18 +51,6 @@ def with_leaves(tree: T, changes: dict[int, Any]) -> T:
 def placed(tree: T) -> T:
     """With JAX arrays for leaves. `device_put` refuses a tree that `vmap` maps along mixed axes."""
     return jax.tree.map(jax.device_put, tree)
-
-
-def hyperparameter(name: str, value: Any) -> Any:
-    """Give `1`, `1.0` and `np.float32(1)` one type, so that they share one compiled program."""
-    if traced(value):
-        array = value if isinstance(value, jax.Array) else jax.numpy.asarray(value)
-        return array if array.dtype.kind == "f" else array.astype(float)
-    if np.ma.is_masked(value):
-        raise ValueError(f"{name} has masked values. Fill them in.")
-    if np.asarray(value).dtype.kind not in "biuf":
-        raise TypeError(f"{name} must be a real number or an array of them, not {value!r}.")
-    return np.array(value, np.float64)
 
 
 def whole_number(name: str, value: Any, advice: str = "") -> int:

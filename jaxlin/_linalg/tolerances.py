@@ -16,7 +16,7 @@ class Tolerances(NamedTuple):
     careful_step: float  # 5e-7, 2e-3: the same, with one more step after it
     descent: float  # 2e-9, 2e-4: the distance left to a first-order method
     tie: float  # 3e-13, 3e-6: a change in margin that separation counts as none
-    flat: float  # 1e-8, 3e-4: the curvature, over the slope squared, lent to a straight loss
+    flat: float  # 1e-8, 3e-4: the curvature, over the slope squared, added to a straight loss
     kink: float  # 2e-12, 6e-6: the width to which a kink is narrowed
     mask: float  # 7e7, 3e3: an offset that no intercept could undo and keep its digits
 

@@ -17,11 +17,10 @@ from jaxlin._linalg.compensated import Pair, pair
 from jaxlin._linalg.factor import whiten
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods import separation
-from jaxlin._methods.accurate import accurate_params, accurate_terms
-from jaxlin._methods.method import Method, Solution
+from jaxlin._methods.method import Method, Solution, retreat
 from jaxlin._model.status import Status
-from jaxlin._model.support import SUPPORTS
-from jaxlin._problem.local import diagonal
+from jaxlin._problem.accurate import accurate_params, accurate_terms
+from jaxlin._problem.local import damped, diagonal, flat_damping
 from jaxlin._problem.problem import Problem, everything
 from jaxlin._problem.space import Space, find_space
 
@@ -98,9 +97,7 @@ class Careful(Method):
         score, loss, g, h = accurate_terms(block, trial)
         move, own = rows.times(state.step), diagonal(h)
         noticeable = tol.careful_step * state.unit + 8 * tol.eps * (jnp.abs(score) + state.size)
-        # Where a loss is straight, as Huber's is, minimisers may form a flat stretch.
-        lent = state.damping + jnp.where(own == 0, tol.flat * g.high**2, 0)
-        h += lent if h.ndim == 1 else lent[..., None] * jnp.eye(h.shape[1], dtype=h.dtype)
+        h = damped(h, state.damping + flat_damping(g.high, h))
         rays = jnp.stack([state.step, trial.high], axis=1)
         return Sums(
             loss=rows.sum(loss),
@@ -130,7 +127,7 @@ class Careful(Method):
         finite = jnp.isfinite(value + sums.curvature) & jnp.isfinite(gradient).all()
         small = ~sums.restless | (level & (-state.slope <= state.enough))
         small &= penalty.holds_over(state.theta.high, state.step, tol.newton_step)
-        if SUPPORTS[problem.likelihood.support].linked:
+        if problem.likelihood.linked:
             # Vast scores round so coarsely that any step is small. It must promise little too.
             small &= -state.slope <= tol.careful_step * (problem.weight + sums.curvature)
         accepted = finite & (lower | (level & gentle) | (state.pure & small))
@@ -152,8 +149,8 @@ class Careful(Method):
         whitening = whiten(sums.hessian + prior, self.space.live)
         basis = state.basis @ whitening.transform
         whitened = gradient @ basis
-        push = whitening.downhill * jnp.where(whitening.downhill @ whitened > 0, -1, 1)
-        newton = basis @ (push - whitened)
+        escape = whitening.downhill * jnp.where(whitening.downhill @ whitened > 0, -1, 1)
+        newton = basis @ (escape - whitened)
         resolved = whitening.condition < 0.01 / tolerances(basis).eps
         unit = problem.unit(sums.slope, sums.curvature)
         return state._replace(
@@ -183,17 +180,3 @@ class Careful(Method):
             rank=self.space.live.sum(dtype=jnp.int32),
             squares=jnp.full_like(before.squares, jnp.nan),
         )
-
-
-def retreat(state: Any, sums: Any) -> Any:
-    """Shorten the step, ever faster, and add the curvature that would have made it that short."""
-    shrink = jnp.maximum(state.length / 2, 1e-3)
-    damping = -state.slope / (shrink * sums.moved)
-    return state._replace(
-        step=shrink * state.step,
-        slope=shrink * state.slope,
-        length=shrink * state.length,
-        pure=jnp.bool_(False),
-        damping=jnp.where(jnp.isfinite(damping) & (state.length < 1), damping, state.damping),
-        streak=jnp.zeros_like(state.streak),
-    )

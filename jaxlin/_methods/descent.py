@@ -47,7 +47,7 @@ class Run(NamedTuple):
     stopped: Array
 
 
-class Course(NamedTuple):
+class Setup(NamedTuple):
     """What the steps need to know beforehand. Vectors are for uncentred data.
 
     Attributes:
@@ -61,7 +61,7 @@ class Course(NamedTuple):
     near: Callable[[Array], Array] | None
 
 
-def run(problem: Problem, course: Course, solver: Descent) -> tuple[Array, Run, Array | None]:
+def run(problem: Problem, setup: Setup, solver: Descent) -> tuple[Array, Run, Array | None]:
     """Take the steps. Returns the last θ, the run, and any path."""
     import optax  # here, so that a script which never descends does not wait for it
 
@@ -72,14 +72,14 @@ def run(problem: Problem, course: Course, solver: Descent) -> tuple[Array, Run, 
         problem = problem.replace(penalty=penalty.without_kink())
 
     def theta_at(position: Any) -> Array:
-        if course.basis is not None:
-            return course.start + course.basis @ position
+        if setup.basis is not None:
+            return setup.start + setup.basis @ position
         return problem.penalty.held(problem.coordinates.joined(position))
 
     def mean_loss(position: Any, batch: Array | None) -> Array:
         if batch is None:
             return objective.value(problem, theta_at(position)) / total_weight
-        if course.basis is None and problem.penalty.independent:
+        if setup.basis is None and problem.penalty.independent:
             params, prior = _held_apart(problem, position)
         else:
             theta = theta_at(position)
@@ -111,21 +111,21 @@ def run(problem: Problem, course: Course, solver: Descent) -> tuple[Array, Run, 
 
     def epoch(state: Run, number: Array) -> tuple[Run, Array | None]:
         state, path = lax.scan(update, state, _draw(problem, solver, number, length), length=length)
-        if course.near is not None:
+        if setup.near is not None:
             theta = theta_at(state.position)
             gradient = objective.gradient(problem, theta)
             if penalty is not None:
                 gradient = subgradient(gradient, theta, penalty.threshold)
-            stopped = course.near(gradient) | ~jnp.isfinite(theta).all()
+            stopped = setup.near(gradient) | ~jnp.isfinite(theta).all()
             state = state._replace(stopped=stopped)
         return state, path
 
     epochs, length = _schedule(len(problem.rows.y), solver)
-    position = _first_position(problem, course)
+    position = _first_position(problem, setup)
     memory = optimizer.init(position)
     _check_usable(memory)
     state = jax.tree.map(jnp.asarray, Run(position, memory, jnp.int32(0), jnp.bool_(False)))
-    state = varying_like(lambda: (update(state, None), course.near, solver.key))(state)
+    state = varying_like(lambda: (update(state, None), setup.near, solver.key))(state)
     if solver.stops and not solver.record:
         state = lax.while_loop(
             lambda state: ~state.stopped & (state.steps < solver.max_steps),
@@ -141,10 +141,10 @@ def run(problem: Problem, course: Course, solver: Descent) -> tuple[Array, Run, 
     return theta_at(state.position), state, path
 
 
-def _first_position(problem: Problem, course: Course) -> Any:
-    if course.basis is not None:
-        return jnp.zeros(course.basis.shape[1], course.start.dtype)
-    params = problem.coordinates.split(course.start)
+def _first_position(problem: Problem, setup: Setup) -> Any:
+    if setup.basis is not None:
+        return jnp.zeros(setup.basis.shape[1], setup.start.dtype)
+    params = problem.coordinates.split(setup.start)
     return jax.tree.map(jnp.atleast_1d, params)  # SM3 needs an axis
 
 

@@ -37,19 +37,19 @@ class Dual(Method):
     factor: Factor
     h: Array
     error: Array
-    hopeful: Array
+    refinable: Array
 
     once = together = True
 
     @classmethod
     def prepare(cls, problem: Problem) -> Self:
         factor, h, error = kernel_factor(problem)
-        hopeful = problem.valid & is_uniform(problem) & (problem.shared_precision > 0)
-        return cls(factor, h, error, hopeful & (error < CONTRACTION))
+        refinable = problem.valid & is_uniform(problem) & (problem.shared_precision > 0)
+        return cls(factor, h, error, refinable & (error < CONTRACTION))
 
     def init(self, problem: Problem, before: Solution) -> State:
         alpha = jnp.zeros(len(problem.rows.X), problem.dtype)
-        return State(alpha, problem.penalty.mean, jnp.int32(0), jnp.bool_(False), self.hopeful)
+        return State(alpha, problem.penalty.mean, jnp.int32(0), jnp.bool_(False), self.refinable)
 
     def measure(self, block: Problem, state: State) -> tuple:
         return ()
@@ -68,8 +68,8 @@ class Dual(Method):
         left = jnp.linalg.norm(sizes * step) * jnp.where(state.steps == 0, self.error, 1)
         size = jnp.linalg.norm(sizes * theta)
         small = (left <= tolerances(size).least_squares * size) & (size < jnp.inf)
-        running = self.hopeful & ~small & (state.steps < REFINEMENTS)
-        return State(state.alpha + change, theta, state.steps + 1, self.hopeful & small, running)
+        running = self.refinable & ~small & (state.steps < REFINEMENTS)
+        return State(state.alpha + change, theta, state.steps + 1, self.refinable & small, running)
 
     def finish(self, problem: Problem, state: State, before: Solution) -> Solution:
         return before.certified(problem, state.theta, state.certified, steps=state.steps)

@@ -16,10 +16,9 @@ from jaxlin._jax.control import while_loop
 from jaxlin._jax.pytree import select
 from jaxlin._jax.stages import stage
 from jaxlin._linalg.l1 import Conditions
-from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods.method import Solution
 from jaxlin._model.status import Status, is_ok
-from jaxlin._problem.local import diagonal
+from jaxlin._problem.local import diagonal, flat_damping
 from jaxlin._problem.problem import Problem
 from jaxlin._problem.subproblem import Slopes, has_stretches, kinked, lone_zeros
 
@@ -66,7 +65,7 @@ def _measure(block: Problem, theta: Array) -> tuple[Slopes, Array]:
     """With the Hessian's diagonal."""
     rows = block.rows
     _, g, h = block.likelihood.terms(rows.scores(theta), rows.y)
-    own = jnp.where(diagonal(h) == 0, tolerances(g).flat * g**2, jnp.abs(diagonal(h)))
+    own = jnp.abs(diagonal(h)) + flat_damping(g, h)
     return Slopes.of(rows, g, own), jnp.tensordot(
         rows.masked(rows.design) ** 2, rows.weighted(own), (0, 0)
     ).ravel()

@@ -149,8 +149,8 @@ def _boundary(problem: Problem, search: Search, sums: Joint, futile: Array) -> A
     far = distance > -jnp.log(jnp.finfo(distance.dtype).tiny) / 3
     collapsed = (narrow * sums.score >= problem.weight) & (distance == distance.max())
     # A start in the wrong units is as narrow, but its slope pulls hard to widen it.
-    noise, pull = marked(likelihood, [likelihood.noise]), sums.gradient / problem.weight
-    collapsed &= jnp.where(noise, pull > -0.5, jnp.abs(pull) < 2)
+    noise, slope = marked(likelihood, [likelihood.noise]), sums.gradient / problem.weight
+    collapsed &= jnp.where(noise, slope > -0.5, jnp.abs(slope) < 2)
     runs = (futile & ~(limits & (travelled > 0))) | far
     away = (runs & ~(noise & (travelled > 0))) | (collapsed & (distance >= 0))
     return jnp.where(away, jnp.where((travelled > 0) & ~noise, jnp.inf, -jnp.inf), 0)

@@ -21,7 +21,7 @@ from jaxlin._problem.totals import Largest
 NARROWING = 0.2
 
 
-class Sizes(NamedTuple):
+class Magnitudes(NamedTuple):
     score: Array  # Σ |score|
     residual: Array
     slope: Array
@@ -38,13 +38,13 @@ class Sizes(NamedTuple):
         return tolerances(problem).kink * typical
 
 
-def sizes(block: Problem, theta: Array) -> Sizes:
+def sizes(block: Problem, theta: Array) -> Magnitudes:
     rows, score = block.rows, block.rows.scores(theta)
     y = SUPPORTS[block.likelihood.support].observed(rows.y)
     sums = (score, (score.T - y.T).T, block.likelihood.slopes(score, rows.y)[1])
     finest = rows.masked(jnp.where(y != 0, 1 / jnp.abs(y), 0)).max()
     score, residual, slope = (rows.sum(jnp.abs(v)).mean() for v in sums)
-    return Sizes(score, residual, slope, Largest(finest))
+    return Magnitudes(score, residual, slope, Largest(finest))
 
 
 def smoothed(problem: Problem, width: Array) -> Problem:
@@ -57,7 +57,7 @@ class Path(NamedTuple):
     search: careful.State
     reached: careful.State  # the end of the last search that converged
     drift: Array  # how the last narrowing moved θ
-    sizes: Sizes  # at the start
+    sizes: Magnitudes  # at the start
     width: Array
     earlier: Array  # steps at greater widths
     running: Array
@@ -114,6 +114,6 @@ class Kinks(careful.Careful):
         return super().finish(problem, search._replace(steps=path.earlier + path.steps + 1), before)
 
 
-def _enough(problem: Problem, found: Sizes, width: Array) -> Array:
+def _enough(problem: Problem, found: Magnitudes, width: Array) -> Array:
     """A hundredth of what the smoothing does to one row's loss."""
     return 0.01 * width * found.slope / problem.count

@@ -138,3 +138,17 @@ class Method(Entry):
 def overshot(gradient: Array, step: Array, slope: Array) -> Array:
     """Whether the objective climbs about as steeply after the step as it fell before it."""
     return ~(gradient @ step <= -0.9 * slope)
+
+
+def retreat(state: Any, sums: Any) -> Any:
+    """Shorten the step, ever faster, and add the curvature that would have made it that short."""
+    shrink = jnp.maximum(state.length / 2, 1e-3)
+    damping = -state.slope / (shrink * sums.moved)
+    return state._replace(
+        step=shrink * state.step,
+        slope=shrink * state.slope,
+        length=shrink * state.length,
+        pure=jnp.bool_(False),
+        damping=jnp.where(jnp.isfinite(damping) & (state.length < 1), damping, state.damping),
+        streak=jnp.zeros_like(state.streak),
+    )

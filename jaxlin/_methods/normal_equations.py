@@ -15,8 +15,8 @@ from jaxlin._linalg.compensated import Pair, pair
 from jaxlin._linalg.factor import Factor
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._linalg.triangles import diagonal_of
-from jaxlin._methods.accurate import accurate_params, accurate_terms
 from jaxlin._methods.method import Method, Solution
+from jaxlin._problem.accurate import accurate_params, accurate_terms
 from jaxlin._problem.local import gram_factor, is_uniform
 from jaxlin._problem.problem import Problem
 
@@ -38,14 +38,14 @@ class NormalEquations(Method):
     Attributes:
         norms: Those of the columns of `Z`, and 0 for a flat intercept.
         error: The relative error of `factor`.
-        hopeful: Whether refinement can reach the tolerance.
+        refinable: Whether refinement can reach the tolerance.
     """
 
     factor: Factor
     h: Array
     norms: Array
     error: Array
-    hopeful: Array
+    refinable: Array
 
     once = together = light = True
 
@@ -57,20 +57,20 @@ class NormalEquations(Method):
         if problem.penalty.dense:
             features = ~problem.penalty.flat
         error = problem.gram.error(factor, h, jnp.where(features, inflation, 0).sum())
-        hopeful = problem.valid & is_uniform(problem) & (error < CONTRACTION)
-        hopeful &= tol.eps * jnp.sqrt(inflation.max()) < tol.least_squares
+        refinable = problem.valid & is_uniform(problem) & (error < CONTRACTION)
+        refinable &= tol.eps * jnp.sqrt(inflation.max()) < tol.least_squares
         squares = diagonal_of(problem.gram.matrix)
         norms = (
             problem.penalty.norms(h * squares) / h**0.5 if problem.penalty.dense else squares**0.5
         )
-        return cls(factor, h, norms * features, error, hopeful)
+        return cls(factor, h, norms * features, error, refinable)
 
     def init(self, problem: Problem, before: Solution) -> State:
         start = problem.penalty.mean
         if problem.rows.intercept:
             covered = problem.penalty.dense and ~problem.penalty.flat[-1]
             start = start.at[-1].set(jnp.where(covered, start[-1], problem.level))
-        return State(pair(start), jnp.int32(0), jnp.bool_(False), self.hopeful)
+        return State(pair(start), jnp.int32(0), jnp.bool_(False), self.refinable)
 
     def measure(self, block: Problem, state: State) -> tuple[Array, Array]:
         rows, theta, mean = block.rows, state.theta.high, block.penalty.mean
@@ -94,8 +94,8 @@ class NormalEquations(Method):
     def advanced(self, state: State, theta: Pair, error: Array) -> State:
         size = self.size(theta.high)
         small = (error <= tolerances(size).least_squares * size) & (size < jnp.inf)
-        running = self.hopeful & ~small & (state.steps < REFINEMENTS)
-        return State(theta, state.steps + 1, self.hopeful & small, running)
+        running = self.refinable & ~small & (state.steps < REFINEMENTS)
+        return State(theta, state.steps + 1, self.refinable & small, running)
 
     def finish(self, problem: Problem, state: State, before: Solution) -> Solution:
         return before.certified(problem, state.theta.high, state.certified, steps=state.steps)
@@ -108,7 +108,7 @@ class Refinement(NormalEquations):
     once = light = False
 
     def init(self, problem: Problem, before: Solution) -> State:
-        return State(pair(before.theta), before.steps, jnp.bool_(False), self.hopeful)
+        return State(pair(before.theta), before.steps, jnp.bool_(False), self.refinable)
 
     def step(self, problem: Problem, state: State, sums: tuple[Array, Array]) -> State:
         step = -self.factor.solve(sums[0] + problem.penalty.gradient(state.theta.high))

@@ -12,10 +12,9 @@ from jax import Array
 from jaxlin._jax.pytree import pytree, select
 from jaxlin._linalg.l1 import Minimum, rounding
 from jaxlin._linalg.tolerances import tolerances
-from jaxlin._methods.careful import retreat
-from jaxlin._methods.method import Method, Solution, overshot
+from jaxlin._methods.method import Method, Solution, overshot, retreat
 from jaxlin._problem import subproblem
-from jaxlin._problem.local import common_curvature, diagonal, is_uniform
+from jaxlin._problem.local import common_curvature, damped, diagonal, flat_damping, is_uniform
 from jaxlin._problem.problem import Problem, everything
 from jaxlin._problem.subproblem import Slopes, Unformed, forms_hessian, kinked
 
@@ -137,7 +136,7 @@ class ProximalNewton(Method):
         worse = higher | overshot(gradient, state.step, state.slope) | ~jnp.isfinite(value)
 
         if hessian is None:
-            hessian = Unformed.of(problem, trial, functools.partial(_lent, problem, state))
+            hessian = Unformed.of(problem, trial, functools.partial(_damping, problem, state))
         found = subproblem.solve(problem, trial, hessian, slopes)
         step, unit = found.theta - trial, problem.unit(slopes.slope, slopes.curvature)
         reach = problem.reach(step) - problem.rounding(trial)
@@ -172,17 +171,13 @@ def _terms(block: Problem, state: State) -> tuple[Array, Array, Array]:
     """Each row's loss and slope, and a curvature that is negative only in a `pure` state."""
     rows, likelihood = block.rows, block.likelihood
     loss, g, h = likelihood.terms(rows.scores(state.theta + state.step), rows.y)
-    lent = _lent(block, state, g, h)
-    if h.ndim == 1:
-        return loss, g, h + lent
-    return loss, g, h + lent[..., None] * jnp.eye(h.shape[1], dtype=h.dtype)
+    return loss, g, damped(h, _damping(block, state, g, h))
 
 
-def _lent(problem: Problem, state: State, g: Array, h: Array) -> Array:
+def _damping(problem: Problem, state: State, g: Array, h: Array) -> Array:
     """What is added to each score's own curvature."""
-    own = diagonal(h)
-    lent = state.damping + jnp.where(own == 0, tolerances(problem).flat * g**2, 0)
+    damping = state.damping + flat_damping(g, h)
     if not problem.likelihood.log_concave:  # enough to make the diagonal dominate
         total = jnp.abs(h) if h.ndim == 1 else jnp.abs(h).sum(axis=2)
-        lent += jnp.where(state.pure, 0, total - own)
-    return lent
+        damping += jnp.where(state.pure, 0, total - diagonal(h))
+    return damping

@@ -172,5 +172,5 @@ def _probe(block: Problem) -> Array:
 
 def _product(block: Problem, theta: Array, v: Array) -> Array:
     rows = block.rows
-    _, bend = block.likelihood.slopes_along(rows.scores(theta), rows.y, rows.times(v))
-    return rows.transpose(rows.weighted(bend))
+    _, hvp = block.likelihood.slopes_along(rows.scores(theta), rows.y, rows.times(v))
+    return rows.transpose(rows.weighted(hvp))

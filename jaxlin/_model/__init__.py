@@ -1,1 +1,1 @@
-"""What is fitted: likelihoods, priors, models, and the checks on their inputs."""
+"""What is fitted: likelihoods, priors and models."""

@@ -109,7 +109,7 @@ def coupled(layout: Layout, covered: bool, *parts: Any) -> CoupledPenalty:
     """The penalty from a `CorrelatedPrior`'s parts, which may have `covered` the intercept."""
     xp, scores = layout.xp, len(layout.held)
     mean, root, axes, pinned, flat = (xp.asarray(part, layout.dtype) for part in parts)
-    size, places = (len(layout.present) + covered) * scores, layout.spread(0.0)
+    size, places = (len(layout.present) + covered) * scores, layout.broadcast(0.0)
     if len(mean) < size:  # the same for each score
         root, axes = (xp.kron(m, xp.eye(scores, dtype=layout.dtype)) for m in (root, axes))
         mean, pinned, flat = (xp.repeat(v, scores) for v in (mean, pinned, flat))
@@ -117,7 +117,7 @@ def coupled(layout: Layout, covered: bool, *parts: Any) -> CoupledPenalty:
         mean, axes, pinned, flat = _identified(layout, mean, axes, pinned, flat)
     more, outside = len(places) - size, np.arange(len(places)) >= size
     return CoupledPenalty(
-        precision=xp.where(outside, layout.spread(0.0, absent=np.inf), 0),
+        precision=xp.where(outside, layout.broadcast(0.0, absent=np.inf), 0),
         mean=xp.pad(mean, (0, more)),
         root=xp.pad(root, (0, more)),
         axes=xp.pad(axes, (0, more)) + xp.diag(outside),

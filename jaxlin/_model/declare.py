@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlin._jax.pytree import hyperparameter, traced, whole_number
+from jaxlin._jax.pytree import whole_number
+from jaxlin._model.hyper import check_hyper, hyperparameter, names_in
 from jaxlin._model.likelihood import Likelihood, RowFunction
 from jaxlin._model.support import SUPPORTS
 
@@ -82,7 +83,7 @@ def likelihood(
     if smoothed is not None and "width" in values:
         raise ValueError("smoothed receives its own width by that name. Rename the one in hyper.")
     unknown = [name for name, value in values.items() if value is None]
-    estimate = _names("estimate", estimate, values)
+    estimate = names_in("estimate", estimate, values)
     made = Likelihood(
         values,
         log_prob,
@@ -92,10 +93,10 @@ def likelihood(
         targets=targets,
         scores=scores,
         log_concave=bool(log_concave or quadratic),
-        positive=_names("positive", positive, values),
-        limits=_names("limits", limits, values),
-        noise=noise and _names("noise", noise, values)[0],
-        dispersion=dispersion and _names("dispersion", dispersion, values)[0],
+        positive=names_in("positive", positive, values),
+        limits=names_in("limits", limits, values),
+        noise=noise and names_in("noise", noise, values)[0],
+        dispersion=dispersion and names_in("dispersion", dispersion, values)[0],
         shift_invariant=bool(shift_invariant),
         reference=reference,
         mean=mean,
@@ -105,23 +106,10 @@ def likelihood(
         response=response,
         saturated=saturated,
     )
-    for name, valid in made.validity().items():
-        if not traced(valid) and not valid:
-            rule = "above 0" if name in made.limits else "finite and above 0"
-            raise ValueError(
-                f"{name} must be {rule if name in made.positive else 'a number'}, "
-                f"not {values[name]}."
-            )
+    check_hyper(values, made.positive, made.limits)
     if quadratic and noise is None and len(made.estimate) == 1 and _is_a_deviation(made):
         return made.replace(noise=made.estimate[0])
     return made
-
-
-def _names(argument: str, names: Sequence[str], hyper: dict[str, Any]) -> tuple[str, ...]:
-    names = (names,) if isinstance(names, str) else tuple(names)
-    if missing := set(names) - set(hyper):
-        raise ValueError(f"{argument} names {sorted(missing)}, which hyper does not hold.")
-    return names
 
 
 def _check_shapes(support: str, targets: int, scores: int, reference: int | None) -> None:

@@ -6,12 +6,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxlin._jax.pytree import Replaceable, pytree, static
 from jaxlin._jax.stages import stage, traced_once
+from jaxlin._model.hyper import validity
+from jaxlin._model.support import SUPPORTS, identity
 
 RowFunction = Callable[..., Any]
 
@@ -68,6 +69,30 @@ class Likelihood(Replaceable):
     def estimated(self) -> bool:
         """Whether that noise scale came from data."""
         return self.estimates_noise and not self.unknown
+
+    @property
+    def noise_scale(self) -> Any:
+        """The value of the hyperparameter that `noise` names, or `None`."""
+        return None if self.noise is None else self.hyper[self.noise]
+
+    @property
+    def estimates(self) -> dict[str, Any]:
+        return {name: self.hyper[name] for name in self.estimate}
+
+    @property
+    def linked(self) -> bool:
+        """Whether scores are usually logarithms or log-odds, and so have no units."""
+        return SUPPORTS[self.support].link is not identity
+
+    @property
+    def robust(self) -> bool:
+        """Whether the loss may go straight or flat away from `y`, at a distance that is unknown."""
+        return self.support == "real" and not self.quadratic
+
+    @property
+    def classifies(self) -> bool:
+        """Whether the targets are labels."""
+        return self.support in ("binary", "classes")
 
     @property
     def score_shape(self) -> tuple[int, ...]:
@@ -150,26 +175,19 @@ class Likelihood(Replaceable):
             return along(jnp.ones((), score.dtype))
         return jax.vmap(along, out_axes=(None, None, -1))(jnp.eye(self.scores, dtype=score.dtype))
 
-    def coded(self, xp: Any, y: Any, *, one_hot: bool = False) -> Any:
-        """Targets as `density` receives them: −1 becomes 0, and a class a row of probabilities."""
-        if one_hot:
-            return (y[..., None] == xp.arange(self.scores)).astype(y.dtype)
+    def coded(self, xp: Any, y: Any) -> Any:
+        """Targets as `density` receives them: the label −1 becomes 0."""
         return xp.where(y == -1, 0, y) if self.support == "binary" else y
 
     def validity(self) -> dict[str, Any]:
         """Whether each known hyperparameter is valid."""
-
-        def valid(name: str, value: Any) -> Any:
-            if name not in self.positive:
-                return value == value
-            return (value > 0) & ((value < np.inf) | (name in self.limits))
-
-        return {name: valid(name, v).all() for name, v in self.hyper.items() if v is not None}
+        return validity(self.hyper, self.positive, self.limits)
 
 
 @stage
 def _log_prob(likelihood: Likelihood, score: Any, y: Any) -> Array:
     dtype = jnp.result_type(1.0 * score, y, jnp.float32)
     score, y = (1.0 * score).astype(dtype), y.astype(dtype)
-    one_hot = likelihood.support == "classes" and y.ndim < score.ndim
-    return -likelihood.loss(score, likelihood.coded(jnp, y, one_hot=one_hot))
+    if likelihood.support == "classes" and y.ndim < score.ndim:
+        y = (y[..., None] == jnp.arange(likelihood.scores)).astype(dtype)
+    return -likelihood.loss(score, likelihood.coded(jnp, y))

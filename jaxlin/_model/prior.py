@@ -7,9 +7,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxlin._jax.pytree import Replaceable, hyperparameter, pytree
+from jaxlin._jax.pytree import Replaceable, pytree
+from jaxlin._jax.stages import glue
 from jaxlin._labels import Names, feature_order, index_names
 from jaxlin._linalg.factor import Factor, cholesky
+from jaxlin._model.hyper import hyperparameter
 
 
 class Layout(NamedTuple):
@@ -29,7 +31,7 @@ class Layout(NamedTuple):
     shifts: bool
     dtype: Any
 
-    def spread(self, values: Any, absent: float = 0, intercept: float = 0) -> Any:
+    def broadcast(self, values: Any, absent: float = 0, intercept: float = 0) -> Any:
         """One number, or one a feature, for every place. A held score's count as `absent`."""
         xp, values = self.xp, self.xp.asarray(values, self.dtype)
         if values.ndim:
@@ -219,3 +221,16 @@ def labelled(**values: Any) -> tuple[list[Any], Names | None]:
             raise ValueError(f"Give {name} as a series with the same labels too, or label none.")
         leaves.append(leaf if order is None else leaf[order])
     return leaves, names
+
+
+def as_floats(coef: Array) -> Array:
+    """Coefficients as a `log_prob` needs them: with a last axis, and in float32 or wider."""
+    return jnp.atleast_1d(coef).astype(jnp.promote_types((1.0 * coef).dtype, jnp.float32))
+
+
+@glue
+def times(xp: Any, precision: Any, factor: Any) -> Any:
+    """`precision · factor`, unless either is 0 or `inf`. The first that is then decides."""
+    fixed, edge = ((value == 0) | (value == np.inf) for value in (precision, factor))
+    product = xp.where(fixed | edge, 1, precision) * xp.where(fixed | edge, 1, factor)
+    return xp.where(fixed, precision, xp.where(edge, factor, product))

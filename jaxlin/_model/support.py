@@ -1,4 +1,4 @@
-"""The targets that a likelihood can explain. Every check of labels and counts is made here.
+"""The targets that a likelihood can explain.
 
 The functions use only operators and `xp`, so they serve NumPy on the host and JAX in a stage.
 """
@@ -11,7 +11,7 @@ import numpy as np
 RAREST = 1e-4  # the least share of a class, or mean count, that a solver starts from
 
 
-def _identity(xp: Any, mean: Any) -> Any:
+def identity(xp: Any, mean: Any) -> Any:
     return mean
 
 
@@ -29,13 +29,8 @@ class Support(NamedTuple):
     contains: Callable[[Any], Any]
     rule: str
     observed: Callable[[Any], Any] = lambda y: y
-    link: Callable[[Any, Any], Any] = _identity
+    link: Callable[[Any, Any], Any] = identity
     continuous: bool = False
-
-    @property
-    def linked(self) -> bool:
-        """Whether scores are usually logarithms or log-odds, and so have no units."""
-        return self.link is not _identity
 
 
 def _whole(y: Any) -> Any:

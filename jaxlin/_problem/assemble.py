@@ -63,7 +63,7 @@ def working_model(model: Model) -> tuple[Likelihood, Prior]:
     likelihood = model.likelihood
     if likelihood.estimates_noise:
         unknown = likelihood.unknown or estimates_noise(model)
-        known = np.ones(()) if unknown else likelihood.hyper[likelihood.estimate[0]]
+        known = np.ones(()) if unknown else likelihood.noise_scale
         likelihood = likelihood.with_scale(known)
     elif likelihood.unknown:
         ones = {name: np.ones(()) for name, value in likelihood.hyper.items() if value is None}

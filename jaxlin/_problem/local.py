@@ -9,6 +9,7 @@ from jaxlin._jax.derivatives import constant
 from jaxlin._jax.stages import stage
 from jaxlin._jax.tracing import building
 from jaxlin._linalg.factor import Factor
+from jaxlin._linalg.tolerances import tolerances
 from jaxlin._linalg.triangles import diagonal_of
 from jaxlin._problem.blocks import block_rows
 from jaxlin._problem.problem import GramFactor, Problem
@@ -29,9 +30,19 @@ def diagonal(h: Array) -> Array:
     return h if h.ndim == 1 else jnp.diagonal(h, axis1=1, axis2=2)
 
 
-def bent(h: Array, change: Array) -> Array:
+def hvp(h: Array, change: Array) -> Array:
     """What a change in each row's scores does to its slopes."""
     return h * change if h.ndim == 1 else jnp.sum(h * change[:, None], axis=2)
+
+
+def damped(h: Array, damping: Array) -> Array:
+    """`h`, with `damping` added to each score's own curvature."""
+    return h + (damping if h.ndim == 1 else damping[..., None] * jnp.eye(h.shape[1], dtype=h.dtype))
+
+
+def flat_damping(g: Array, h: Array) -> Array:
+    """A little curvature where a loss is straight, as Huber's is, and minimisers may not be one."""
+    return jnp.where(diagonal(h) == 0, tolerances(g).flat * g**2, 0)
 
 
 def local(block: Problem, theta: Array) -> Local:

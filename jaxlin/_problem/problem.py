@@ -18,7 +18,6 @@ from jaxlin._linalg.factor import Factor
 from jaxlin._linalg.gram import Gram
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.prior import Penalty
-from jaxlin._model.support import SUPPORTS
 from jaxlin._problem.coordinates import Coordinates
 from jaxlin._problem.rows import Rows
 
@@ -120,8 +119,8 @@ class Problem(Replaceable):
         """
         if self.likelihood.quadratic:
             return slope / curvature
-        linked = SUPPORTS[self.likelihood.support].linked
-        return jnp.minimum(slope / curvature, LINK_UNITS if linked else NATS * self.weight / slope)
+        most = LINK_UNITS if self.likelihood.linked else NATS * self.weight / slope
+        return jnp.minimum(slope / curvature, most)
 
     def rounding(self, theta: Array) -> Array:
         """A change in score that arithmetic alone could cause."""

@@ -100,14 +100,9 @@ def targets(likelihood: Likelihood, rows: Rows) -> Targets:
     )
 
 
-def knows_level(likelihood: Likelihood) -> bool:
-    """Whether the mean target shows a typical score. A real one need not, unless it is Gaussian."""
-    return likelihood.support != "real" or likelihood.quadratic
-
-
 def level(likelihood: Likelihood, found: Targets) -> Array:
-    """A typical score, less the offset."""
-    if not knows_level(likelihood) or found.observed.shape != found.offset.shape:
+    """A typical score, less the offset. For a robust loss, the mean target need not show one."""
+    if likelihood.robust or found.observed.shape != found.offset.shape:
         return jnp.zeros_like(found.offset)
     score = SUPPORTS[likelihood.support].link(jnp, found.observed / found.weight)
     if likelihood.reference is not None:
@@ -115,7 +110,7 @@ def level(likelihood: Likelihood, found: Targets) -> Array:
     offset = found.offset / found.weight
     if not SUPPORTS[likelihood.support].continuous:  # a vast negative offset rules an event out
         offset = jnp.fmax(offset, found.offset_of_events / found.observed - MASKED)
-    if SUPPORTS[likelihood.support].linked:
+    if likelihood.linked:
         offset = jnp.where(jnp.abs(offset) < tolerances(offset).mask, offset, 0)
     score -= offset
     return finite(score)

@@ -23,33 +23,33 @@ class Unformed(NamedTuple):
 
     Attributes:
         columns: `Zᵀ`.
-        bend: Each row's weighted `h v`, for `v` of shape (n, K). No row's K × K matrix is stored.
+        hvp: Each row's weighted `h v`, for `v` of shape (n, K). No row's K × K matrix is stored.
         own: The diagonal.
     """
 
     columns: Array
-    bend: Partial
+    hvp: Partial
     own: Array
 
     @classmethod
-    def of(cls, problem: Problem, theta: Array, lend: Callable[..., Array]) -> "Unformed":
-        """At θ, where `lend(g, h)` is added to the diagonal of each row's `h`."""
+    def of(cls, problem: Problem, theta: Array, damp: Callable[..., Array]) -> "Unformed":
+        """At θ, where `damp(g, h)` is added to the diagonal of each row's `h`."""
 
         def diagonals(rows: Rows) -> tuple[Array, ...]:
             score = rows.scores(theta)
             _, g, h = problem.likelihood.terms(score, rows.y)
-            lent = lend(g, h)
-            return score, rows.weighted(diagonal(h) + lent), lent
+            damping = damp(g, h)
+            return score, rows.weighted(diagonal(h) + damping), damping
 
         rows = problem.rows
         if rows.score_shape:
-            score, own, lent = rows.each(diagonals)
-            bend = Partial(_bend, problem.likelihood, rows.replace(X=None), score, lent)
+            score, own, damping = rows.each(diagonals)
+            hvp = Partial(_hvp, problem.likelihood, rows.replace(X=None), score, damping)
         else:
             own = diagonals(rows)[1]
-            bend = Partial(jnp.multiply, own[:, None])
+            hvp = Partial(jnp.multiply, own[:, None])
         columns = lax.optimization_barrier(rows.masked(rows.design).T)
-        return cls(columns, bend, (columns**2 @ own).ravel())
+        return cls(columns, hvp, (columns**2 @ own).ravel())
 
     @property
     def scores(self) -> int:
@@ -62,9 +62,9 @@ class Unformed(NamedTuple):
 
     def __matmul__(self, v: Array) -> Array:
         if self.scores == 1:
-            return self.columns @ self.bend((v @ self.columns)[:, None]).ravel()
+            return self.columns @ self.hvp((v @ self.columns)[:, None]).ravel()
         moves = v.reshape(len(self.columns), -1).T @ self.columns
-        return (self.columns @ self.bend(moves.T)).ravel()
+        return (self.columns @ self.hvp(moves.T)).ravel()
 
     def diagonal(self) -> Array:
         return self.own
@@ -74,7 +74,7 @@ class Unformed(NamedTuple):
 
         def of_score(k: Any) -> Array:
             unit = jnp.zeros((chosen.shape[1], 1), chosen.dtype) + (jnp.arange(self.scores) == k)
-            h = self.bend(unit).T
+            h = self.hvp(unit).T
             return (chosen * (h if self.scores == 1 else h[score])) @ chosen.T
 
         def add(k: Array, so_far: Array) -> Array:
@@ -83,8 +83,8 @@ class Unformed(NamedTuple):
         return of_score(0) if self.scores == 1 else lax.fori_loop(1, self.scores, add, of_score(0))
 
 
-def _bend(likelihood: Likelihood, rows: Rows, score: Array, lent: Array, v: Array) -> Array:
-    return rows.weighted(likelihood.slopes_along(score, rows.y, v)[1] + lent * v)
+def _hvp(likelihood: Likelihood, rows: Rows, score: Array, damping: Array, v: Array) -> Array:
+    return rows.weighted(likelihood.slopes_along(score, rows.y, v)[1] + damping * v)
 
 
 def forms_hessian(problem: Problem) -> bool:

@@ -17,7 +17,7 @@ from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model
 from jaxlin._model.priors.gaussian import gaussian_prior
 from jaxlin._model.status import Status, has_no_numbers
-from jaxlin._study.splits import Protocol, Rows, training, typical_coefficient
+from jaxlin._study.splits import Dataset, Protocol, training, typical_coefficient
 from jaxlin.features import Standardizer
 
 CANDIDATES = np.logspace(-2.5, 1.5, 17)  # times a typical coefficient
@@ -46,7 +46,7 @@ def fit_priors(
     protocol: Protocol,
     likelihood: Likelihood,
     prior: PriorOf,
-    rows: Rows,
+    rows: Dataset,
     scales: Any,
     order: Array,
     size: Array,
@@ -74,7 +74,7 @@ def fit_priors(
     return _choose(tried, fits, flat, merit, lacking), scaling
 
 
-def _call(verb: Callable[..., Any], model: Model, train: Rows, **options: Any) -> Any:
+def _call(verb: Callable[..., Any], model: Model, train: Dataset, **options: Any) -> Any:
     return verb(model, train.X, train.y, weights=train.weights, offset=train.offset, **options)
 
 
@@ -82,7 +82,7 @@ def _essentials(result: Any) -> tuple:
     return result.coef, result.intercept, result.status, result.model.likelihood
 
 
-def _with_noise(likelihood: Likelihood, train: Rows) -> Likelihood:
+def _with_noise(likelihood: Likelihood, train: Dataset) -> Likelihood:
     """Estimate least squares' noise from residuals, or by `loo` where few would be left."""
     n, d = train.X.shape
     if n >= 2 * (d + 1):
@@ -93,14 +93,19 @@ def _with_noise(likelihood: Likelihood, train: Rows) -> Likelihood:
 
 
 @stage
-def _largest(protocol: Protocol, rows: Rows, order: Array) -> Rows:
+def _largest(protocol: Protocol, rows: Dataset, order: Array) -> Dataset:
     return training(protocol, rows, order, protocol.largest)[0]
 
 
 @stage
 def _prepare(
-    protocol: Protocol, likelihood: Likelihood, rows: Rows, scales: Array, order: Array, size: Array
-) -> tuple[Rows, Standardizer, Array, Any]:
+    protocol: Protocol,
+    likelihood: Likelihood,
+    rows: Dataset,
+    scales: Array,
+    order: Array,
+    size: Array,
+) -> tuple[Dataset, Standardizer, Array, Any]:
     """The training rows, their scaling, the prior scales to try, and whether a class is absent.
 
     A solver stops as soon as it sees an absent class. With a trace of that class in every label,

@@ -12,7 +12,7 @@ from jaxlin._jax.stages import stage
 from jaxlin._model.status import Status
 from jaxlin._study.fits import Fits
 from jaxlin._study.margin import Limit
-from jaxlin._study.splits import Protocol, Rows, response
+from jaxlin._study.splits import Dataset, Protocol, response
 from jaxlin._study.study import Cells
 from jaxlin.features import Standardizer
 
@@ -24,7 +24,7 @@ IMPOSSIBLE = -1e30  # a score with no probability, which unlike −inf may be mu
 @stage
 def measure(
     protocol: Protocol,
-    rows: Rows,
+    rows: Dataset,
     orders: Array,
     sizes: Array,
     scaling: Standardizer,
@@ -46,7 +46,7 @@ def measure(
     return jax.tree.map(lambda a: jnp.moveaxis(a, 0, -1), cells)
 
 
-def _cell(rows: Rows, weights: Array, fit: Fits, limit: Limit | None) -> Cells:
+def _cell(rows: Dataset, weights: Array, fit: Fits, limit: Limit | None) -> Cells:
     """`weights` is (2, n): of the training rows, and of the held-out rows."""
     likelihood, separable = fit.likelihood, fit.status == Status.SEPARABLE
     theta = fit.theta if limit is None else limit.finite

@@ -113,7 +113,9 @@ def _apart(_: Any, cells: Cells) -> tuple[Cells, Cells]:
     return Cells(*(a[:, :-1] for a in cells)), Cells(*(a[:, -1] for a in cells))
 
 
-def _splits_at_once(protocol: splits.Protocol, rows: splits.Rows, sizes: int, priors: int) -> int:
+def _splits_at_once(
+    protocol: splits.Protocol, rows: splits.Dataset, sizes: int, priors: int
+) -> int:
     """How many training sets fit in a chunk. A study that could never finish is refused."""
     (n, d), scores, count = rows.X.shape, math.prod(rows.offset.shape[1:]), protocol.repeats * sizes
     purpose, remedy = "This study", "Use fewer repeats, sizes or scales."
@@ -141,7 +143,7 @@ def _sizes(sizes: Any, n: int, d: int) -> np.ndarray:
     return sizes.astype(int)
 
 
-def _scales(scales: Any, likelihood: Likelihood, rows: splits.Rows, standardize: bool) -> Any:
+def _scales(scales: Any, likelihood: Likelihood, rows: splits.Dataset, standardize: bool) -> Any:
     if scales is None:
         typical = splits.typical_coefficient(likelihood, rows, standardize)
         return np.append(SCALES * 10.0 ** np.round(np.log10(float(typical))), np.inf)

@@ -12,7 +12,7 @@ from jaxlin._jax.pytree import traced
 from jaxlin._model.status import Status
 from jaxlin._study.fits import Fits
 from jaxlin._study.margin import Limit, limit
-from jaxlin._study.splits import Rows
+from jaxlin._study.splits import Dataset
 from jaxlin.features import Standardizer
 
 # The targets whose likelihood can rise for ever as a score runs away.
@@ -22,7 +22,7 @@ SUPPORTS = ("binary", "trials", "count", "classes")
 def limits(
     likelihood: Any,
     prior: Any,
-    rows: Rows,
+    rows: Dataset,
     orders: Any,
     sizes: Any,
     scaling: Standardizer,

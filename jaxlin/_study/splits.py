@@ -16,7 +16,7 @@ from jaxlin._model.model import Model
 from jaxlin.features import Standardizer, standardizer
 
 
-class Rows(NamedTuple):
+class Dataset(NamedTuple):
     """Arrays of one float dtype. Labels are 0/1, or with K classes rows of probabilities."""
 
     X: Any
@@ -24,11 +24,11 @@ class Rows(NamedTuple):
     weights: Any
     offset: Any
 
-    def take(self, rows: Any) -> "Rows":
-        return Rows(*(column[rows] for column in self))
+    def take(self, rows: Any) -> "Dataset":
+        return Dataset(*(column[rows] for column in self))
 
 
-def read(likelihood: Likelihood, *arguments: Any) -> tuple[Rows, Names | None]:
+def read(likelihood: Likelihood, *arguments: Any) -> tuple[Dataset, Names | None]:
     """Check the arguments as a fit would, fill in the defaults, and drop rows of weight 0."""
     given = checked(Model(likelihood), *arguments, pad=False)
     X, y, weights, offset = given.data.X, given.data.y, given.data.weights, given.data.offset
@@ -36,7 +36,7 @@ def read(likelihood: Likelihood, *arguments: Any) -> tuple[Rows, Names | None]:
     offset = xp.broadcast_to(0 if offset is None else offset, (len(X), *likelihood.score_shape))
     weights = np.ones(len(X)) if weights is None else weights
     columns = X, likelihood.coded(xp, xp.asarray(y)), weights, offset
-    rows = Rows(*(xp.asarray(column, X.dtype) for column in columns))
+    rows = Dataset(*(xp.asarray(column, X.dtype) for column in columns))
     return rows if traced(weights) else rows.take(np.asarray(weights) > 0), given.names
 
 
@@ -56,13 +56,15 @@ class Protocol:
 
 
 @stage
-def shuffles(protocol: Protocol, key: Array, rows: Rows) -> Array:
+def shuffles(protocol: Protocol, key: Array, rows: Dataset) -> Array:
     """The order of the rows in each repeat, (repeats, n)."""
     keys = jax.random.split(key, protocol.repeats)
     return jax.vmap(lambda key: jax.random.permutation(key, len(rows.X)))(keys)
 
 
-def training(protocol: Protocol, rows: Rows, order: Array, size: Any) -> tuple[Rows, Standardizer]:
+def training(
+    protocol: Protocol, rows: Dataset, order: Array, size: Any
+) -> tuple[Dataset, Standardizer]:
     """The first `size` rows, kept by weight so that all sizes have one shape, and their scaling."""
     train = rows.take(order[: protocol.largest])
     train = train._replace(weights=train.weights * (jnp.arange(protocol.largest) < size))
@@ -73,11 +75,11 @@ def training(protocol: Protocol, rows: Rows, order: Array, size: Any) -> tuple[R
     return train._replace(X=scaling(train.X)), scaling
 
 
-def typical_coefficient(likelihood: Likelihood, rows: Rows, standardize: bool = False) -> Any:
+def typical_coefficient(likelihood: Likelihood, rows: Dataset, standardize: bool = False) -> Any:
     """The size of coefficient with which a typical feature would explain a typical target."""
     spread = standardizer(rows.X, weights=rows.weights).scale
     spread = 1.0 if standardize else (spread ** (1 / max(len(spread), 1))).prod()
-    if likelihood.support not in ("real", "weighted") or likelihood.score_shape:
+    if likelihood.linked or likelihood.score_shape:
         return 1 / spread
     residual = response(likelihood, rows.y) - rows.offset
     return standardizer(residual, weights=rows.weights).scale[0] / spread

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from formulaic import ModelSpec
 
-from jaxlin._fit.report import warn
 from jaxlin._input.designs import Layout, Matrix, digest
+from jaxlin._warnings import warn
 from jaxlin.frames._arithmetic import kind_of
 from jaxlin.frames._columns import check_text, plain
 from jaxlin.frames._encoding import (
@@ -94,8 +94,7 @@ class Recipe:
         if len(rows) < len(whole) and (odd := [part.name for part in used if not part.rowwise]):
             warn(
                 f"{listed(odd)} depends on the rows beside it, and is computed without those that "
-                "were dropped. To count them, compute it as a column of the frame first.",
-                UserWarning,
+                "were dropped. To count them, compute it as a column of the frame first."
             )
         return Arrays(Matrix.of(X, layout), y, offset, rows)
 

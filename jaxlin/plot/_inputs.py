@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlin._fit.report import warn
 from jaxlin._fit.result import Fit
 from jaxlin._infer.posterior import Posterior
 from jaxlin._infer.predict import predict, score
 from jaxlin._input.arrays import numbers
 from jaxlin._labels import by_name, by_position, check_alignment, column_names, offers
 from jaxlin._model.model import Params
+from jaxlin._warnings import warn
 from jaxlin.features import Standardizer
 
 Result = Fit | Posterior | Params
@@ -34,7 +34,7 @@ def points(X: Any, y: Any, d: int, result: Result, features: Any = None) -> Poin
     names = fitted or column_names(X) or (_series_name(X) or "x",) * (d == 1)
     if fitted and (given := _series_name(X)) and fitted not in ((given,), ("0",)):
         message = f"X is {given!r}, but the fit is of {fitted[0]!r}. If they differ, pass features."
-        warn(message, UserWarning)
+        warn(message)
     table = np.asarray(numbers("X", by_name(X, fitted)), float)
     table = table[:, None] if table.ndim == 1 else table
     if table.ndim != 2 or table.shape[1] != d or not len(table):

@@ -6,9 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._jax.pytree import hyperparameter, traced
+from jaxlin._jax.pytree import traced
 from jaxlin._model.families.declare import additive
 from jaxlin._model.families.special.partials import with_partials
+from jaxlin._model.hyper import hyperparameter
 from jaxlin._model.likelihood import Likelihood
 
 

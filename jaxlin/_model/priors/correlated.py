@@ -1,7 +1,6 @@
 """A Gaussian prior with a full matrix, which may be singular."""
 
 import math
-import warnings
 from typing import Any, ClassVar
 
 import jax
@@ -10,12 +9,14 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxlin._jax.pytree import hyperparameter, pytree, static, traced
+from jaxlin._jax.pytree import pytree, static, traced
 from jaxlin._jax.stages import glue, stage
 from jaxlin._labels import Names, column_names, feature_order, index_names
 from jaxlin._linalg.semidefinite import axes_of, split
 from jaxlin._model.coupled import CoupledPenalty, coupled, log_det
-from jaxlin._model.prior import Layout, Prior
+from jaxlin._model.hyper import hyperparameter
+from jaxlin._model.prior import Layout, Prior, as_floats
+from jaxlin._warnings import warn
 
 CLEAR_GAP = 10  # between the eigenvalues that are rounding and those that are real
 
@@ -144,7 +145,7 @@ def _widened(xp: Any, prior: CorrelatedPrior, factor: Any) -> CorrelatedPrior:
 
 @stage
 def _log_prob(prior: CorrelatedPrior, values: Array) -> Array:
-    dtype = jnp.promote_types((1.0 * values).dtype, jnp.float32)
+    dtype = as_floats(values).dtype
     gap, proper = values - prior.mean, (prior.pinned + prior.flat) == 0
     rounding = jnp.finfo(dtype).eps ** 0.5 * jnp.linalg.norm(abs(values) + abs(prior.mean), axis=-1)
     off = jnp.max(abs(gap @ prior.axes) * prior.pinned, axis=-1) > rounding
@@ -235,18 +236,16 @@ def correlated_prior(
 def _check_resolved(prior: Any, diagonal: Any, gap: float, eps: float, is_precision: bool) -> None:
     """Warn of a singular matrix whose null space rounding leaves in doubt."""
     if is_precision and gap < CLEAR_GAP:
-        warnings.warn(
+        warn(
             "The precision's least eigenvalues are lost in its rounding, so the prior is flat "
             "along more directions than it may mean to be. Pass a float64 NumPy array, or use "
             "fewer coefficients or differences of a lower order.",
-            stacklevel=3,
         )
     used = diagonal[diagonal > 0]
     oblique = np.sum(prior.pinned) > len(diagonal) - len(used)
     eps = max(eps, float(np.finfo(jax.dtypes.canonicalize_dtype(float)).eps))
     if oblique and used.min() < eps * used.max():
-        warnings.warn(
+        warn(
             "The covariance is singular, and its scales are so far apart that rounding blurs what "
             "it pins. Bring the features, and so the covariance, to similar units.",
-            stacklevel=3,
         )

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from jaxlin._jax.pytree import pytree, static, traced
 from jaxlin._jax.stages import glue, stage
 from jaxlin._labels import Names
-from jaxlin._model.prior import Layout, Penalty, Prior, labelled
+from jaxlin._model.prior import Layout, Penalty, Prior, as_floats, labelled, times
 
 
 @pytree
@@ -41,7 +41,7 @@ class GaussianPrior(Prior):
         return _log_prob(self, coef)
 
     def penalty(self, layout: Layout) -> Penalty:
-        return Penalty(layout.spread(self.precision, absent=np.inf), layout.spread(self.mean))
+        return Penalty(layout.broadcast(self.precision, absent=np.inf), layout.broadcast(self.mean))
 
     def is_valid(self) -> Any:
         return (self.precision >= 0).all() & (abs(self.mean) < np.inf).all()
@@ -56,19 +56,13 @@ class GaussianPrior(Prior):
 _scale_of = glue(lambda _, precision: precision**-0.5)
 
 
-@glue
-def times(xp: Any, precision: Any, factor: Any) -> Any:
-    """`precision · factor`, unless either is 0 or `inf`. The first that is then decides."""
-    fixed, edge = ((value == 0) | (value == np.inf) for value in (precision, factor))
-    product = xp.where(fixed | edge, 1, precision) * xp.where(fixed | edge, 1, factor)
-    return xp.where(fixed, precision, xp.where(edge, factor, product))
-
-
 @stage
 def _log_prob(prior: GaussianPrior, coef: Array) -> Array:
-    dtype = jnp.promote_types((1.0 * coef).dtype, jnp.float32)
-    gap = jnp.atleast_1d(coef - prior.mean).astype(dtype)
-    precision = jnp.asarray(prior.precision, dtype)
+    coef = as_floats(coef)
+    gap, precision = (
+        (coef - prior.mean).astype(coef.dtype),
+        jnp.asarray(prior.precision, coef.dtype),
+    )
     pinned = precision == jnp.inf
     # Only the normaliser is masked where flat: the quadratic has a derivative in precision at 0.
     normaliser = jnp.log(jnp.where(pinned | (precision == 0), 1, precision / math.tau)) / 2

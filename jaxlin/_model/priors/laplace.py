@@ -13,8 +13,7 @@ from jaxlin._jax.pytree import pytree, static, traced
 from jaxlin._jax.stages import glue, stage
 from jaxlin._labels import Names
 from jaxlin._model.kinked import KinkedPenalty
-from jaxlin._model.prior import Layout, Prior, labelled
-from jaxlin._model.priors.gaussian import times
+from jaxlin._model.prior import Layout, Prior, as_floats, labelled, times
 
 NEAR_LASSO = 1 / 128  # the greatest precision/rate² for the series, where erfc is still far from 0
 SERIES = np.cumprod([1.0, *range(-1, -32, -2)])[::-1]
@@ -45,8 +44,8 @@ class LaplacePrior(Prior):
         return _log_prob(self, coef)
 
     def penalty(self, layout: Layout) -> KinkedPenalty:
-        precision = layout.spread(self.precision, absent=np.inf)
-        return KinkedPenalty(precision, layout.spread(0.0), layout.spread(self.rate))
+        precision = layout.broadcast(self.precision, absent=np.inf)
+        return KinkedPenalty(precision, layout.broadcast(0.0), layout.broadcast(self.rate))
 
     def is_valid(self) -> Any:
         return (self.rate >= 0).all() & (self.precision >= 0).all()
@@ -68,8 +67,8 @@ def _reciprocal(xp: Any, value: Any) -> Any:
 @stage
 def _log_prob(prior: LaplacePrior, coef: Array) -> Array:
     """The normaliser is `√(2π/precision) · exp(x²) · erfc(x)`, where `x = rate/√(2·precision)`."""
-    dtype = jnp.promote_types((1.0 * coef).dtype, jnp.float32)
-    coef = jnp.atleast_1d(coef).astype(dtype)
+    coef = as_floats(coef)
+    dtype = coef.dtype
     rate, precision = jnp.asarray(prior.rate, dtype), jnp.asarray(prior.precision, dtype)
     pinned = (rate == jnp.inf) | (precision == jnp.inf)
     rate, precision = jnp.where(pinned, 0, rate), jnp.where(pinned, 0, precision)

@@ -1,5 +1,7 @@
 """A prior from any smooth log-density of one coefficient."""
 
+import functools
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -9,10 +11,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxlin._jax.pytree import hyperparameter, pytree, static, traced
+from jaxlin._jax.pytree import pytree, static
 from jaxlin._jax.stages import glue, stage
 from jaxlin._linalg.factor import Factor, cholesky
-from jaxlin._model.prior import Layout, Penalty, Prior
+from jaxlin._model.hyper import check_hyper, hyperparameter, names_in, validity
+from jaxlin._model.prior import Layout, Penalty, Prior, as_floats
 
 
 @pytree
@@ -60,16 +63,13 @@ class OwnPrior(Prior):
 
     def penalty(self, layout: Layout) -> "SmoothPenalty":
         prior = jax.tree.map(lambda a: layout.xp.asarray(a, layout.dtype), self)
-        pins = layout.spread(0.0, absent=np.inf)
-        return SmoothPenalty(pins, layout.spread(0.0), prior, layout.spread(1.0) > 0)
+        pins = layout.broadcast(0.0, absent=np.inf)
+        return SmoothPenalty(pins, layout.broadcast(0.0), prior, layout.broadcast(1.0) > 0)
 
     def is_valid(self) -> Any:
-        valid = np.True_
-        for name, value in self.hyper.items():
-            valid &= (
-                (value > 0) & (value < np.inf) if name in self.positive else value == value
-            ).all()
-        return valid
+        return functools.reduce(
+            operator.and_, validity(self.hyper, self.positive).values(), np.True_
+        )
 
 
 _times = glue(lambda _, value, factor: value * factor)
@@ -77,9 +77,7 @@ _times = glue(lambda _, value, factor: value * factor)
 
 @stage
 def _log_prob(prior: OwnPrior, coef: Array) -> Array:
-    return prior.each(
-        jnp.atleast_1d(coef).astype(jnp.promote_types((1.0 * coef).dtype, jnp.float32))
-    ).sum(-1)
+    return prior.each(as_floats(coef)).sum(-1)
 
 
 @pytree
@@ -155,12 +153,6 @@ def prior(
     if not callable(log_prob):
         raise TypeError(f"log_prob must be a function of one coefficient, not {log_prob!r}.")
     values = {name: hyperparameter(name, value) for name, value in (hyper or {}).items()}
-    positive = (positive,) if isinstance(positive, str) else tuple(positive)
-    if missing := set(positive) - set(values):
-        raise ValueError(f"positive names {sorted(missing)}, which hyper does not hold.")
-    for name, value in values.items():
-        alone = OwnPrior({name: value}, log_prob, positive)
-        if not traced(value) and not alone.is_valid():
-            rule = "finite and above 0" if name in positive else "a number"
-            raise ValueError(f"The prior's {name} must be {rule}, not {value}.")
+    positive = names_in("positive", positive, values)
+    check_hyper(values, positive, whose="The prior's ")
     return OwnPrior(values, log_prob, positive)

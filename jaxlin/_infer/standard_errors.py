@@ -69,7 +69,7 @@ def _combined(
     factor, middle, freedom = xp.ones((), dtype), xp.eye(m, dtype=dtype), None
     if n is not None:
         freedom = (n - at.rank).astype(dtype)
-        factor = likelihood.hyper[likelihood.estimate[0]] ** 2 * n / freedom
+        factor = likelihood.noise_scale**2 * n / freedom
     if meat is not None:
         directions = xp.hstack([at.basis * square_root(at.variance), directions])
         factor, middle = 0 * factor, meat.matrix

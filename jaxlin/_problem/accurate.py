@@ -8,7 +8,7 @@ from jaxlin._linalg import compensated
 from jaxlin._linalg.compensated import Pair, pair
 from jaxlin._model.model import Params
 from jaxlin._model.support import SUPPORTS
-from jaxlin._problem.local import bent
+from jaxlin._problem.local import hvp
 from jaxlin._problem.problem import Problem
 
 
@@ -19,7 +19,7 @@ def accurate_terms(block: Problem, theta: Pair) -> tuple[Array, Array, Pair, Arr
     loss, g, h = likelihood.terms(score.high, y)
     near = SUPPORTS[likelihood.support].observed(y)
     if not likelihood.quadratic or near.shape != h.shape:
-        return score.high, loss, compensated.exact_sum(g, bent(h, score.low)), h
+        return score.high, loss, compensated.exact_sum(g, hvp(h, score.low)), h
     # Expanding about the target keeps the digits of a large residual that `g` rounds away.
     _, slope_near, curvature_near = likelihood.terms(near, y)
     rise = compensated.multiply(compensated.add(score, pair(-near)), pair(h))

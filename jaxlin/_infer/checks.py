@@ -1,0 +1,55 @@
+"""What several verbs check of their arguments and results."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxlin._fit.solve import Request
+from jaxlin._input.designs import RELEARNT, relearnt
+from jaxlin._input.validity import readable
+from jaxlin._jax.pytree import traced
+from jaxlin._model.status import is_ok
+from jaxlin._problem.curvature import check_curvature_fits
+from jaxlin._warnings import warn
+
+
+def check_curvature(asked: Request, purpose: str, *, on_face: bool = False) -> None:
+    """Raise unless the objective has a Hessian, and one that fits in memory.
+
+    `on_face` says whether that of the non-zero coefficients will do, under a prior with a kink.
+    """
+    likelihood, given, prior = asked.model.likelihood, asked.input, asked.model.prior
+    if likelihood.smoothed is not None:
+        raise ValueError(
+            f"{purpose} needs curvature, and a likelihood with a kink, such as laplace(), has "
+            "none. Use huber(), cross_validate, or a bootstrap over weights."
+        )
+    if prior is not None and prior.kinked and not on_face:
+        raise ValueError(
+            f"{purpose} needs curvature, and a prior with a kink, such as laplace_prior(), has "
+            "none at its zeros. Use gaussian_prior() for errors and intervals, or a bootstrap over "
+            "weights; to choose the rate, use cross_validate or loo."
+        )
+    rows = given.d if prior is not None and prior.dense else given.n
+    check_curvature_fits(rows, given.d, likelihood.scores, given.data.X.dtype, purpose)
+
+
+def check_level(level: Any) -> None:
+    if not traced(level) and not 0 < level < 1:
+        raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not be {level}.")
+
+
+def check_encoding(trained: Any, given: Any) -> None:
+    """A design made afresh from new rows may have the same column names, and other meanings."""
+    if readable(trained) and relearnt(trained, given):
+        warn(RELEARNT.format(this="This design", that="the one that was fitted"))
+
+
+def check_tested(status: Any, statistic: Any) -> None:
+    if statistic is None or not readable(status, statistic):
+        return
+    if np.any(is_ok(np.asarray(status)) & np.isnan(statistic)):
+        warn(
+            "The test's statistic is NaN. It needs values that the data determine (a finite "
+            "stderr), residuals that are not all 0, and more groups than restrictions."
+        )
