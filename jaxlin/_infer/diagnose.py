@@ -158,9 +158,11 @@ def _influence(
     blank, beyond = jnp.where(alone, jnp.nan, 0), jnp.zeros_like(score)
     if noisy:
         rest = squares - share * standard**2 / complement
-        swamped = (rest <= SWAMPED * tol.eps * squares) & (spare > share) & (squares > 0)
-        without = jnp.where(swamped, squares, rest) / (spare - share)
+        free = spare - share > tol.factor * problem.weight  # whether the others leave a residual
+        swamped = (rest <= SWAMPED * tol.eps * squares) & (squares > 0)
+        without = jnp.where(swamped, squares, rest) / jnp.where(free, spare - share, 1)
         beyond = jnp.where(swamped, jnp.copysign(jnp.inf, lax.stop_gradient(standard)), 0)
+        beyond = jnp.where(free, beyond, jnp.nan)
     squared_slope = objective.row_slopes(problem, score) ** 2 / jnp.where(
         information > 0, information, 1
     )

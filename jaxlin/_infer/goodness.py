@@ -137,7 +137,9 @@ def null_fit(asked: Request, solved: Solved) -> Solved:
     ones = np.ones(data.X.shape if padded else (len(data.X), 1), data.X.dtype)
     present = _first_if(np.False_ if constant else _spans_constant(asked), ones[0])
     model, data = Model(likelihood, None, constant), data.replace(X=ones, present=present)
-    easy = likelihood.log_concave and not likelihood.robust
+    easy = likelihood.quadratic or (
+        likelihood.log_concave and not likelihood.robust and data.offset is None
+    )
     solver = fast() if is_fast(asked.solver) or (easy and building()) else DEFAULT
     shape = asked.input.n, asked.input.d if padded else 1
     return solve_problem(make_problem(model, data), solver, shape)

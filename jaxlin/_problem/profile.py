@@ -13,9 +13,11 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jaxlin._model.likelihood import Likelihood
+from jaxlin._problem import objective
 from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.local import diagonal
 from jaxlin._problem.problem import Problem, everything, over_rows
+from jaxlin._problem.rows import per_row
 
 
 def marked(likelihood: Likelihood, names: Any) -> np.ndarray:
@@ -63,18 +65,19 @@ class Joint(NamedTuple):
 
 def block_joint(block: Problem, theta: Array) -> Joint:
     rows, phi = block.rows, to_phi(block.likelihood)
-    score, inside = rows.scores(theta), jnp.isfinite(phi)
+    score, inside = objective.row_scores(block, theta), jnp.isfinite(phi)
 
     def terms(phi: Array) -> tuple[Array, Array]:
-        loss, g = at_phi(block, phi).likelihood.slopes(score, rows.y)
-        return rows.sum(loss), rows.weighted(g)
+        at = at_phi(block, phi)
+        g = objective.row_slopes(at, score)
+        return objective.total_loss(at, score), per_row(rows.weights, g) * g
 
     def first(phi: Array) -> tuple[Array, tuple]:
         gradient, cross = jax.jacfwd(terms)(phi)
         return gradient, (gradient, cross)
 
     hessian, (gradient, cross) = jax.jacfwd(first, has_aux=True)(phi)
-    loss, g, h = block.likelihood.terms(score, rows.y)
+    loss, g, h = objective.row_terms(block, score)
     return Joint(
         rows.sum(loss),
         jnp.where(inside, gradient, 0),

@@ -141,6 +141,7 @@ def test_an_exact_fit_has_no_p_values(n, dtype):
     for y in (0.1 + 0.7 * X[:, 0], 1e4 + 0 * noise):
         with pytest.warns(UserWarning, match="exact"):
             table = jl.summary(OLS, X, y)
+        with pytest.warns(UserWarning, match="statistic is NaN"):
         assert np.isnan([*table.p_value.coef, table.test("x1").p_value]).all()
     assert np.isnan(table.r_squared) and "exact" in str(table)
     faint = X[:, 0] + 300 * np.finfo(dtype).eps * noise
@@ -155,7 +156,8 @@ def test_contrasts_of_aliased_columns():
     pairs = table.test(lambda p: p.coef[:3] - jnp.roll(p.coef[:3], 1))
     assert pairs.df == 2
     assert_allclose([pairs.statistic, pairs.stderr[1]], [proper.statistic, proper.stderr[0]])
-    assert table.test("x0").stderr == np.inf and np.isnan(table.test("x0").p_value)
+    with pytest.warns(UserWarning, match="statistic is NaN"):
+        assert table.test("x0").stderr == np.inf and np.isnan(table.test("x0").p_value)
 
 
 def test_a_test_takes_names_terms_and_functions():
@@ -271,3 +273,17 @@ def test_wide_data_with_no_prior_and_no_intercept_determine_nothing(likelihood):
         belief = jl.posterior(jl.Model(likelihood, intercept=False), X, y)
     assert_allclose(belief.fit.coef, np.linalg.pinv(X) @ (y if likelihood.quadratic else np.log(y)))
     assert np.isnan(belief.log_evidence) and np.all(np.diag(belief.cov) == np.inf)
+
+
+def test_no_residual_is_studentized_where_the_other_rows_fit_exactly():
+    X, y = sample(n=5)
+    assert np.isnan(jl.diagnose(jl.Model(jl.gaussian()), X, y).studentized).all()
+
+
+def test_r_squared_under_jit_with_offsets_that_explain_nothing():
+    (X, y), offset = sample("count"), 30 * np.random.default_rng(0).normal(size=60)
+
+    def r_squared(offset):
+        return jl.summary(jl.Model(jl.poisson()), X, y, offset=offset).r_squared
+
+    assert_allclose(jax.jit(r_squared)(offset), r_squared(offset), equal_nan=False)

@@ -119,3 +119,15 @@ def test_a_start_in_the_wrong_units_is_no_boundary(family):
     fits = [jl.fit(jl.Model(family(scale=None)), X, y * unit) for unit in (1, 1e5, 1e10)]
     scales = [result.model.likelihood.hyper["scale"] for result in fits]
     assert_allclose(scales, scales[0] * np.array([1, 1e5, 1e10]), rtol=1e-3)
+
+
+def test_a_hidden_row_leaves_the_errors_their_gradient():
+    X, y = sample()
+    weights = np.r_[0, np.ones(len(y) - 1)]
+
+    def stderr(scale, y):
+        model = jl.Model(jl.student_t(scale=None), jl.gaussian_prior(scale))
+        return jl.summary(model, X, y, weights=weights).stderr.coef[0]
+
+    wanted = (stderr(1.0001, y) - stderr(0.9999, y)) / 0.0002
+    assert_allclose(jax.grad(stderr)(1.0, np.r_[np.nan, y[1:]]), wanted, rtol=1e-4)
