@@ -5,6 +5,8 @@ stored or differentiated. The rule is written with differentiable parts, so it n
 Under a kinked penalty the condition is that of the non-zero coefficients, and zeros do not move.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -73,7 +75,8 @@ def _response(
     def conditions(moved: Problem) -> tuple[Array, Array]:
         moved, fixed = smooth(moved, width).on_face(theta), lax.stop_gradient(theta)
         choice = _least_norm(moved, fixed, curvature) if many.value else jnp.zeros_like(fixed)
-        return _stationarity(moved, theta), choice
+        kinked = 0 if width is None else _in_corners(moved, fixed, curvature)
+        return _stationarity(moved, theta) + kinked, choice
 
     here = smooth(problem, width).on_face(theta)
     free = lax.stop_gradient(here.penalty).free
@@ -94,6 +97,22 @@ def _stationarity(problem: Problem, theta: Array) -> Array:
     return problem.penalty.free(objective.gradient(problem, held)) + (theta - held)
 
 
+def _in_corners(problem: Problem, theta: Array, curvature: Curvature) -> Array:
+    """What the gradient lacks, because rounding hides where in its corner a row lies.
+
+    Those rows' true slopes are the ones that make it zero, which one Newton step finds.
+    """
+    step = -curvature.solve(objective.gradient(lax.stop_gradient(problem), theta))
+    return problem.penalty.free(problem.total(_turned, theta, step))
+
+
+def _turned(block: Problem, theta: Array, direction: Array, where: Any = True) -> Array:
+    """`Zᵀα` for the slopes `α = h · Z direction`, in which only the `Zᵀ` moves."""
+    still = lax.stop_gradient(block)
+    alpha = hvp(objective.curvatures(still, theta), still.rows.times(direction))
+    return block.rows.transpose(jnp.where(where, still.rows.masked(alpha), 0))
+
+
 def _least_norm(problem: Problem, theta: Array, curvature: Curvature) -> Array:
     """A vector whose derivative is how the choice among many minimisers moves.
 
@@ -102,13 +121,7 @@ def _least_norm(problem: Problem, theta: Array, curvature: Curvature) -> Array:
     """
     fixed, many = lax.stop_gradient(problem), curvature.undetermined.any()
     direction = curvature.solve(theta.at[problem.coef_count :].set(0))
-
-    def turning(block: Problem) -> Array:
-        still = lax.stop_gradient(block)
-        alpha = hvp(objective.curvatures(still, theta), still.rows.times(direction))
-        return block.rows.transpose(jnp.where(many, still.rows.masked(alpha), 0))
-
-    drift = jnp.where(many, curvature.null_part(problem.total(turning)), 0)
+    drift = jnp.where(many, curvature.null_part(problem.total(_turned, theta, direction, many)), 0)
     stable = (curvature.rank >= fixed.count * problem.likelihood.scores) & problem.isotropic
     drift += objective.unless_rank_is_stable(1, many & ~stable, problem)
     drift += objective.unless_rank_is_stable(2, many, problem)

@@ -81,7 +81,7 @@ def _terms(likelihood: Likelihood, score: Array, y: Array) -> tuple[Array, ...]:
 
 def _target_at(likelihood: Likelihood, score: Array) -> Array:
     """The target that a quadratic likelihood fits best with this score: for a log-normal, eˢ."""
-    if likelihood.mean_is_score(score.dtype):
+    if likelihood.mean_is_score:
         return score
     to_target: Any = jnp.exp if likelihood.support == "positive" else jnp.positive
 

@@ -58,7 +58,7 @@ def mean(likelihood: Likelihood, score: Array, variance: Array) -> Array:
     """`E mean(s)`. Taking the average of differences keeps a large score's digits."""
     link, deviation = likelihood.mean, _deviation(variance)
     assert link is not None
-    if likelihood.mean_is_score(score.dtype):
+    if likelihood.mean_is_score:
         return jnp.where(jnp.isnan(deviation), jnp.nan, score)
     plain = likelihood.rowwise(link, score)
 

@@ -58,6 +58,7 @@ class Sums(NamedTuple):
     moved: Array  # Σ (the step's change in score)²
     restless: Array  # whether the step changed some score noticeably
     evidence: separation.Evidence
+    halfway: Array | None  # the loss's derivative along the step, in the middle of it
 
 
 @pytree
@@ -110,7 +111,19 @@ class Careful(Method):
             moved=rows.sum(move**2).sum(),
             restless=jnp.any(rows.masked(~(jnp.abs(move) <= noticeable), False)),
             evidence=separation.examine(block, rays, score, state.unit),
+            halfway=self._halfway(block, score, move),
         )
+
+    def has_corners(self, problem: Problem) -> bool:
+        """Whether the loss may bend so sharply that a step's two ends say little of its middle."""
+        return problem.likelihood.robust
+
+    def _halfway(self, block: Problem, score: Array, move: Array) -> Array | None:
+        if block.penalty.curved or not (block.likelihood.log_concave and self.has_corners(block)):
+            return None
+        return block.rows.sum(
+            block.likelihood.slopes(score - move / 2, block.rows.y)[1] * move
+        ).sum()
 
     def step(self, problem: Problem, state: State, sums: Sums) -> Any:
         """Accept the trial point and plan a Newton step from it, or go back for a shorter one."""
@@ -124,6 +137,10 @@ class Careful(Method):
         lower = value <= state.value + SUFFICIENT * state.slope
         level = value <= state.value + tol.eps**0.5 * sums.magnitude
         gentle = gradient @ state.step <= -0.8 * state.slope
+        if sums.halfway is not None:  # a convex function rises by at most these slopes' mean
+            middle = penalty.gradient(state.theta.high + state.step / 2) @ state.step
+            gentle = sums.halfway + middle + gradient @ state.step <= 0
+            lower &= value < state.value - 8 * tol.eps * sums.magnitude
         finite = jnp.isfinite(value + sums.curvature) & jnp.isfinite(gradient).all()
         small = ~sums.restless | (level & (-state.slope <= state.enough))
         small &= penalty.holds_over(state.theta.high, state.step, tol.newton_step)
@@ -136,6 +153,8 @@ class Careful(Method):
         following = select(accepted, forward, retreat(state, sums))
         separable = accepted & sums.evidence.separable
         converged = accepted & state.pure & small & forward.pure
+        if sums.halfway is not None:  # a small step may yet have left a corner
+            converged &= -forward.slope <= jnp.maximum(-state.slope, state.enough)
         status = jnp.where(converged, int(Status.CONVERGED), state.status)
         return following._replace(
             steps=state.steps + 1,

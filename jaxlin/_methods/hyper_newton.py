@@ -142,7 +142,9 @@ def _boundary(problem: Problem, search: Search, sums: Joint, futile: Array) -> A
     if likelihood.smoothed is None:
         narrow = jnp.sqrt(sums.curvature / problem.weight) * tol.eps**0.85
     else:
-        narrow = sums.slope / problem.weight * 16 * tol.kink
+        narrow = (
+            sums.slope / problem.weight * (tol.eps**0.85 if likelihood.additive else 16 * tol.kink)
+        )
     named = [likelihood.noise] if likelihood.noise in likelihood.estimate else likelihood.positive
     suspects, limits = marked(likelihood, named), marked(likelihood, likelihood.limits)
     distance = jnp.where(suspects & ~limits, jnp.abs(travelled), -1)

@@ -1,6 +1,8 @@
 """Losses with a kink, such as absolute loss: follow smooth ones as their corners sharpen.
 
 It is an interior-point method. θ is linear in a small width, which predicts each next start.
+Under additive noise it works on residuals of twice the working precision, so a corner can be narrow
+beside the noise, however large the scores are.
 """
 
 from typing import Any, NamedTuple
@@ -9,7 +11,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlin._jax.pytree import pytree, select
-from jaxlin._linalg.compensated import pair
+from jaxlin._linalg import compensated
+from jaxlin._linalg.compensated import Pair, pair
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods import careful
 from jaxlin._methods.method import Solution
@@ -57,7 +60,7 @@ class Path(NamedTuple):
     search: careful.State
     reached: careful.State  # the end of the last search that converged
     drift: Array  # how the last narrowing moved θ
-    sizes: Magnitudes  # at the start
+    sizes: Magnitudes  # the scores' where that search ended, and the rest at the start
     width: Array
     earlier: Array  # steps at greater widths
     running: Array
@@ -72,48 +75,72 @@ class Path(NamedTuple):
 class Kinks(careful.Careful):
     """The careful method, once for each width."""
 
+    def has_corners(self, problem: Problem) -> bool:
+        return True
+
     def init(self, problem: Problem, before: Solution) -> Path:
         found, search = problem.total(sizes, before.start), super().init(problem, before)
         width = jnp.maximum(found.residual / problem.weight, found.final_width(problem))
-        search = search._replace(enough=_enough(problem, found, width))
+        search = search._replace(enough=_enough(problem, found.slope, width))
         drift = jnp.zeros_like(before.start)
         return Path(search, search, drift, found, width, jnp.int32(0), problem.valid)
 
     def measure(self, block: Problem, path: Path) -> Any:  # type: ignore[override]
-        return super().measure(smoothed(block, path.width), path.search)
+        rows, search = block.rows, path.search
+        score = rows.sum(jnp.abs(rows.scores(search.theta.high + search.step))).mean()
+        if block.likelihood.additive:
+            rows = rows.replace(y=jnp.zeros_like(rows.y), offset=rows.offset - rows.y)
+        return super().measure(smoothed(block.replace(rows=rows), path.width), search), score
 
-    def step(self, problem: Problem, path: Path, sums: Any) -> Path:  # type: ignore[override]
-        search = super().step(problem, path.search, sums)
-        theta, converged = search.theta.high + search.step, search.status == int(Status.CONVERGED)
-        moved = theta - path.reached.theta.high - path.reached.step
+    def step(self, problem: Problem, path: Path, measured: Any) -> Path:  # type: ignore[override]
+        sums, score = measured
+        search = super().step(
+            problem, path.search, sums._replace(size=jnp.minimum(sums.size, score))
+        )
+        theta, converged = _end(search), search.status == int(Status.CONVERGED)
+        moved = sum(now - then for now, then in zip(theta, _end(path.reached), strict=True))
         drift = jnp.where(path.earlier > 0, moved, 0)
-        last = path.sizes._replace(score=search.size * problem.weight).final_width(problem)
+        found = path.sizes._replace(score=score)
+        last = _last_width(problem, found, search)
         width = jnp.maximum(NARROWING * path.width, last)
+        slope = jnp.maximum(sums.slope, tolerances(problem).eps * found.slope)
         fresh = search._replace(
-            theta=pair(theta),
+            theta=theta,
             step=NARROWING * drift,
             value=jnp.full_like(width, jnp.inf),
             slope=jnp.zeros_like(width),
             pure=jnp.bool_(False),
-            enough=_enough(problem, path.sizes, width),
+            enough=_enough(problem, slope, width),
             steps=jnp.int32(-1),
             status=jnp.int32(Status.MAX_STEPS),
             running=jnp.bool_(True),
         )
         earlier = path.earlier + search.steps + 1
-        narrower = Path(fresh, search, drift, path.sizes, width, earlier, fresh.running)
+        narrower = Path(fresh, search, drift, found, width, earlier, fresh.running)
         same = path._replace(search=search, running=search.running)
         return select(converged & (path.width > 1.01 * last), narrower, same)
 
     def finish(self, problem: Problem, path: Path, before: Solution) -> Solution:  # type: ignore[override]
         # With many ties, rounding can swamp the two narrowest corners. The one before stands.
-        last = path.sizes._replace(score=path.reached.size * problem.weight).final_width(problem)
+        last = _last_width(problem, path.sizes, path.reached)
         stalled = path.search.status == int(Status.MAX_STEPS)
         swamped = stalled & (path.earlier > 0) & (NARROWING * path.width <= last)
         search = select(swamped, path.reached, path.search)
         return super().finish(problem, search._replace(steps=path.earlier + path.steps + 1), before)
 
 
-def _enough(problem: Problem, found: Magnitudes, width: Array) -> Array:
-    """A hundredth of what the smoothing does to one row's loss."""
-    return 0.01 * width * found.slope / problem.count
+def _end(search: careful.State) -> Pair:
+    return compensated.exact_sum(*compensated.add(search.theta, pair(search.step)))
+
+
+def _last_width(problem: Problem, found: Magnitudes, search: careful.State) -> Array:
+    """Under additive noise `search.size` is the residuals', if they are less than the scores."""
+    widest, tol = found.final_width(problem), tolerances(problem)
+    if not problem.likelihood.additive:
+        return widest
+    return jnp.clip(tol.kink * search.size, tol.eps**0.5 * widest, widest)
+
+
+def _enough(problem: Problem, slope: Array, width: Array) -> Array:
+    """A hundredth of what the smoothing does to one row's loss, where `slope` is `Σ |g|`."""
+    return 0.01 * width * slope / problem.count

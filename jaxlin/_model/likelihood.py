@@ -142,10 +142,17 @@ class Likelihood(Replaceable):
         shape = jax.eval_shape(self.mean, one_row, **self.hyper).shape if self.score_shape else ()
         return self.rowwise(self.mean, score, shape=shape)
 
-    def mean_is_score(self, dtype: Any) -> bool:
+    @property
+    def mean_is_score(self) -> bool:
         """Whether `mean` is declared, and hands back the very array that it is given."""
-        probe = jnp.zeros(self.score_shape, dtype)
+        probe = jnp.zeros(self.score_shape)
         return self.mean is not None and self.mean(probe, **self.hyper) is probe
+
+    @property
+    def additive(self) -> bool:
+        """Whether `y = score + noise`, so that the density depends on their difference alone."""
+        single = self.scores == self.targets == 1
+        return single and self.noise is not None and not self.linked and self.mean_is_score
 
     def loss(self, score: Array, y: Array) -> Array:
         """Each row's `−log p`, for coded targets."""

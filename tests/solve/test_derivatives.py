@@ -69,6 +69,16 @@ def test_every_input_to_second_order(name, solver, shape):
         assert_allclose(hessian[0], (gradient[1:8] - gradient[8:]) / (2 * step), atol=1e-6)
 
 
+def test_a_kinked_fit_that_a_prior_holds_has_its_gradient_in_the_rows_at_the_kink():
+    (X, y), direction = sample(n=21), np.random.default_rng(1).normal(size=(21, 3))
+    model = jl.Model(jl.quantile(0.3), jl.gaussian_prior(0.1))
+
+    def total(t):
+        return jl.fit(model, X + t * direction, y + 1e5).coef.sum()
+
+    assert_allclose(jax.grad(total)(0.0), (total(1e-4) - total(-1e-4)) / 2e-4, rtol=1e-4)
+
+
 def test_repeated_singular_values_and_a_flat_prior():
     X, y = np.array([[1.0, 1], [1, -1], [-1, 1], [-1, -1]]), np.array([1, 2, 3, 5])
 

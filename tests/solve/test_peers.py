@@ -74,6 +74,26 @@ def test_absolute_loss_reaches_the_linear_programs_optimum():
         assert excess <= 1e-10 * np.median(np.abs(y)) + 1e-15 * np.abs(y).sum() + 1e-20
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("level", [0.5, 0.9, 0.99, 1e-6])
+def test_quantiles_of_small_noise_on_large_targets(dtype, level):
+    X, y = (part.astype(dtype) for part in sample(n=900))
+    large, Z, far = 1e-3 / np.finfo(dtype).eps, with_constant(X), max(level, 1e-4)
+    for target in (y, y + large, y + large * X[:, 0], np.r_[1e7, y[1:]]):
+        result = jl.fit(jl.Model(jl.quantile(level)), X, target.astype(dtype))
+        residual = target.astype(dtype) - Z.astype(float) @ flat(result.params)
+        dual = optimize.linprog(-residual, A_eq=Z.T, b_eq=np.zeros(4), bounds=(far - 1, far))
+        left = Z @ dual.eqlin.marginals  # what the linear program would still add to each score
+        assert np.abs(left).max() < 0.01
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_laplace_scale_is_found_beside_a_large_mean(dtype):
+    X, y = (part.astype(dtype) for part in sample(n=900))
+    fits = (jl.fit(jl.Model(jl.laplace(None)), X, y + m) for m in (0, 1e-3 / np.finfo(dtype).eps))
+    assert_allclose(*(one.model.likelihood.hyper["scale"] for one in fits), rtol=1e-3)
+
+
 def test_absolute_loss_in_float32_with_thousands_of_ties():
     table = sm.datasets.randhie.load_pandas().data
     X, y = table.drop(columns="mdvis").to_numpy(), table.mdvis.to_numpy(float)

@@ -33,7 +33,10 @@ def _laplace(score: Array, y: Array, scale: Array) -> Array:
 
 
 def _smooth_laplace(score: Array, y: Array, width: Array, scale: Array) -> Array:
-    return _laplace_saturated(y, scale) - _smooth_abs(y - score, width) / scale
+    return (
+        _laplace_saturated(y, scale)
+        - 2 * _smooth_pinball(y - score, width, jnp.full_like(width, 0.5)) / scale
+    )
 
 
 def _laplace_variance(score: Array, y: Array, scale: Array) -> Array:
@@ -76,8 +79,8 @@ def _quantile(score: Array, y: Array, level: Array, scale: Array) -> Array:
 
 
 def _smooth_quantile(score: Array, y: Array, width: Array, level: Array, scale: Array) -> Array:
-    """The pinball loss is `|r|/2 + (level − ½) r`."""
-    loss = _smooth_abs(y - score, width) / 2 + (level - 0.5) * (y - score)
+    """A corner pushes on every row, and must do so as little as the gentler slope does."""
+    loss = _smooth_pinball(y - score, 4 * level * (1 - level) * width, level)
     return _quantile_saturated(y, level, scale) - loss / scale
 
 
@@ -98,19 +101,31 @@ def _bound(r: Array, width: Array) -> Array:
     return width + jnp.hypot(width, r)
 
 
+def _shortfall(r: Array, width: Array) -> Array:
+    """`t − |r|`, with no cancellation."""
+    return width + width * (width / (jnp.hypot(width, r) + jnp.abs(r)))
+
+
 @with_partials(
-    lambda r, width: width / _bound(r, width) / jnp.hypot(width, r),
-    lambda r, width: -r / _bound(r, width) / jnp.hypot(width, r),
+    lambda r, width, _: width / _bound(r, width) / jnp.hypot(width, r) / 2,
+    lambda r, width, _: -r / _bound(r, width) / jnp.hypot(width, r) / 2,
+    lambda r, width, level: jnp.ones_like(level),
 )
-def _smooth_sign(r: Array, width: Array) -> Array:
-    return r / _bound(r, width)
+def _smooth_slope(r: Array, width: Array, level: Array) -> Array:
+    short = _shortfall(r, width) / _bound(r, width) / 2
+    return jnp.where(r < 0, (level - 1) + short, level - short)
 
 
-@with_partials(_smooth_sign, lambda r, width: 2 + jnp.log(width) - jnp.log(_bound(r, width)))
-def _smooth_abs(r: Array, width: Array) -> Array:
-    """The logarithmic barrier for `|r| ≤ t`, minimised over `t`: Newton's method suits it.
+@with_partials(
+    _smooth_slope,
+    lambda r, width, _: 1 + (jnp.log(width) - jnp.log(_bound(r, width))) / 2,
+    lambda r, width, level: r,
+)
+def _smooth_pinball(r: Array, width: Array, level: Array) -> Array:
+    """The pinball loss is `|r|/2 + (level − ½) r`. This has a logarithmic barrier for `|r| ≤ t`.
 
-    It is `t − width · log(t / width)` at `t = width + √(width² + r²)`, and its slope is `r / t`.
+    Minimised over `t`, `|r|` becomes `t − width · log(t / width)` at `t = width + √(width² + r²)`,
+    whose slope is `r / t`. Newton's method suits it.
     """
-    t = _bound(r, width)
-    return t - width * (jnp.log(t) - jnp.log(width))
+    barrier = width * (jnp.log(_bound(r, width)) - jnp.log(width))
+    return _pinball(r, level) + (_shortfall(r, width) - barrier) / 2
