@@ -59,12 +59,12 @@ def traced_once(fn: Function) -> Function:
     def call(*args: Any) -> Any:
         return _trace(fn, tuple(map(np.shape, jax.tree.leaves(args))))(*args)
 
-    return cast(Function, call)
+    return cast(Function, conventional(call))
 
 
 @functools.lru_cache(TRACES_KEPT)
 def _trace(fn: Callable, _shapes: tuple) -> Callable:
-    return jax.jit(conventional(fn))
+    return jax.jit(functools.wraps(fn)(lambda *args: fn(*args)))  # JAX's caches die with this
 
 
 def effort(leaves: list, over_rows: bool) -> tuple[int, int]:
@@ -120,7 +120,8 @@ def conventional(fn: Function) -> Function:
     """Trace `fn` under NumPy's rules of promotion, and with full-precision matrix products.
 
     GPUs do not use full precision unless asked. Whatever JAX may trace later, such as a rule for
-    `vmap` or `jvp`, needs this wrapper of its own.
+    `vmap` or `jvp`, needs this wrapper of its own. It also states the current mesh: JAX takes none
+    and an empty one for different settings, and would trace a function once for each.
     """
 
     @functools.wraps(fn)
@@ -129,6 +130,7 @@ def conventional(fn: Function) -> Function:
             jax.default_matmul_precision("highest"),
             jax.numpy_rank_promotion("allow"),
             jax.numpy_dtype_promotion("standard"),
+            jax.sharding.use_abstract_mesh(jax.sharding.get_abstract_mesh()),
         ):
             return fn(*args)
 
