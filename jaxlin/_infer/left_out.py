@@ -6,6 +6,7 @@ Removing a share `a` of row i moves its score by `a·g·q / (1 − a·h·q)`, wh
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -17,7 +18,7 @@ from jaxlin._jax.stages import glue, stage
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._problem import objective
 from jaxlin._problem.curvature import Curvature
-from jaxlin._problem.factoring import Point, curvature
+from jaxlin._problem.factoring import Point, Use, curvature
 from jaxlin._problem.local import diagonal
 from jaxlin._problem.problem import Problem, over_rows
 from jaxlin._problem.totals import Largest, Moments
@@ -33,7 +34,7 @@ def left_out(point: Point) -> LeftOut:
     """Its scores are NaN unless the fit is `ok`."""
     several = point.problem.likelihood.scores > 1
     point = point._replace(theta=_blanked(point.theta, point.ok))  # the scores would need a copy
-    found = curvature(point, _of_several) if several else curvature(point, _step_back, _shortcut)
+    found = curvature(point, _of_several) if several else _found(point, _in_one_pass, _step_back)
     return found._replace(reliable=_and_finite(found.reliable, found.score))
 
 
@@ -41,7 +42,7 @@ def left_out_losses(point: Point) -> Moments:
     """Its `losses` alone. With one score a row, they take no array with an entry for each row."""
     if point.problem.likelihood.scores > 1:
         return left_out(point).losses
-    return curvature(point, _losses_of_step, _losses_by_shortcut)
+    return _found(point, _summed, _losses_of_step)
 
 
 def losses_at(problem: Problem | objective.Scored, score: Array) -> Moments:
@@ -78,14 +79,21 @@ def _cancels(problem: Problem, theta: Array, at: Curvature, least: Array) -> Arr
     return least < jnp.minimum(limit, high_leverage.COMPLEMENT)
 
 
-def _shortcut(problem: Problem, theta: Array, at: Curvature) -> LeftOut:
-    found, cancels = _in_one_pass(problem, theta, at)
-    return escalate(cancels, found, _step_back, problem, theta, at)
+def _found(point: Point, plainly: Use, in_full: Use) -> Any:
+    """`in_full` serves where `plainly` cancels. `fast()` keeps it for wide data, where all do."""
+
+    def shortcut(problem: Problem, theta: Array, at: Curvature) -> Any:
+        found, cancels = plainly(problem, theta, at)
+        if point.fast.value and not problem.wide:
+            return _unless(cancels, found)
+        return escalate(cancels, found, in_full, problem, theta, at)
+
+    return curvature(point, in_full, shortcut)
 
 
-def _losses_by_shortcut(problem: Problem, theta: Array, at: Curvature) -> Moments:
-    found, cancels = _summed(problem, theta, at)
-    return escalate(cancels, found, _losses_of_step, problem, theta, at)
+@stage
+def _unless(cancels: Array, found: Any) -> Any:
+    return jax.tree.map(lambda a: a if a.dtype == bool else jnp.where(cancels, jnp.nan, a), found)
 
 
 def _losses_of_step(problem: Problem, theta: Array, at: Curvature) -> Moments:

@@ -19,6 +19,7 @@ BLOCK_ENTRIES = 2**18
 BLOCK_ROWS = (512, 4096)  # the least and the most
 SHORT_ROWS, SHORT_BLOCKS = 1024, 32
 ACCELERATOR_ENTRIES = 2**24
+FIRST: Any = 0  # of the type that a loop counts in, or each block would be traced twice
 LAST = np.int32(2**30)  # added to a row's place, it sorts the row after all others
 
 
@@ -92,13 +93,13 @@ class Blocks:
 
     def total(self, of_block: Callable[[Array], T]) -> T:
         """Combine `of_block(i)` over all blocks."""
-        of_block, typed = jax.checkpoint(of_block), varying_like(lambda: of_block(jnp.int32(0)))
-        nothing = neutral(jax.eval_shape(of_block, jnp.int32(0)))
+        of_block, typed = jax.checkpoint(of_block), varying_like(lambda: of_block(FIRST))
+        nothing = neutral(jax.eval_shape(of_block, FIRST))
         return self._loop(lambda i, so_far: typed(combine(so_far, of_block(i))), typed(nothing))
 
     def each(self, of_block: Callable[[Array], T]) -> T:
         """Join `of_block(i)`, whose arrays have an entry for each row. Scalars combine."""
-        of_block, typed = jax.checkpoint(of_block), varying_like(lambda: of_block(jnp.int32(0)))
+        of_block, typed = jax.checkpoint(of_block), varying_like(lambda: of_block(FIRST))
 
         def fill(i: Array, so_far: T) -> T:
             def put(whole: Any, piece: Any) -> Any:
@@ -113,13 +114,13 @@ class Blocks:
             shape = (self.strips, self.length, *piece.shape[1:]) if piece.ndim else ()
             return jnp.zeros(shape, piece.dtype)
 
-        blanks = jax.tree.map(blank, jax.eval_shape(of_block, jnp.int32(0)))
+        blanks = jax.tree.map(blank, jax.eval_shape(of_block, FIRST))
         # Backwards, so that the rows which the last block omits are written again.
         joined = self._loop(lambda turn, so_far: fill(self.count - 1 - turn, so_far), typed(blanks))
         return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]) if a.ndim else a, joined)
 
     def _loop(self, body: Callable[[Array, T], T], first: T) -> T:
-        return lax.fori_loop(np.int32(0), np.int32(self.count), body, first)
+        return lax.fori_loop(FIRST, self.count, body, first)
 
 
 def _is_total(node: Any) -> bool:

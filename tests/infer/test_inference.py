@@ -142,7 +142,7 @@ def test_an_exact_fit_has_no_p_values(n, dtype):
         with pytest.warns(UserWarning, match="exact"):
             table = jl.summary(OLS, X, y)
         with pytest.warns(UserWarning, match="statistic is NaN"):
-        assert np.isnan([*table.p_value.coef, table.test("x1").p_value]).all()
+            assert np.isnan([*table.p_value.coef, table.test("x1").p_value]).all()
     assert np.isnan(table.r_squared) and "exact" in str(table)
     faint = X[:, 0] + 300 * np.finfo(dtype).eps * noise
     assert np.isfinite(jl.summary(OLS, X, faint).p_value.coef).all()
