@@ -49,8 +49,11 @@ def with_leaves(tree: T, changes: dict[int, Any]) -> T:
 
 
 def placed(tree: T) -> T:
-    """With JAX arrays for leaves. `device_put` refuses a tree that `vmap` maps along mixed axes."""
-    return jax.tree.map(jax.device_put, tree)
+    """With JAX arrays for leaves."""
+    if traced(tree):  # `device_put` refuses a tree that `vmap` maps along mixed axes
+        return jax.tree.map(jax.device_put, tree)
+    others = {i: a for i, a in enumerate(jax.tree.leaves(tree)) if not isinstance(a, jax.Array)}
+    return with_leaves(tree, jax.device_put(others)) if others else tree
 
 
 def whole_number(name: str, value: Any, advice: str = "") -> int:
