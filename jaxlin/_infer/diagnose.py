@@ -15,6 +15,7 @@ from jaxlin._fit.solve import Request, solve
 from jaxlin._fit.solvers import Solver
 from jaxlin._infer import goodness
 from jaxlin._infer.checks import check_curvature
+from jaxlin._infer.left_out import own_variance
 from jaxlin._jax.pytree import Static, pytree
 from jaxlin._jax.stages import stage
 from jaxlin._linalg.tolerances import tolerances
@@ -124,12 +125,7 @@ def _information(problem: Problem, score: Array) -> Array:
 
 @over_rows
 def _leverages(problem: Problem, theta: Array, at: Curvature) -> Array:
-    def of_block(block: Problem) -> Array:
-        rows = block.rows
-        q = rows.whitened(at.basis) ** 2 @ at.variance
-        return rows.masked(jnp.minimum(rows.weights, 1) * rows.y * q)
-
-    return problem.each(of_block)
+    return problem.each(lambda block: block.rows.masked(block.rows.y * own_variance(block, at)))
 
 
 @stage

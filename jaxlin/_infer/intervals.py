@@ -58,8 +58,8 @@ def _width(xp: Any, level: Any, noise: Any) -> tuple[Any, Any]:
 @stage
 def _of_mean(shared: tuple, score: Array, variance: Array) -> tuple[Array, Array]:
     likelihood, width = shared
-    reach = width.astype(score.dtype) * square_root(variance)
-    ends = likelihood.means(score - reach), likelihood.means(score + reach)
+    half = width.astype(score.dtype) * square_root(variance)
+    ends = likelihood.means(score - half), likelihood.means(score + half)
     return jnp.minimum(*ends), jnp.maximum(*ends)
 
 

@@ -1,7 +1,6 @@
 """What `tune` does differently for a prior with a kink: where it searches, and what it refuses."""
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxlin._infer.criteria import Goal
@@ -25,12 +24,7 @@ def check(prior: Prior, goal: Goal) -> None:
             "Under a prior with a kink, leave-one-out's loss jumps as features enter, so only one "
             "factor can be searched. Use per_feature=False, or gaussian_prior()."
         )
-    precision = getattr(prior, "precision", 0.0)
-    if (
-        goal.tunes_noise
-        and not traced(precision)
-        and np.any((precision > 0) & (precision < np.inf))
-    ):
+    if goal.tunes_noise and not traced(fixed := prior.has_fixed_part()) and fixed:
         raise ValueError(
             "An elastic net's precision stays as given, so tuning its rate needs a known noise "
             "scale. Give one, as in gaussian(1.0)."

@@ -59,16 +59,16 @@ def _and_finite(reliable: Array, score: Array) -> Array:
     return reliable & jnp.isfinite(score).reshape(len(score), -1).all(axis=1)
 
 
-def _reach(block: Problem, at: Curvature) -> Array:
-    """Each row's `a·q`."""
+def own_variance(block: Problem, at: Curvature) -> Array:
+    """Each row's `a·q`: its leverage, but for its curvature."""
     q = jnp.tensordot(at.variance, block.rows.whitened(at.basis) ** 2, (0, 1))
     return jnp.minimum(block.rows.weights, 1) * jnp.where(block.rows.live | (q < jnp.inf), q, 0)
 
 
 def _ingredients(block: Problem, theta: Array, at: Curvature) -> tuple[Array, ...]:
-    """Each row's score, slope, curvature and reach."""
+    """Each row's score, slope, curvature and `a·q`."""
     score = objective.row_scores(block, theta)
-    return score, *objective.row_terms(block, score)[1:], _reach(block, at)
+    return score, *objective.row_terms(block, score)[1:], own_variance(block, at)
 
 
 def _cancels(problem: Problem, theta: Array, at: Curvature, least: Array) -> Array:
@@ -103,15 +103,15 @@ def _losses_of_step(problem: Problem, theta: Array, at: Curvature) -> Moments:
 def _plain_step(block: Problem, theta: Array, at: Curvature) -> tuple[tuple, tuple]:
     """Each row's score, change and complement; then the losses, and `1 / least complement`."""
     scored = objective.Scored(block.likelihood, block.rows)
-    return in_groups(_stepped, len(block.rows.X))(scored, theta, _reach(block, at))
+    return in_groups(_stepped, len(block.rows.X))(scored, theta, own_variance(block, at))
 
 
-def _stepped(block: objective.Scored, theta: Array, reach: Array) -> tuple[tuple, tuple]:
+def _stepped(block: objective.Scored, theta: Array, aq: Array) -> tuple[tuple, tuple]:
     score = objective.row_scores(block, theta)
     # Unlike the guarded curvature, least squares' own is the same for every target.
     _, g, h = block.likelihood.terms(score, block.rows.y)
-    complement = 1 - block.rows.masked(h) * reach
-    change = block.rows.masked(g) * lax.optimization_barrier(reach / complement)
+    complement = 1 - block.rows.masked(h) * aq
+    change = block.rows.masked(g) * lax.optimization_barrier(aq / complement)
     worst = Largest(1 / jnp.abs(complement).min())
     return (score + change, score, change, complement), (losses_at(block, score + change), worst)
 
@@ -132,8 +132,8 @@ def _summed(problem: Problem, theta: Array, at: Curvature) -> tuple[Moments, Arr
 @over_rows
 def _step_back(problem: Problem, theta: Array, at: Curvature) -> LeftOut:
     rows, tol = problem.rows, tolerances(theta)
-    score, g, h, reach = problem.each(_ingredients, theta, at)
-    complement = 1 - h * reach
+    score, g, h, aq = problem.each(_ingredients, theta, at)
+    complement = 1 - h * aq
 
     plain = high_leverage.Step(g, complement, jnp.zeros(g.shape, bool), jnp.zeros_like(g))
     least = jnp.abs(complement).min()
@@ -141,7 +141,7 @@ def _step_back(problem: Problem, theta: Array, at: Curvature) -> LeftOut:
     step = escalate(_cancels(*fixed[1:4], least), fixed[0], high_leverage.sharpened, *fixed)
     g = step.slope + (g - fixed[0].slope)
     complement = step.complement + (complement - fixed[0].complement)
-    change = jnp.where(step.alone, step.limit, g * reach / jnp.where(step.alone, 1, complement))
+    change = jnp.where(step.alone, step.limit, g * aq / jnp.where(step.alone, 1, complement))
 
     # The derivatives are those of the plain formula, whose cancellation only the prior's survive.
     cancelled = least < tol.eps**0.75
@@ -162,9 +162,9 @@ def _of_several(problem: Problem, theta: Array, at: Curvature) -> LeftOut:
     def moved(block: Problem) -> tuple[Array, ...]:
         score, U = objective.row_scores(block, theta), block.rows.whitened(basis)
         _, g, h = objective.row_terms(block, score)
-        reach = jnp.minimum(block.rows.weights, 1)[:, None, None] * (U * at.variance) @ U.mT
-        complement = jnp.eye(h.shape[1], dtype=h.dtype) - reach @ h
-        change = jnp.linalg.solve(complement, reach @ g[..., None])[..., 0]
+        aq = jnp.minimum(block.rows.weights, 1)[:, None, None] * (U * at.variance) @ U.mT
+        complement = jnp.eye(h.shape[1], dtype=h.dtype) - aq @ h
+        change = jnp.linalg.solve(complement, aq @ g[..., None])[..., 0]
         inflation = jnp.trace(jnp.linalg.inv(lax.stop_gradient(complement)), axis1=1, axis2=2)
         return score, change, 1 / (inflation - (h.shape[1] - 1))  # at most the least eigenvalue
 

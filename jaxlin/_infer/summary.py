@@ -201,7 +201,7 @@ def _tabulated(
     )
     tested = (stderr > 0) & (stderr < np.inf) & ~exact
     statistic = xp.where(tested, estimate / xp.where(tested, stderr, 1), np.nan)
-    reach = critical_value(xp, (1 - level.astype(n.dtype)) / 2, error.freedom) * stderr
+    half = critical_value(xp, (1 - level.astype(n.dtype)) / 2, error.freedom) * stderr
     p_value = 2 * upper_tail(xp, statistic, error.freedom)
 
     def column(values: Any) -> Params:
@@ -211,8 +211,8 @@ def _tabulated(
     return Summary(
         fit=fit,
         stderr=column(stderr),
-        lower=column(estimate - reach),
-        upper=column(estimate + reach),
+        lower=column(estimate - half),
+        upper=column(estimate + half),
         statistic=None if fit.model.prior else column(statistic),
         p_value=None if fit.model.prior else column(p_value),
         log_likelihood=fitted,

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from jax import Array, lax
 from jax.tree_util import Partial
 
-from jaxlin._jax.lanes import any_lane, lane_stage
+from jaxlin._jax.lanes import any_lane, in_turn
 from jaxlin._jax.meshes import varying_like
 from jaxlin._jax.pytree import select, traced
 from jaxlin._jax.stages import stage
@@ -63,4 +63,4 @@ def _one_lane(needed: Array, so_far: T, fn: Callable[..., T], args: tuple) -> T:
     return cond(needed, lambda: fn(*args), lambda: so_far)
 
 
-_lane_by_lane = lane_stage(_one_lane, lambda *args: args, strictly=True)
+_lane_by_lane = in_turn(_one_lane)

@@ -27,22 +27,31 @@ CPU_ROOM, ACCELERATOR_ROOM = 2**17, 2**27
 GROUP_ROOM = 2**19  # entries of an array that a group of lanes works on
 
 
-def lane_stage(fn: Function, apart: Callable[..., Any], *, strictly: bool = False) -> Function:
+def lane_stage(fn: Function, apart: Callable[..., Any]) -> Function:
     """A stage whose lanes go one at a time if they differ in the part that `apart(*args)` picks.
 
-    Unless `strictly`, a few small lanes are vectorised even then. Derivatives always are.
+    A few small lanes are vectorised even then. Derivatives always are.
     """
+    return _with_rule(fn, apart, functools.partial(_by_lane, apart=apart))
+
+
+def in_turn(fn: Function) -> Function:
+    """A stage whose lanes always go one at a time, so that a `lax.cond` in it spares some."""
+    return _with_rule(fn, lambda *args: args, _in_turn)
+
+
+def _with_rule(fn: Function, apart: Callable[..., Any], rule: Callable) -> Function:
     plain, inner = stage(fn, over_rows=True), traced_once(fn)
 
     @functools.wraps(fn)
     def mindful(*args: Any) -> Any:
-        return differentiated_as(_by_lane(inner, apart, strictly), inner)(*args)
+        return differentiated_as(rule(inner), inner)(*args)
 
     compiled = stage(mindful, over_rows=True)
     return cast(Function, lambda *args: (compiled if traced(apart(*args)) else plain)(*args))
 
 
-def _by_lane(fn: Callable[..., T], apart: Callable[..., Any], strictly: bool) -> Callable[..., T]:
+def _by_lane(fn: Callable[..., T], apart: Callable[..., Any]) -> Callable[..., T]:
     wrapped = custom_vmap(fn)
 
     @wrapped.def_vmap
@@ -50,15 +59,27 @@ def _by_lane(fn: Callable[..., T], apart: Callable[..., Any], strictly: bool) ->
         flags, parts = jax.tree.leaves(apart(*mapped)), jax.tree.leaves(apart(*args))
         entries = max(a.size * (1 if flag else size) for a, flag in zip(parts, flags, strict=True))
         room = CPU_ROOM if jax.default_backend() == "cpu" else ACCELERATOR_ROOM
-        if any(flags) and strictly:  # an outer level loops outside this one, so nothing transposes
-            result = _by_lane(lambda *a: one_at_a_time(fn, mapped, a), apart, strictly)(*args)
-        elif any(flags) and entries > room:
-            result = one_at_a_time(wrapped, mapped, args)
-        else:  # wrapped anew, because an outer `vmap` may yet map the rows
-            result = _by_lane(jax.vmap(fn, axes(mapped)), apart, strictly)(*args)
-        return result, jax.tree.map(lambda _: True, result)
+        if any(flags) and entries > room:
+            return _all_mapped(one_at_a_time(wrapped, mapped, args))
+        # Wrapped anew, because an outer `vmap` may yet map the rows.
+        return _all_mapped(_by_lane(jax.vmap(fn, axes(mapped)), apart)(*args))
 
     return wrapped
+
+
+def _in_turn(fn: Callable[..., T]) -> Callable[..., T]:
+    """An outer level loops outside this one, so that nothing is transposed."""
+    wrapped = custom_vmap(fn)
+
+    @wrapped.def_vmap
+    def rule(_size: int, mapped: Any, *args: Any) -> tuple[Any, Any]:
+        return _all_mapped(_in_turn(lambda *args: one_at_a_time(fn, mapped, args))(*args))
+
+    return wrapped
+
+
+def _all_mapped(result: Any) -> tuple[Any, Any]:
+    return result, jax.tree.map(lambda _: True, result)
 
 
 def in_groups(fn: Function, entries: int) -> Function:
@@ -73,11 +94,9 @@ def in_groups(fn: Function, entries: int) -> Function:
     def rule(size: int, mapped: Any, *args: Any) -> tuple[Any, Any]:
         group, vectorised = max(GROUP_ROOM // entries, 1), jax.vmap(fn, axes(mapped))
         if size <= 4 * group or jax.default_backend() != "cpu":
-            result = in_groups(vectorised, size * entries)(*args)
-        else:
-            looped = functools.partial(_by_group, vectorised, mapped, size, group)
-            result = in_groups(looped, group * entries)(*args)
-        return result, jax.tree.map(lambda _: True, result)
+            return _all_mapped(in_groups(vectorised, size * entries)(*args))
+        looped = functools.partial(_by_group, vectorised, mapped, size, group)
+        return _all_mapped(in_groups(looped, group * entries)(*args))
 
     return cast(Function, wrapped)
 

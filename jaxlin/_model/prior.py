@@ -182,6 +182,10 @@ class Prior(Replaceable):
         """Whether it is flat in none of the parameters that it covers."""
         return np.True_
 
+    def has_fixed_part(self) -> Any:
+        """Whether `widened` leaves some penalty as it is."""
+        return False
+
     def covers_intercept(self, d: int, scores: int, intercept: bool) -> bool:
         return False
 

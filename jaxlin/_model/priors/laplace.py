@@ -53,6 +53,9 @@ class LaplacePrior(Prior):
     def is_proper(self) -> Any:
         return ((self.rate > 0) | (self.precision > 0)).all()
 
+    def has_fixed_part(self) -> Any:
+        return ((self.precision > 0) & (self.precision < np.inf)).any()
+
     def per_feature(self) -> dict[str, str]:
         return {"rate": "scale or rate", "precision": "precision"}
 
