@@ -16,7 +16,7 @@ from jaxlin._jax.stages import namespace, stage
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._problem.curvature import Curvature
-from jaxlin._problem.profile import Joint, to_phi
+from jaxlin._problem.profile import Joint, negligible, to_phi
 
 
 class Information(NamedTuple):
@@ -41,14 +41,15 @@ def information(likelihood: Likelihood, sums: Joint, curvature: Curvature) -> In
     hessian, response = sums.profiled(curvature)
     inside, own = jnp.isfinite(to_phi(likelihood)), jnp.abs(jnp.diag(sums.hessian))
     hessian += jnp.diag(~inside)
-    scale, negligible = jnp.where(own > 0, own, 1) ** -0.5, tolerances(own).careful_step
+    scale = jnp.where(own > 0, own, 1) ** -0.5
     scaled = lax.stop_gradient(jnp.nan_to_num(scale[:, None] * hessian * scale))
     values, vectors = jnp.linalg.eigh(scaled)
-    null, directions = values <= negligible, lax.stop_gradient(scale)[:, None] * vectors
+    null = values <= negligible(likelihood, vectors)
+    directions = lax.stop_gradient(scale)[:, None] * vectors
     basis = jnp.where(null, 0, directions * lax.rsqrt(values))
     lower = jnp.linalg.cholesky(basis.T @ hessian @ basis + jnp.diag(null))
     root = lax.linalg.triangular_solve(lower, basis, lower=True, transpose_a=True)
-    reached = vectors**2 @ null > negligible
+    reached = vectors**2 @ null > tolerances(own).careful_step
     return Information(root * inside[:, None], response.T, directions * null, reached | ~inside)
 
 

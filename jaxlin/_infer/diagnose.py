@@ -90,6 +90,11 @@ def diagnose(
             "diagnose needs the response's mean and variance. Pass mean=... and variance=... to "
             "likelihood(), or use loo for each row's loss."
         )
+    if likelihood.targets > 1 and likelihood.response is None:
+        raise ValueError(
+            "diagnose needs to know which number the mean is of. Pass response=... to "
+            "likelihood(), such as lambda y: y[0]."
+        )
     return verb(_diagnose, asked, counts_rows=True)
 
 
@@ -102,7 +107,7 @@ def _diagnose(asked: Request) -> Diagnostics:
     leverage = curvature(point._replace(problem=working), _leverages)
     estimated = estimates_noise(asked.model), fitted.dispersion in fitted.estimate
     status = solved.vouched(leverage).solution.status
-    found = _influence(point.problem, score, rows.y, leverage, status, Static(estimated))
+    found = _influence(point.problem, fitted, score, rows.y, leverage, status, Static(estimated))
     return Diagnostics(*map(asked.input.rows, found), status)  # type: ignore[call-arg]
 
 
@@ -131,6 +136,7 @@ def _leverages(problem: Problem, theta: Array, at: Curvature) -> Array:
 @stage
 def _influence(
     problem: Problem,
+    fitted: Likelihood,
     score: Array,
     information: Array,
     leverage: Array,
@@ -163,7 +169,7 @@ def _influence(
         information > 0, information, 1
     )
     found = (
-        likelihood.means(score),
+        fitted.means(score),
         rows.masked(residual, jnp.nan),
         leverage,
         rows.masked(standard / square_root(without * complement) + beyond + blank, jnp.nan),

@@ -92,7 +92,8 @@ def _deviances(likelihood: Likelihood, score: Array, y: Array) -> Array | None:
 
 def variances(likelihood: Likelihood, score: Array, y: Array) -> Array | None:
     """That of each row's response: as declared, or as it follows for labels."""
-    if likelihood.mean is None:
+    transformed = likelihood.quadratic and likelihood.scores == 1 and not likelihood.mean_is_score
+    if likelihood.mean is None or transformed:
         return None
     if likelihood.variance is not None:
         shape = likelihood.means(score).shape[1:]
@@ -109,8 +110,7 @@ def variances(likelihood: Likelihood, score: Array, y: Array) -> Array | None:
 def pearson(likelihood: Likelihood, score: Array, y: Array) -> Array | None:
     """`(response − mean) / √variance`. Among classes it is `(y − p) / √p`, as for a table.
 
-    A quadratic likelihood that declares no variance has it on the scale of the score, which for a
-    log-normal is that of `log y`.
+    A quadratic likelihood has it on the scale of the score, which for a log-normal is `log y`.
     """
     if (variance := variances(likelihood, score, y)) is None:
         if not (likelihood.quadratic and likelihood.scores == 1):
@@ -121,6 +121,8 @@ def pearson(likelihood: Likelihood, score: Array, y: Array) -> Array | None:
     observed = (
         y if response is None else likelihood.rowwise(lambda _, y, **__: response(y), score, y)
     )
+    if observed.shape != mean.shape:  # nothing says which target the mean is of
+        return None
     variance, gap = mean if likelihood.support == "classes" else variance, observed - mean
     certain = (variance == 0) & (gap == 0)
     return gap / jnp.sqrt(jnp.where(certain, 1, variance))

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxlin._infer import joint_predictive, predictive
 from jaxlin._infer.distributions import critical_value
@@ -83,16 +84,24 @@ def _target_at(likelihood: Likelihood, score: Array) -> Array:
     """The target that a quadratic likelihood fits best with this score: for a log-normal, eˢ."""
     if likelihood.mean_is_score:
         return score
-    to_target: Any = jnp.exp if likelihood.support == "positive" else jnp.positive
+    positive, finite = likelihood.support == "positive", jnp.isfinite(score)
+    args = likelihood, jnp.where(finite, score, 0)
+    guess = jnp.full_like(score, 0.5) if likelihood.mean is None else likelihood.means(args[1])
+    guess = lax.stop_gradient(jnp.log(guess) if positive else guess)
 
     def slope(u: Array, likelihood: Likelihood, score: Array) -> Array:
-        return _terms(likelihood, score, to_target(u))[1]
+        return _terms(likelihood, score, jnp.exp(u) if positive else u)[1]
 
-    one, finite = jnp.ones_like(score), jnp.isfinite(score)
-    sign = jnp.sign(slope(2 * one, likelihood, one) - slope(one, likelihood, one))
-    args = likelihood, jnp.where(finite, score, 0)
-    found = zero_of(lambda u, args: sign * slope(u, *args), one, args)
-    return to_target(jnp.where(finite, found, -sign * score))
+    def rising(u: Array, given: tuple) -> Array:
+        """A target that the density cannot have lies beyond the answer."""
+        sign, guess, args = given
+        value = sign * slope(u, *args)
+        return jnp.where(jnp.isnan(value), u - guess, value)
+
+    fixed = lax.stop_gradient(args)
+    sign = jnp.sign(jax.jvp(lambda u: slope(u, *fixed), (guess,), (jnp.ones_like(guess),))[1])
+    found = jnp.where(finite, zero_of(rising, guess, (sign, guess, args)), -sign * score)
+    return jnp.exp(found) if positive else found
 
 
 @stage

@@ -153,8 +153,14 @@ class Careful(Method):
         following = select(accepted, forward, retreat(state, sums))
         separable = accepted & sums.evidence.separable
         converged = accepted & state.pure & small & forward.pure
-        if sums.halfway is not None:  # a small step may yet have left a corner
+        # A small step may yet have left a corner, or the last rows that held a direction.
+        if sums.halfway is not None:
             converged &= -forward.slope <= jnp.maximum(-state.slope, state.enough)
+        elif not problem.likelihood.quadratic:
+            converged &= (
+                problem.reach(forward.step)
+                <= problem.reach(state.step) + tol.careful_step * state.unit
+            )
         status = jnp.where(converged, int(Status.CONVERGED), state.status)
         return following._replace(
             steps=state.steps + 1,

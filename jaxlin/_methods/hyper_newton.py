@@ -13,10 +13,11 @@ from jaxlin._jax.pytree import select
 from jaxlin._jax.stages import stage
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods.method import BACKTRACK, Solution
+from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.status import Status, is_ok
 from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.problem import Problem
-from jaxlin._problem.profile import Joint, marked, to_phi
+from jaxlin._problem.profile import Joint, marked, negligible, to_phi
 
 PATIENCE = 100
 LONGEST = 2.0  # a first step on the log scale
@@ -72,7 +73,7 @@ def advance(
     slight = jnp.abs(sums.gradient) <= tol.eps**0.5 * problem.weight
     rising = -sums.gradient >= 0.9 * jnp.abs(jnp.diag(hessian))
     at_limit = limits & ((slight & rising) | (fit is None))
-    newton, convex, singular = _newton(sums, hessian, ~at_limit, tol.eps**0.4)
+    newton, convex, singular = _newton(likelihood, sums, hessian, ~at_limit)
     decrement = -sums.gradient @ newton / problem.weight
     steady = newton * search.newton >= STEADY * search.newton**2 + jnp.finfo(phi.dtype).tiny
     stride = jnp.where(steady, 2 * search.stride, 1)
@@ -113,7 +114,9 @@ def advance(
     return following._replace(turns=turns, running=following.running & (turns < PATIENCE))
 
 
-def _newton(sums: Joint, hessian: Array, moving: Array, negligible: float) -> tuple[Array, ...]:
+def _newton(
+    likelihood: Likelihood, sums: Joint, hessian: Array, moving: Array
+) -> tuple[Array, ...]:
     """`−|H|⁺ gradient`, whether `H` has no negative eigenvalue, and whether it has a zero one."""
     own = jnp.abs(jnp.diag(sums.hessian))
     scale = jnp.where(moving & (own > 0), own, 1) ** -0.5
@@ -123,8 +126,9 @@ def _newton(sums: Joint, hessian: Array, moving: Array, negligible: float) -> tu
     values, vectors = jnp.linalg.eigh(jnp.nan_to_num(scaled))
     along = jnp.where(moving, scale * sums.gradient, 0) @ vectors
     # A direction with no curvature is a redundancy if it has no slope either.
-    null = (jnp.abs(values) <= negligible) & (along**2 <= negligible**2 * own.sum())
-    step = vectors @ jnp.where(null, 0, along / jnp.maximum(jnp.abs(values), negligible))
+    floor = negligible(likelihood, vectors)
+    null = (jnp.abs(values) <= floor) & (along**2 <= floor * tolerances(own).eps ** 0.4 * own.sum())
+    step = vectors @ jnp.where(null, 0, along / jnp.maximum(jnp.abs(values), floor))
     return -scale * step, jnp.all(null | (values > 0)), null.any()
 
 
@@ -143,7 +147,7 @@ def _boundary(problem: Problem, search: Search, sums: Joint, futile: Array) -> A
         narrow = jnp.sqrt(sums.curvature / problem.weight) * tol.eps**0.85
     else:
         narrow = (
-            sums.slope / problem.weight * (tol.eps**0.85 if likelihood.additive else 16 * tol.kink)
+            sums.slope / problem.weight * (tol.eps**0.85 if likelihood.noise else 16 * tol.kink)
         )
     named = [likelihood.noise] if likelihood.noise in likelihood.estimate else likelihood.positive
     suspects, limits = marked(likelihood, named), marked(likelihood, likelihood.limits)

@@ -1,8 +1,8 @@
 """Losses with a kink, such as absolute loss: follow smooth ones as their corners sharpen.
 
 It is an interior-point method. θ is linear in a small width, which predicts each next start.
-Under additive noise it works on residuals of twice the working precision, so a corner can be narrow
-beside the noise, however large the scores are.
+So long as the loss proves to depend on residuals alone, it works on those, in twice the working
+precision. A corner can then be narrow beside the noise, however large the scores are.
 """
 
 from typing import Any, NamedTuple
@@ -63,6 +63,7 @@ class Path(NamedTuple):
     sizes: Magnitudes  # the scores' where that search ended, and the rest at the start
     width: Array
     earlier: Array  # steps at greater widths
+    additive: Array  # whether each loss so far was that of its residual
     running: Array
 
     @property
@@ -80,20 +81,32 @@ class Kinks(careful.Careful):
 
     def init(self, problem: Problem, before: Solution) -> Path:
         found, search = problem.total(sizes, before.start), super().init(problem, before)
-        width = jnp.maximum(found.residual / problem.weight, found.final_width(problem))
+        # The start may fit every row, and the prior yet take all that back.
+        held = jnp.where(problem.penalty.flat, 0, before.start - problem.penalty.origin)
+        width = jnp.maximum(
+            found.residual / problem.weight + problem.reach(held), found.final_width(problem)
+        )
         search = search._replace(enough=_enough(problem, found.slope, width))
-        drift = jnp.zeros_like(before.start)
-        return Path(search, search, drift, found, width, jnp.int32(0), problem.valid)
+        drift, additive = jnp.zeros_like(before.start), jnp.bool_(_may_be_additive(problem))
+        return Path(search, search, drift, found, width, jnp.int32(0), additive, problem.valid)
 
     def measure(self, block: Problem, path: Path) -> Any:  # type: ignore[override]
-        rows, search = block.rows, path.search
-        score = rows.sum(jnp.abs(rows.scores(search.theta.high + search.step))).mean()
-        if block.likelihood.additive:
-            rows = rows.replace(y=jnp.zeros_like(rows.y), offset=rows.offset - rows.y)
-        return super().measure(smoothed(block.replace(rows=rows), path.width), search), score
+        block, rows, search = smoothed(block, path.width), block.rows, path.search
+        score, differs = rows.scores(search.theta.high + search.step), jnp.bool_(False)
+        if _may_be_additive(block):
+            shift, loss = jnp.where(path.additive, rows.y, 0), block.likelihood.loss
+            rows = rows.replace(y=rows.y - shift, offset=rows.offset - shift)
+            given, shifted = loss(score, block.rows.y), loss(score - shift, rows.y)
+            same = jnp.isclose(given, shifted, tolerances(score).tie, 0, equal_nan=True)
+            differs = path.additive & jnp.any(rows.live & ~same)
+        return (
+            super().measure(block.replace(rows=rows), search),
+            rows.sum(jnp.abs(score)).mean(),
+            differs,
+        )
 
     def step(self, problem: Problem, path: Path, measured: Any) -> Path:  # type: ignore[override]
-        sums, score = measured
+        sums, score, differs = measured
         search = super().step(
             problem, path.search, sums._replace(size=jnp.minimum(sums.size, score))
         )
@@ -101,7 +114,7 @@ class Kinks(careful.Careful):
         moved = sum(now - then for now, then in zip(theta, _end(path.reached), strict=True))
         drift = jnp.where(path.earlier > 0, moved, 0)
         found = path.sizes._replace(score=score)
-        last = _last_width(problem, found, search)
+        last = _last_width(problem, found, search, path.additive)
         width = jnp.maximum(NARROWING * path.width, last)
         slope = jnp.maximum(sums.slope, tolerances(problem).eps * found.slope)
         fresh = search._replace(
@@ -116,13 +129,14 @@ class Kinks(careful.Careful):
             running=jnp.bool_(True),
         )
         earlier = path.earlier + search.steps + 1
-        narrower = Path(fresh, search, drift, found, width, earlier, fresh.running)
+        narrower = Path(fresh, search, drift, found, width, earlier, path.additive, fresh.running)
         same = path._replace(search=search, running=search.running)
-        return select(converged & (path.width > 1.01 * last), narrower, same)
+        following = select(converged & (path.width > 1.01 * last), narrower, same)
+        return select(differs, path._replace(additive=~differs), following)
 
     def finish(self, problem: Problem, path: Path, before: Solution) -> Solution:  # type: ignore[override]
         # With many ties, rounding can swamp the two narrowest corners. The one before stands.
-        last = _last_width(problem, path.sizes, path.reached)
+        last = _last_width(problem, path.sizes, path.reached, path.additive)
         stalled = path.search.status == int(Status.MAX_STEPS)
         swamped = stalled & (path.earlier > 0) & (NARROWING * path.width <= last)
         search = select(swamped, path.reached, path.search)
@@ -133,12 +147,17 @@ def _end(search: careful.State) -> Pair:
     return compensated.exact_sum(*compensated.add(search.theta, pair(search.step)))
 
 
-def _last_width(problem: Problem, found: Magnitudes, search: careful.State) -> Array:
-    """Under additive noise `search.size` is the residuals', if they are less than the scores."""
+def _may_be_additive(problem: Problem) -> bool:
+    likelihood = problem.likelihood
+    return likelihood.scores == likelihood.targets == 1 and not likelihood.linked
+
+
+def _last_width(
+    problem: Problem, found: Magnitudes, search: careful.State, additive: Array
+) -> Array:
+    """If `additive`, `search.size` is the residuals', where they are less than the scores."""
     widest, tol = found.final_width(problem), tolerances(problem)
-    if not problem.likelihood.additive:
-        return widest
-    return jnp.clip(tol.kink * search.size, tol.eps**0.5 * widest, widest)
+    return jnp.clip(tol.kink * search.size, jnp.where(additive, tol.eps**0.5, 1) * widest, widest)
 
 
 def _enough(problem: Problem, slope: Array, width: Array) -> Array:

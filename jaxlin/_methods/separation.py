@@ -8,6 +8,7 @@ outcome that a vast offset rules out is `settled`: it neither gains nor loses.
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxlin._linalg.tolerances import tolerances
@@ -76,10 +77,11 @@ def _ever_better(block: Problem, score: Array) -> tuple[Array, Array]:
     if likelihood.support == "binary":
         return y == 1, y == 0
     loss, slope = likelihood.slopes(score, y)
-    directions = jnp.array([[1], [-1]], score.dtype)
-    far = FAR * (1 + jnp.abs(score))
-    far_loss, far_slope = likelihood.slopes(directions * far, y)
-    eps = tolerances(score).eps
-    level = (jnp.abs(far_slope) * far <= eps) & (far_loss <= loss + eps * jnp.abs(loss))
+    directions, info = jnp.array([[1], [-1]], score.dtype), jnp.finfo(score.dtype)
+    # The nearer probe is for a density in which 0 · exp(far) is NaN.
+    far = jnp.stack([FAR * (1 + jnp.abs(score)), jnp.full_like(score, 0.9 * np.log(info.max))])
+    far_loss, far_slope = likelihood.slopes(directions[:, None] * far, y)
+    level = (jnp.abs(far_slope) * far <= info.eps) & (far_loss <= loss + info.eps * jnp.abs(loss))
+    level = jnp.where(jnp.isnan(far_slope[:, 0]), level[:, 1], level[:, 0])
     up, down = (directions * slope <= 0) & level
     return up, down

@@ -47,7 +47,8 @@ def likelihood(
         mean: `mean(score, **hyper)`, the expected response. `predict` needs it.
         support: "real", "positive", "count", "binary" (`log_prob` receives labels as 0/1),
             "classes" (it receives a row of probabilities), or for two targets "trials"
-            (successes, trials) or "weighted" (value, precision).
+            (successes, trials) or "weighted" (value, precision). "binary" implies Bernoulli's
+            variance and deviance: for a density of fractions, such as a beta, say "positive".
         quadratic: Whether `log_prob` is quadratic in the score, so that `exact()` applies.
         positive: The hyperparameters that are invalid unless above zero.
         cdf: `cdf(score, y, **hyper)`. It gives intervals for a new observation.
@@ -129,7 +130,7 @@ def _is_a_deviation(made: Likelihood) -> bool:
     if made.scores > 1 or np.ndim(made.hyper[name]):
         return False
     ones = {key: np.ones(np.shape(value), np.float32) for key, value in made.hyper.items()}
-    y, score = np.ones(made.target_shape, np.float32), np.float32(0.25)
+    y, score = np.full(made.target_shape, 0.75, np.float32), np.float32(0.25)
     with jax.core.eval_context():
         (loss, g, h), (wider_loss, _, wider_h) = (
             map(float, made.replace(hyper=ones | {name: np.float32(value)}).terms(score, y))

@@ -46,6 +46,17 @@ def at_phi(problem: Problem, phi: Array) -> Problem:
     return problem.replace(likelihood=likelihood.with_hyper(from_phi(likelihood, phi)))
 
 
+def negligible(likelihood: Likelihood, directions: Array) -> Array:
+    """For each column, a direction in φ: the share of its curvature that counts as none.
+
+    A location that the scores can stand in for is redundant at every θ, so only rounding hides
+    that. A true one may keep little curvature too: (spread / mean)² beside an uncentred column.
+    A redundant factor shows only at the exact optimum.
+    """
+    eps, positive = jnp.finfo(directions.dtype).eps, marked(likelihood, likelihood.positive)
+    return np.where(positive, eps**0.4, eps**0.85).astype(directions.dtype) @ directions**2
+
+
 class Joint(NamedTuple):
     """Weighted sums over the rows, at fixed θ. A place of φ that is infinite has zeros."""
 

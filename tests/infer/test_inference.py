@@ -287,3 +287,17 @@ def test_r_squared_under_jit_with_offsets_that_explain_nothing():
         return jl.summary(jl.Model(jl.poisson()), X, y, offset=offset).r_squared
 
     assert_allclose(jax.jit(r_squared)(offset), r_squared(offset), equal_nan=False)
+
+
+def test_two_targets_need_a_response_for_residuals():
+    own = jl.likelihood(
+        lambda s, y: -y[1] * s - y[0] * jax.numpy.exp(-s),
+        targets=2,
+        mean=jax.numpy.exp,
+        variance=lambda s, y: jax.numpy.exp(2 * s),
+    )
+    X, y = sample()
+    times = np.c_[np.exp(y), np.arange(60) % 4 > 0]
+    assert jl.summary(jl.Model(own), X, times).ok
+    with pytest.raises(ValueError, match="response="):
+        jl.diagnose(jl.Model(own), X, times)

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
+from scipy import special, stats
 from support import sample
 
 import jaxlin as jl
@@ -104,6 +104,7 @@ def log_normal(score, y, scale):
 def test_a_likelihood_that_is_quadratic_about_log_y_is_least_squares_on_log_y():
     X, y = sample()
     declared = {"hyper": {"scale": None}, "support": "positive", "quadratic": True}
+    declared["variance"] = lambda s, y, scale: jnp.expm1(scale**2) * jnp.exp(2 * s + scale**2)
     own = jl.likelihood(log_normal, mean=lambda s, scale: jnp.exp(s + scale**2 / 2), **declared)
     fits = (jl.Model(own), X, np.exp(y)), (jl.Model(jl.gaussian()), X, y)
     ours, theirs = (jl.posterior(*one).interval(X, observation=True) for one in fits)
@@ -111,6 +112,13 @@ def test_a_likelihood_that_is_quadratic_about_log_y_is_least_squares_on_log_y():
     ours, theirs = (jl.diagnose(*one) for one in fits)
     for name in ("residual", "leverage", "studentized", "cooks_distance"):
         assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-10)
+    assert_allclose(ours.fitted, jl.predict(jl.fit(*fits[0]), X))
+
+
+def test_an_interval_stays_where_the_target_can_be():
+    own = jl.likelihood(lambda s, y: -((jnp.log(y / (1 - y)) - s) ** 2) / 8, quadratic=True)
+    ends = intervals.central(own, np.ones(1), np.array([5.0]), np.array(0.95), True, None)
+    assert_allclose(np.ravel(ends), special.expit(stats.norm(1, 3).interval(0.95)))
 
 
 def test_a_quadratic_likelihood_of_another_target_and_no_mean():

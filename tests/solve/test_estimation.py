@@ -131,3 +131,18 @@ def test_a_hidden_row_leaves_the_errors_their_gradient():
 
     wanted = (stderr(1.0001, y) - stderr(0.9999, y)) / 0.0002
     assert_allclose(jax.grad(stderr)(1.0, np.r_[np.nan, y[1:]]), wanted, rtol=1e-4)
+
+
+def three_grades(score, y, cuts):
+    below = jnp.pad(jax.nn.sigmoid(cuts - score), 1, constant_values=(0, 1))
+    return jnp.log(jnp.diff(below)[y.astype(int)])
+
+
+@pytest.mark.parametrize(("dtype", "mean"), [(np.float32, 100), (np.float64, 20_000)])
+def test_cut_points_beside_an_uncentred_column_are_not_redundant(dtype, mean):
+    own = jl.likelihood(three_grades, hyper={"cuts": [-1, 1]}, estimate=["cuts"], support="count")
+    X, y = (part.astype(dtype) for part in sample(n=200))
+    grades, model = np.digitize(y, [0, 1]).astype(dtype), jl.Model(own, intercept=False)
+    near, far = (jl.summary(model, X + dtype([shift, 0, 0]), grades) for shift in (0, mean))
+    assert_allclose(far.fit.coef, near.fit.coef, atol=2e-3)
+    assert_allclose(far.stderr.coef, near.stderr.coef, rtol=0.02)

@@ -1,6 +1,7 @@
 """Fits on real data, against scikit-learn, statsmodels and a linear program."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -92,6 +93,32 @@ def test_a_laplace_scale_is_found_beside_a_large_mean(dtype):
     X, y = (part.astype(dtype) for part in sample(n=900))
     fits = (jl.fit(jl.Model(jl.laplace(None)), X, y + m) for m in (0, 1e-3 / np.finfo(dtype).eps))
     assert_allclose(*(one.model.likelihood.hyper["scale"] for one in fits), rtol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_wide_quantiles_solve_the_dual_problem(seed):
+    X, y = sample(n=20, d=30, seed=seed)
+    y, kernel = 5 * y, X @ X.T
+    result = jl.fit(jl.Model(jl.quantile(0.9), jl.gaussian_prior(1.0)), X, y)
+    dual = optimize.minimize(
+        lambda a: (a @ kernel @ a / 2 - a @ y, kernel @ a - y),
+        np.zeros(20),
+        jac=True,
+        bounds=[(-0.1, 0.9)] * 20,
+        constraints=optimize.LinearConstraint(np.ones(20), 0, 0),
+        options={"ftol": 1e-13},
+    )
+    assert_allclose(result.coef, dual.x @ X, atol=1e-5)
+
+
+def test_a_kinked_loss_that_is_not_one_of_residuals():
+    def smoothed(score, y, width):
+        return -jnp.hypot(jnp.log(y) - score, width)
+
+    X, y = sample(n=41)
+    own = jl.likelihood(lambda s, y: -jnp.abs(jnp.log(y) - s), smoothed=smoothed, log_concave=True)
+    wanted = jl.fit(jl.Model(jl.laplace()), X, y).coef
+    assert_allclose(jl.fit(jl.Model(own), X, np.exp(y)).coef, wanted, atol=1e-8)
 
 
 def test_absolute_loss_in_float32_with_thousands_of_ties():

@@ -1,9 +1,11 @@
 """Rows far out in a loss's straight tail, where there is slope but no curvature."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from support import sample
 
 import jaxlin as jl
 
@@ -58,3 +60,24 @@ def test_rows_that_are_ruled_out_do_not_hide_separation(dtype):
     with pytest.warns(jl.FitWarning, match="SEPARABLE"):
         jl.fit(model, X, y, offset=(-1e9 * X[:, 1] * (1 - y)).astype(dtype))
     assert jl.fit(model, X, y, offset=5000).ok
+
+
+def tweedie(score, y):
+    return -2 * y * jnp.exp(-score / 2) - 2 * jnp.exp(score / 2)
+
+
+def zero_inflated(score, y):
+    count = y * score[0] - jnp.exp(score[0]) + jax.nn.log_sigmoid(-score[1])
+    return jnp.where(y == 0, jnp.logaddexp(jax.nn.log_sigmoid(score[1]), count), count)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_own_likelihoods_with_no_minimiser_are_not_ok(dtype):
+    group = np.arange(120) < 8
+    for seed in range(4):
+        X, y = sample("count", n=120, seed=seed)
+        X, y = np.c_[X, group].astype(dtype), (y * ~group).astype(dtype)
+        with pytest.warns(jl.FitWarning, match="SEPARABLE"):
+            jl.fit(jl.Model(jl.likelihood(tweedie)), X, y)
+        with pytest.warns(jl.FitWarning, match="MAX_STEPS"):
+            jl.fit(jl.Model(jl.likelihood(zero_inflated, scores=2, support="count")), X, y)
