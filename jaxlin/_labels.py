@@ -7,6 +7,7 @@ from collections import Counter
 from typing import Any
 
 import numpy as np
+from jax.dtypes import canonicalize_dtype
 
 Names = tuple[str, ...]
 
@@ -33,6 +34,14 @@ def unmasked(value: Any) -> Any:
     if value.dtype.kind in "biuf":
         return np.ma.filled(value.astype(float), np.nan)
     return np.where(np.ma.getmaskarray(value), np.array(None), value.data.astype(object))
+
+
+def unwrapped(value: Any) -> Any:
+    """NumPy integers that JAX's own cannot hold, as floats. It would wrap them around."""
+    integers = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "iu"
+    if integers and np.any(value.astype(canonicalize_dtype(value.dtype)) != value):
+        return value.astype(float)
+    return value
 
 
 def column_names(X: Any) -> Names | None:

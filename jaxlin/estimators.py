@@ -12,9 +12,10 @@ import numpy as np
 
 import jaxlin as jl
 from jaxlin._extras import needs
+from jaxlin._infer.checks import check_encoding
 from jaxlin._infer.predict import class_odds, decision
 from jaxlin._infer.predictive import check_mean
-from jaxlin._input.designs import check_formula, layout_of
+from jaxlin._input.designs import check_formula, encoding_of, layout_of
 from jaxlin._input.tables import per_feature, vector
 from jaxlin._labels import (
     by_name,
@@ -48,6 +49,7 @@ class _Estimator(BaseEstimator):
     coef_: np.ndarray
     intercept_: Any
     _columns: tuple[str, ...] | None = None
+    _encoding: np.ndarray | None = None
 
     def __init__(
         self,
@@ -107,7 +109,7 @@ class _Estimator(BaseEstimator):
         if (layout := layout_of(X)) and layout.offset:
             raise ValueError("The formula has an offset, which estimators lack. Use jaxlin.fit.")
         _check_rows(X, y, sample_weight)
-        self._columns = column_names(X)
+        self._columns, self._encoding = column_names(X), encoding_of(X, ())
         X, y = validate_data(self, unmasked(X), y, dtype=_FLOATS, **options)
         return X, y, _weights(sample_weight, len(y))
 
@@ -130,6 +132,7 @@ class _Estimator(BaseEstimator):
 
     def _apply(self, link: Callable[[Likelihood, Any], jax.Array], X: Any) -> np.ndarray:
         """`link(likelihood, score)` for each row. NumPy finds the scores, with no compiling."""
+        check_encoding(self._encoding, encoding_of(X, (), self._columns))
         if not (hasattr(self, "feature_names_in_") or by_position(column_names(X), self._columns)):
             X = by_name(X, self._columns)  # scikit-learn checks only names that it recorded
         X = validate_data(self, unmasked(X), reset=False, dtype=_FLOATS)

@@ -80,7 +80,7 @@ def random_fourier(key: jax.Array, X: Any, width: int, *, lengthscale: Any = 1.0
     check_key(key)
     _check_length("width", width)
     lengthscale, X = per_feature("lengthscale", lengthscale, column_names(X)), _matrix(X)
-    xp, (n, d) = _namespace(X, lengthscale), X.shape
+    xp, (n, d) = _namespace_beside(X, lengthscale), X.shape
     if lengthscale.shape not in ((), (d,)):
         raise ValueError(
             f"lengthscale must be one number or {d}, not of shape {lengthscale.shape}."
@@ -151,7 +151,7 @@ def standardizer(X: Any, *, weights: Any = None) -> Standardizer:
     """
     check_alignment(X=X, weights=weights)
     labels, X = (column_names(X), _tick(X)), _matrix(X)
-    xp = _namespace(X, weights)
+    xp = _namespace_beside(X, weights)
     X, w = xp.asarray(X), np.ones(len(X)) if weights is None else numbers("weights", weights)
     w = xp.asarray(w, float if xp is np else xp.promote_types(X.dtype, np.float32))
     if w.shape != (len(X),):
@@ -190,6 +190,11 @@ def _check_length(name: str, length: Any) -> None:
 
 def _namespace(*arrays: Any) -> Any:
     return jax.numpy if any(isinstance(a, jax.Array) for a in arrays) else np
+
+
+def _namespace_beside(X: Any, other: Any) -> Any:
+    """Only a traced argument takes host data off the host."""
+    return jax.numpy if traced(other) else _namespace(X)
 
 
 def _matrix(X: Any) -> Any:

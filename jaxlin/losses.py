@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxlin._labels import by_name, check_alignment, column_names, offers, unmasked
+from jaxlin._labels import by_name, check_alignment, column_names, offers, unmasked, unwrapped
 from jaxlin._warnings import warn
 
 __all__ = ["absolute", "cross_entropy", "perceptron", "sign", "squared", "zero_one"]
@@ -85,9 +85,10 @@ def _floats(score: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
 
 def _array(value: ArrayLike) -> Array:
     value = unmasked(value)
-    return jnp.asarray(
-        np.asarray(value) if offers(value, "to_numpy") or column_names(value) else value
-    )
+    if offers(value, "to_numpy") or column_names(value):
+        nullable = offers(value, "iloc") and np.asarray(value).dtype == object
+        value = np.asarray(value.astype(float) if nullable else value)  # type: ignore[union-attr]
+    return jnp.asarray(unwrapped(value))
 
 
 def _zero_or_one(y: Array) -> Array:

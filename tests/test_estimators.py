@@ -187,3 +187,10 @@ def test_many_classes_are_softmax():
     assert_allclose(ours.coef_, theirs.coef_, atol=1e-7)
     assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-7)
     assert ours.predict(X).tolist() == theirs.predict(X).tolist()
+
+
+def test_a_design_that_learnt_otherwise_warns():
+    frame = pd.DataFrame({"x": X[:, 0], "y": y})
+    one, other = (jl.frames.design("y ~ center(x)", part) for part in (frame, frame[:9]))
+    with pytest.warns(UserWarning, match="learnt other"):
+        Regressor().fit(one.X, one.y).predict(other.X)

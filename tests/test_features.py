@@ -104,3 +104,14 @@ def test_a_standardizer_sums_narrow_floats_widely(convert):
     mean, scale = features.standardizer(convert(X))
     assert mean.dtype == scale.dtype == np.float16
     assert_allclose([mean, scale], [X.mean(0, float), X.std(0, float)], rtol=1e-3)
+
+
+def test_a_jax_argument_leaves_host_data_at_its_precision():
+    seconds = 1.7e9 + np.arange(60.0)
+    with jax.enable_x64(False):
+        standardize = features.standardizer(seconds, weights=jax.numpy.ones(60))
+        waves = features.random_fourier(
+            jax.random.key(0), seconds, 1, lengthscale=jax.numpy.ones(())
+        )
+    assert_allclose(standardize(seconds).std(), 1)
+    assert len(np.unique(waves)) == 60

@@ -62,3 +62,10 @@ def test_labels_and_masks_are_respected():
 def test_a_column_of_scores_warns_that_it_broadcasts():
     with pytest.warns(UserWarning, match="each score meets every y"):
         assert losses.squared(np.ones((3, 1)), np.ones(3)).shape == (3, 3)
+
+
+def test_large_integers_and_missing_labels():
+    with jax.enable_x64(False):
+        assert_allclose(losses.absolute([0.0], np.array([5_000_000_000])), 5e9)
+    labels = pd.Series([True, None], dtype="boolean")
+    assert_array_equal(losses.zero_one([1.0, 1.0], labels), [0, np.nan])

@@ -306,3 +306,43 @@ def test_labels_and_classes_that_a_picture_cannot_show():
     for picture in (plot.regression, plot.plane):
         with pytest.raises(ValueError, match="one score a row"):
             picture(fit, X, y)
+
+
+def test_labelled_parameters_and_paths_follow_the_columns():
+    params = jl.Params(pd.Series({"age": -2.0, "area": 1.0}), 0.0)
+    assert_allclose(plot.plane(params, X, y).lines[0].get_data_3d()[2][1::3], X @ [1, -2])
+    solver = jl.descent(optax.sgd(0.1), max_steps=30, tol=0, record=True)
+    path = jl.fit(RIDGE, X[["age", "area"]], y, solver=solver)
+    ax = plot.loss_surface(RIDGE, X, y, paths=path, ax=plt.figure().gca())
+    assert_allclose(line(ax, "path (max steps)")[-1], path.coef[::-1])
+    with pytest.raises(ValueError, match="'age'"):
+        plot.regression({name: jl.fit(RIDGE, X[[name]], y) for name in X}, X[["area"]], y)
+
+
+def test_pictures_of_labels_heed_their_coding_and_any_offset():
+    model, signs = jl.Model(jl.bernoulli(), jl.gaussian_prior(1.0)), np.sign(y)
+    ax = plot.regression(jl.fit(model, X[["age"]], signs), X[["age"]], signs)
+    assert set(ax.collections[0].get_offsets()[:, 1]) == {0, 1}
+    shifted = jl.fit(model, X, signs, offset=np.ones(20))
+    assert "boundary, at offset 0" in legend(
+        plot.boundary(shifted, X, signs, ax=plt.figure().gca())
+    )
+
+
+def test_a_design_that_learnt_otherwise_warns():
+    frame = X.assign(y=y, high=np.where(y > 0, "yes", "no"))
+    one, other = (jl.frames.design("y ~ center(age)", part) for part in (frame, frame[:9]))
+    with pytest.warns(UserWarning, match="learnt other"):
+        plot.regression(jl.fit(jl.Model(jl.gaussian()), one), other.X, other.y)
+    one, other = (jl.frames.design("high ~ area", frame, positive=p) for p in ("yes", "no"))
+    with pytest.warns(UserWarning, match="learnt other"):
+        plot.calibration(jl.fit(jl.Model(jl.bernoulli()), one), other)
+
+
+def test_a_surface_takes_other_unknowns_at_their_estimates():
+    model, counts = jl.Model(jl.negative_binomial()), np.arange(20) % 7 * 3
+    best = jl.fit(model, X[["age"]], counts)
+    ax = plot.loss_surface(model, X[["age"]], counts)
+    assert_allclose(line(ax, "minimum")[0], [*best.coef, best.intercept])
+    with pytest.raises(ValueError, match="one score a row"):
+        plot.loss_surface(jl.Model(jl.categorical(3)), X[["age"]], counts % 3)

@@ -7,6 +7,7 @@ from jaxlin._fit.solve import Request, Solved
 from jaxlin._fit.solvers import is_fast
 from jaxlin._jax.pytree import Static
 from jaxlin._jax.stages import stage
+from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods.method import Solution, unsolved
 from jaxlin._model.model import Params, estimates_noise
 from jaxlin._model.status import Status, is_ok
@@ -36,7 +37,10 @@ def adopt(asked: Request, params: Params) -> tuple[Solved, Curvature]:
 def _given(problem: Problem, params: Params) -> Solution:
     coordinates = problem.coordinates
     theta, params = coordinates.to_theta(params), coordinates.split(coordinates.joined(params))
-    return unsolved(problem, theta).ended(problem, theta, int(Status.CONVERGED), params=params)
+    off = jnp.abs(theta - problem.penalty.held(theta)).max()
+    excluded = off > tolerances(theta).flat * jnp.abs(theta).max()  # by a prior of scale 0
+    status = jnp.where(excluded, int(Status.INVALID_INPUT), int(Status.CONVERGED))
+    return unsolved(problem, theta).ended(problem, theta, status, params=params)
 
 
 @stage

@@ -35,10 +35,15 @@ ADVICE = {
     Status.DIVERGED: "the objective or the coefficients left the finite numbers. Lower the "
     "learning rate, rescale the data, or give an init at which the log-density is finite.",
     Status.INVALID_INPUT: "The input is invalid: a hyperparameter is NaN or out of range, init "
-    "is not finite, or values are so large that their sum overflows. Correct or rescale them.",
+    "is not finite, at moves a pinned coefficient, or values are so large that their sum "
+    "overflows. Correct or rescale them.",
     Status.UNCERTIFIED: "fast() could not vouch for its answer: the problem may be ill "
     "conditioned, rank deficient or separable. Leave the solver to jaxlin, or add a prior.",
 }
+TOO_NARROW = (
+    "But first check the likelihood's scale. Far below the residuals it leaves no curvature: give "
+    "a wider one or scale=None, or use laplace()."
+)
 NO_MINIMUM = (
     "no step was taken, and the objective does not curve upwards in every direction at the given "
     "parameters, so they are no minimum. Fit from there with init=params, or add a prior."
@@ -76,6 +81,13 @@ def advice(status: Status, result: Any, counts: Counts = None) -> str:
     anchored = likelihood.shift_invariant or likelihood.reference is not None
     if status == Status.MAX_STEPS and likelihood.scores > 1 and not anchored:
         return f"{ADVICE[status]} If only the scores' differences count, say shift_invariant=True."
+    if (
+        status == Status.MAX_STEPS
+        and likelihood.robust
+        and likelihood.noise
+        and not likelihood.smoothed
+    ):
+        return f"{ADVICE[status]} {TOO_NARROW}"
     if status != Status.SEPARABLE:
         return ADVICE[status]
     for name in set(likelihood.estimate) & set(likelihood.positive):

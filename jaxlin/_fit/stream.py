@@ -106,7 +106,8 @@ class _Job:
         if self.statistics is None:
             d = chunk.X.shape[1]
             check_model(self.model, d)
-            self.model = in_order(self.model, self.stream.names)
+            assert self.stream.first is not None
+            self.model = in_order(self.model, self.stream.first.names)
             self.likelihood, self.prior = working_model(self.model)
             check_curvature_fits(d, d, self.likelihood.scores, chunk.X.dtype)
             self.anchor, self.empty = (

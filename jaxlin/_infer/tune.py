@@ -145,6 +145,8 @@ def _tune(goal: Goal, asked: Request) -> Fit:
     )
     if prior.kinked:  # the scale of an L1 penalty goes with the noise's variance
         tuned = tuned.widened(widening)
+    if goal.per_feature:  # so that each scale finds its column again
+        tuned = tuned.replace(names=tuned.names or given.names)
     model = model.replace(likelihood=likelihood, prior=tuned.widened(widening))
     return fit.replace(model=model, status=placed(status), params=placed(params))
 

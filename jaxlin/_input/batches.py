@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.dtypes import canonicalize_dtype
 
 from jaxlin._input.arrays import Rounding, converted, working_dtype
 from jaxlin._input.data import Data, one_hot, table_of
@@ -15,7 +16,6 @@ from jaxlin._input.designs import RELEARNT, Encoded, relearnt
 from jaxlin._input.tables import Table
 from jaxlin._input.validity import NO_WEIGHT, check_values
 from jaxlin._jax.stages import stage
-from jaxlin._labels import Names
 from jaxlin._model.model import Model
 from jaxlin._progress import progress_bar
 
@@ -43,8 +43,7 @@ class Batches:
         self.source, self.models, self.progress = source, models, progress
         self.passes = 0
         self.offsets: set[bool] = set()  # whether batches came with one, and without
-        self.names: Names | None = None
-        self.first: Table | None = None
+        self.first: Table | None = None  # no rows, but the first names and every label's type
         self.rounding: dict[str, Rounding] = {}
         self.rows: int | None = None
         self.fingerprint: int | None = None
@@ -101,13 +100,15 @@ class Batches:
         if all(hasattr(part, "__len__") and len(part) == 0 for part in batch[:2]):
             return None
         try:
-            table, *_ = [table_of(each, *batch, names=self.names) for each in self.models]
+            names = self.first and self.first.names
+            table, *_ = [table_of(each, *batch, names=names) for each in self.models]
         except (TypeError, ValueError) as error:
             raise type(error)(f"In batch {number}: {error}") from None
         if self.first is None:
             X = np.zeros((0, table.X.shape[1]), working_dtype(*table[:4]))
             self.first = table._replace(X=X, y=table.y[:0], weights=None, offset=None)
-        self.names = self.names or table.names  # those of the first batch that has any
+        labels = canonicalize_dtype(np.promote_types(self.first.labels, table.labels))
+        self.first = self.first._replace(names=self.first.names or table.names, labels=labels)
         if table.X.shape[1] != self.first.X.shape[1]:
             raise ValueError(
                 f"batch {number} has {table.X.shape[1]} columns, but earlier batches have "

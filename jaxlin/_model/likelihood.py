@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 
 from jaxlin._jax.pytree import Replaceable, pytree, static
 from jaxlin._jax.stages import stage, traced_once
+from jaxlin._labels import unwrapped
 from jaxlin._model.hyper import validity
 from jaxlin._model.support import SUPPORTS, identity
 
@@ -53,7 +54,8 @@ class Likelihood(Replaceable):
                 f"The {'noise scale' if name == self.noise else name} is unknown. Give one, as in "
                 "gaussian(1.0), or use the model of a fit, which holds the estimate."
             )
-        return _log_prob(self, *(a if hasattr(a, "ndim") else jnp.asarray(a) for a in (score, y)))
+        score, y = (unwrapped(a) if hasattr(a, "ndim") else jnp.asarray(a) for a in (score, y))
+        return _log_prob(self, score, y)
 
     @property
     def unknown(self) -> bool:
@@ -147,12 +149,6 @@ class Likelihood(Replaceable):
         """Whether `mean` is declared, and hands back the very array that it is given."""
         probe = jnp.zeros(self.score_shape)
         return self.mean is not None and self.mean(probe, **self.hyper) is probe
-
-    @property
-    def additive(self) -> bool:
-        """Whether `y = score + noise`, so that the density depends on their difference alone."""
-        single = self.scores == self.targets == 1
-        return single and self.noise is not None and not self.linked and self.mean_is_score
 
     def loss(self, score: Array, y: Array) -> Array:
         """Each row's `−log p`, for coded targets."""

@@ -69,7 +69,8 @@ def mle_vs_map(
         scales: Prior scales, where `inf` is MLE. The default suits the data, and includes `inf`.
         repeats: The number of splits.
         prior: A function from a scale to a prior. At scale `inf` the prior is always flat.
-        standardize: Scale the features by each training set's own statistics.
+        standardize: Scale the features by each training set's own statistics. The prior's scale
+            and mean are then in those units.
         weights: As for `fit`. They also weigh the losses; a split keeps a row's repeats together.
         offset: As for `fit`.
         mesh: Devices to spread the work over.

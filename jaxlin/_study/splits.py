@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxlin._fit.cautions import check_weights
 from jaxlin._input.data import read as checked
 from jaxlin._jax.pytree import pytree, static, traced
 from jaxlin._jax.stages import stage
@@ -31,6 +32,7 @@ class Dataset(NamedTuple):
 def read(likelihood: Likelihood, *arguments: Any) -> tuple[Dataset, Names | None]:
     """Check the arguments as a fit would, fill in the defaults, and drop rows of weight 0."""
     given = checked(Model(likelihood), *arguments, pad=False)
+    check_weights(given.table.weights)
     X, y, weights, offset = given.data.X, given.data.y, given.data.weights, given.data.offset
     xp: Any = jnp if traced(given.data) else np
     offset = xp.broadcast_to(0 if offset is None else offset, (len(X), *likelihood.score_shape))

@@ -14,6 +14,7 @@ from jaxlin._extras import needs
 from jaxlin._input.arrays import numbers
 from jaxlin._input.limits import check_count
 from jaxlin._jax.pytree import pytree, static, whole_number
+from jaxlin._labels import index_names, unwrapped
 from jaxlin._progress import progress_bar
 from jaxlin._study.chunks import over_grid
 from jaxlin._study.grid import is_key
@@ -93,6 +94,7 @@ def sweep(
     Args:
         fn: A JAX function that returns a pytree of arrays.
         axes: The values of each argument, along an array's leading dimension. Keys work too.
+            They arrive as plain arrays in JAX's precision, without any labels.
         static: The axes to loop over in Python, such as a degree that changes shapes.
         batch_size: The most points at once. `None` keeps a chunk within about 0.5 GB.
         progress: Whether to show a bar. `None` shows one on a long run.
@@ -157,5 +159,11 @@ def _split(axes: Any, static: tuple[str, ...]) -> tuple[dict[str, Any], dict[str
         elif is_key(axis[0] if isinstance(axis, Sequence) else axis):
             mapped[name] = axis if is_key(axis) else jnp.stack(axis)
         else:
-            mapped[name] = numbers(f"The axis {name!r}, unless it is named in static,", axis)
+            if isinstance(axis, Sequence) and len(set(map(index_names, axis))) > 1:
+                raise ValueError(
+                    f"The series of the axis {name!r} differ in their labels, which a sweep drops. "
+                    "Put each in the order of the columns."
+                )
+            place = f"The axis {name!r}, unless it is named in static,"
+            mapped[name] = unwrapped(numbers(place, axis))
     return mapped, looped

@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from jaxlin._infer.checks import check_encoding
 from jaxlin._infer.predict import predict
+from jaxlin._input.designs import encoding_of
 from jaxlin._input.tables import aligned, target_of
 from jaxlin._jax.pytree import whole_number
 from jaxlin.plot import _canvas as canvas
@@ -35,11 +37,14 @@ def calibration(
         ax: Where to draw.
     """
     bins = whole_number("bins", bins)
+    encoding = encoding_of(X, y)
     y, offset = aligned(X, y=target_of(X, y), offset=offset)
     labels = inputs.binary_labels(y)
     curves = {}
     for name, one in inputs.labelled(result, "fit").items():
-        inputs.check_binary(inputs.fit_of(one))
+        inputs.check_binary(fit := inputs.fit_of(one))
+        if fit is not None and encoding is not None:  # the classes; `predict` checks the columns
+            check_encoding(fit._encoding, encoding * [0, 1])
         inputs.check_single(one.status)
         predicted = np.asarray(predict(one, X, offset=offset))
         if predicted.shape != labels.shape:

@@ -42,8 +42,8 @@ def boundary(
         result: A fit or a posterior. Bare `Params` give the sign rule, with no probabilities.
         X: The inputs, (n, 2).
         y: Labels, (n,), or with K classes also rows of probabilities.
-        features: The map from the inputs to the columns that were fitted. There is then no
-            weight vector to draw.
+        features: The map from the inputs, as a plain array in the order of `X`, to the columns
+            that were fitted. There is then no weight vector to draw.
         ax: Where to draw.
     """
     fit, status = inputs.fit_of(result), inputs.status_of(result)
@@ -68,7 +68,12 @@ def boundary(
         raise ValueError(f"y must hold whole numbers from 0 to {values.shape[-1] - 1}.")
 
     ax = canvas.axes(ax)
-    ax.plot([], [], color=canvas.INK, label=canvas.with_failures("boundary", status))
+    ax.plot(
+        [],
+        [],
+        color=canvas.INK,
+        label=canvas.with_failures(inputs.at_offset("boundary", result), status),
+    )
     if positive is None:
         groups = _regions(ax, u, v, values, data.y)
     else:

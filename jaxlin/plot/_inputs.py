@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlin._fit.result import Fit
+from jaxlin._infer.checks import check_encoding
 from jaxlin._infer.posterior import Posterior
 from jaxlin._infer.predict import predict, score
 from jaxlin._input.arrays import numbers
-from jaxlin._labels import by_name, by_position, check_alignment, column_names, offers
+from jaxlin._input.designs import encoding_of
+from jaxlin._labels import by_name, by_position, check_alignment, column_names, index_names, offers
 from jaxlin._model.model import Params
 from jaxlin._warnings import warn
 from jaxlin.features import Standardizer
@@ -28,7 +30,9 @@ def points(X: Any, y: Any, d: int, result: Result, features: Any = None) -> Poin
     """Data with exactly `d` columns, in the order that the result or its feature map expects."""
     check_alignment(X=X, y=y)
     fit = fit_of(result)
-    fitted = None if fit is None or features else fit.names
+    fitted = None if features else _names_of(result)
+    if fit is not None and not features:
+        check_encoding(fit._encoding, encoding_of(X, (), fitted))
     if isinstance(features, Standardizer) and not by_position(column_names(X), features._names):
         fitted = features._names
     names = fitted or column_names(X) or (_series_name(X) or "x",) * (d == 1)
@@ -44,7 +48,15 @@ def points(X: Any, y: Any, d: int, result: Result, features: Any = None) -> Poin
         raise ValueError(f"y must have shape ({len(table)},), one a row, not {targets.shape}.")
     if not np.isfinite(table).all():
         raise ValueError("X must be finite. Leave out the rows that are not.")
+    if fit is not None and fit.model.likelihood.support == "binary":
+        targets = np.where(targets == -1, 0, targets)
     return Points(table, targets.ravel(), feature_names(names, d), _series_name(y) or "y")
+
+
+def _names_of(result: Result) -> tuple[str, ...] | None:
+    if isinstance(result, Params):
+        return index_names(result.coef)
+    return (result if isinstance(result, Fit) else result.fit).names
 
 
 def _series_name(values: Any) -> str:

@@ -51,8 +51,7 @@ def regression(
             inputs.check_single(inputs.status_of(one))
         if noise and (fit is None or fit.model.likelihood.support != "real"):
             raise ValueError("noise needs a fit or a posterior whose targets are real numbers.")
-    first = next(iter(results.values()))
-    data = inputs.points(X, y, 1, first, features)
+    data, *_ = [inputs.points(X, y, 1, one, features) for one in results.values()]
     design = features or np.asarray
     x, grid = data.X[:, 0], canvas.padded(data.X, RESOLUTION)
 
@@ -106,7 +105,9 @@ def _noise(ax: Axes, result: Any, grid: np.ndarray, X: Any, color: str) -> None:
     fit = inputs.fit_of(result)
     assert fit is not None
     likelihood = fit.model.likelihood
-    reach = 3.5 * float(likelihood.hyper.get("scale", np.ptp(ax.get_ylim()) / 10))
+    reach = 3.5 * float(
+        likelihood.hyper.get(likelihood.noise or "scale", np.ptp(ax.get_ylim()) / 10)
+    )
     scores = inputs.response(fit.params, X)
     for i in np.linspace(0.1 * len(grid), 0.8 * len(grid), 4, dtype=int):
         targets = scores[i] + np.linspace(-reach, reach, 101)

@@ -1,6 +1,5 @@
 """The objective over two parameters, as contours."""
 
-import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,8 +8,8 @@ import numpy as np
 
 from jaxlin import Fit, fit
 from jaxlin._fit.objective import objective
-from jaxlin._labels import column_names
-from jaxlin._model.model import Model, Params, check_model, in_order
+from jaxlin._labels import Names, column_names, feature_order
+from jaxlin._model.model import Model, Params, check_model, estimates_noise, in_order
 from jaxlin._model.status import Status
 from jaxlin.plot import _canvas as canvas
 from jaxlin.plot import _inputs as inputs
@@ -33,7 +32,8 @@ def loss_surface(
     """Contours of the objective over two parameters, its minimum, and optimisers' paths.
 
     Args:
-        model: With one feature and an intercept, or two and none. Unknown noise is taken as 1.
+        model: With one feature and an intercept, or two and none. A Gaussian's unknown noise is
+            taken as 1, and any other unknown as its estimate.
         X: Features.
         y: Targets.
         paths: A fit from `descent(..., record=True)`, or a mapping from labels to such fits.
@@ -42,16 +42,16 @@ def loss_surface(
         ax: Where to draw.
     """
     labels = _labels(model, X)
-    if model.likelihood.unknown and model.prior is None:
-        model = dataclasses.replace(model, likelihood=model.likelihood.with_scale(1.0))
+    if model.likelihood.unknown and estimates_noise(model):
+        model = model.replace(likelihood=model.likelihood.with_scale(1.0))
     fits = {} if paths is None else inputs.labelled(paths, "path")
-    tracks = {name: _place(inputs.history_of(name, one).params) for name, one in fits.items()}
+    tracks = {name: _track(name, one, column_names(X)) for name, one in fits.items()}
     best = fit(model, X, y, weights=weights, offset=offset)
     optimum = _place(best.params)
     runaways = {name for name, one in fits.items() if _runs_away(one)}
     tame = [track[:3] if name in runaways else track for name, track in tracks.items()]
     u, v = _window(np.vstack([np.zeros(2), optimum, 1.5 * optimum, *tame]))
-    height = _over(objective(model, X, y, weights=weights, offset=offset), model, u, v, len(y))
+    height = _over(objective(best.model, X, y, weights=weights, offset=offset), model, u, v, len(y))
 
     ax = canvas.axes(ax)
     low, high = np.nanmin(height), np.quantile(height[np.isfinite(height)], 0.98)
@@ -114,6 +114,8 @@ def prior_and_likelihood(
 
 def _labels(model: Model, X: Any) -> list[str]:
     check_model(model, None)
+    if model.likelihood.scores > 1:
+        raise ValueError("A surface needs one score a row, and so two parameters in all.")
     if np.ndim(X) != 2 or np.shape(X)[1] + model.intercept != 2:
         raise ValueError(
             "A surface needs two parameters: X of shape (n, 1) with an intercept, or (n, 2) with "
@@ -130,6 +132,13 @@ def _place(params: Params) -> np.ndarray:
     if place.shape[-1] != 2:
         raise ValueError(f"A path must have the surface's 2 parameters, not {place.shape[-1]}.")
     return place
+
+
+def _track(name: str, one: Fit, names: Names | None) -> np.ndarray:
+    """A recorded path, for columns with these names."""
+    params = inputs.history_of(name, one).params
+    order = feature_order(one.names, names, repr(name))
+    return _place(params if order is None else Params(params.coef[:, order], params.intercept))
 
 
 def _runs_away(one: Any) -> bool:

@@ -117,3 +117,10 @@ def test_gradients_of_evidence_and_loo(kind, shape):
 def test_absolute_loss_has_no_curvature(verb):
     with pytest.raises(ValueError, match="needs curvature"):
         verb(jl.Model(jl.laplace(), jl.gaussian_prior(1)), *sample())
+
+
+def test_parameters_that_the_prior_excludes_are_refused():
+    model, (X, y) = jl.Model(jl.gaussian(1.0), jl.gaussian_prior([1.0, 1.0, 0.0])), sample()
+    assert jl.posterior(model, X, y, at=jl.Params(np.array([1.0, 1.0, 0.0]), 0.0)).ok
+    with pytest.raises(ValueError, match="pinned"):
+        jl.posterior(model, X, y, at=jl.Params(np.ones(3), 0.0))

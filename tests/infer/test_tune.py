@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize_scalar
@@ -165,3 +166,10 @@ def test_float32_reaches_the_weak_directions_of_collinear_columns(criterion):
     )
     assert 1e4 < wide < 1e6
     assert_allclose(narrow, wide, rtol=0.3)
+
+
+def test_each_features_scale_keeps_its_columns_name():
+    X, y = sample(d=5)
+    frame = pd.DataFrame(X, columns=list("abcde"))
+    tuned = jl.tune(jl.Model(jl.gaussian(), jl.gaussian_prior(1.0)), frame, y, per_feature=True)
+    assert_allclose(jl.fit(tuned.model, frame.iloc[:, ::-1], y).coef[::-1], tuned.coef, atol=1e-9)

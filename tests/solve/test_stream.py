@@ -125,3 +125,10 @@ def test_batches_that_differ_in_form():
     with pytest.warns(UserWarning, match="Only some batches have an offset"):
         streamed = jl.fit_stream(LINE, lambda: iter(parts))
     assert_allclose(streamed.coef, jl.fit(LINE, X, Y, offset=np.r_[offset, np.zeros(40)]).coef)
+
+
+def test_names_and_the_labels_type_come_from_all_batches():
+    frame, high = pd.DataFrame(X, columns=list("abc")), Y > 0.3
+    parts = [(X[high], high[high]), (frame[~high], np.full((~high).sum(), -1))]
+    streamed = jl.fit_stream(jl.Model(jl.bernoulli()), lambda: parts)
+    assert streamed.names == ("a", "b", "c") and set(jl.classify(streamed, X).tolist()) == {-1, 1}

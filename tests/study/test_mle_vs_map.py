@@ -209,3 +209,9 @@ def test_a_labelled_prior_is_matched_to_the_columns():
     options |= {"prior": lambda scale: jl.gaussian_prior(scale, mean=mean), "standardize": False}
     study = jl.mle_vs_map(jl.gaussian(1.0), frame, X @ [1, 2, 3], key=KEY, repeats=2, **options)
     assert_allclose(study.cells.test_error, 0, atol=1e-20)
+
+
+def test_normalised_weights_warn():
+    X, y = sample()
+    with pytest.warns(UserWarning, match="sum to 1"), pytest.raises(ValueError, match="repeats"):
+        jl.mle_vs_map(jl.gaussian(1.0), X, y, key=KEY, weights=np.full(60, 1 / 60), repeats=0)

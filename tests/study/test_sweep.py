@@ -158,3 +158,16 @@ def test_axes_and_results_as_users_hold_them():
     assert table.iloc[-3:].to_numpy().tolist() == [[2, v, 2, 0, 7] for v in axes["limit"]]
     with pytest.raises(ValueError, match="change shape or structure"):
         jl.sweep(lambda name: {name: 1.0}, {"name": ["a", "b"]}, static="name")
+
+
+def test_large_integers_do_not_wrap():
+    large = np.array([5_000_000_000])
+    with jax.enable_x64(False):
+        assert_allclose(jl.sweep(lambda a: 1.0 * a, {"a": large}).values, large)
+        assert_allclose(*(jl.gaussian(1e9).log_prob(5e9, y) for y in (large, 1.0 * large)))
+
+
+def test_series_in_different_orders_are_refused():
+    scale = pd.Series({"a": 1.0, "b": 2.0})
+    with pytest.raises(ValueError, match="differ in their labels"):
+        jl.sweep(jnp.sum, {"a": [scale, scale[::-1]]})
