@@ -49,6 +49,20 @@ def test_gaussian_loo_equals_refits_at_any_leverage(shape):
     )
 
 
+def test_fast_declines_a_leverage_near_one():
+    X, y = sample("real", 60, 3)
+    X[:, 0] = np.arange(len(y)) == 1
+
+    def left_out(precision, solver=None):
+        model = jl.Model(jl.gaussian(1.0), jl.gaussian_prior(precision=precision))
+        return jl.loo(model, X, y, solver=solver)
+
+    found = jax.vmap(lambda precision: left_out(precision, jl.fast()))(np.array([1, 1e-9]))
+    assert_array_equal(found.status, [jl.Status.CONVERGED, jl.Status.UNCERTIFIED])
+    assert_allclose(found.mean_loss, [left_out(1.0).mean_loss, np.nan])
+    assert np.isfinite(left_out(1e-9).mean_loss)
+
+
 def test_loo_on_wide_data_survives_a_vast_mean():
     X, y = sample("real", 7, 10)
     y, model = np.round(64 * y) / 64, jl.Model(jl.gaussian(1.0), jl.gaussian_prior(10.0))

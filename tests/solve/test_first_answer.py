@@ -5,6 +5,7 @@ import re
 import weakref
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -48,6 +49,14 @@ def test_verbs_share_their_stages():
     with compilations() as later:
         jl.summary(model, X, y), jl.posterior(model, X, y), jl.loo(model, X, y)
     assert len(first) <= 3 and not set(first) & set(later) and len(later) <= 7
+
+
+def test_lanes_with_their_own_rows_trace_a_stage_once():
+    X, y = sample("real", 61, 5)
+    model = ridge(1.0, jl.likelihood(lambda score, y: -jnp.cosh(score - y)))  # not yet traced
+    with compilations("jaxpr_trace") as seen:
+        jax.vmap(lambda X: jl.fit(model, X, y).coef)(np.stack([X, X + 1]))
+    assert seen.count("unsolved") == 1
 
 
 def test_dropping_rows_or_columns_compiles_nothing():
