@@ -112,8 +112,11 @@ def _shortfall(r: Array, width: Array) -> Array:
     lambda r, width, level: jnp.ones_like(level),
 )
 def _smooth_slope(r: Array, width: Array, level: Array) -> Array:
-    short = _shortfall(r, width) / _bound(r, width) / 2
-    return jnp.where(r < 0, (level - 1) + short, level - short)
+    """`level − ½ + r / 2t`. Outside the corner that cancels, if the level is near 0 or 1."""
+    t = _bound(r, width)
+    short = _shortfall(r, width) / t / 2
+    outside = jnp.where(r < 0, (level - 1) + short, level - short)
+    return jnp.where(jnp.abs(r) < width, (level - 0.5) + r / t / 2, outside)
 
 
 @with_partials(
