@@ -86,12 +86,12 @@ def central_difference(fn, x, direction, step=1e-5):
 
 
 @contextlib.contextmanager
-def compilations(phase="backend_compile"):
-    """A list that gains a function's name whenever XLA compiles it, or for another phase."""
+def compilations():
+    """A list that gains a function's name whenever XLA compiles."""
     seen = []
 
     def listen(event, _seconds, fun_name="", **_):
-        if event.endswith(f"{phase}_duration"):
+        if event.endswith("backend_compile_duration"):
             seen.append(fun_name)
 
     jax.monitoring.register_event_duration_secs_listener(listen)

@@ -3,6 +3,7 @@
 import gc
 import re
 import weakref
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from support import compilations, program, sample
 
 import jaxlin as jl
 from jaxlin._input import padding
+from jaxlin._methods import method
 
 OLS, SCALES = jl.Model(jl.gaussian()), np.array([0.1, 1, 10])
 FALLBACKS = re.compile("Careful|_one_lane|_carefully|Kinks")
@@ -54,9 +56,9 @@ def test_verbs_share_their_stages():
 def test_lanes_with_their_own_rows_trace_a_stage_once():
     X, y = sample("real", 61, 5)
     model = ridge(1.0, jl.likelihood(lambda score, y: -jnp.cosh(score - y)))  # not yet traced
-    with compilations("jaxpr_trace") as seen:
+    with mock.patch.object(method, "Solution", wraps=method.Solution) as made_by_unsolved:
         jax.vmap(lambda X: jl.fit(model, X, y).coef)(np.stack([X, X + 1]))
-    assert seen.count("unsolved") == 1
+    assert made_by_unsolved.call_count == 1
 
 
 def test_dropping_rows_or_columns_compiles_nothing():
