@@ -33,7 +33,7 @@ class Step(NamedTuple):
 
 def sharpened(plain: Step, problem: Problem, theta: Array, at: Curvature, h: Array) -> Step:
     rows, basis, variance, penalty = problem.rows, at.basis, at.variance, problem.penalty
-    n, d = rows.X.shape
+    n = len(rows.X)
     high = jnp.abs(plain.complement) < COMPLEMENT
     slots = jnp.arange(min(n, int(len(variance) / (1 - COMPLEMENT)) + 1))
     slot = positions(high)
@@ -41,6 +41,11 @@ def sharpened(plain: Step, problem: Problem, theta: Array, at: Curvature, h: Arr
 
     def picked(block: Rows, slot: Array) -> Array:
         return block.design.T @ ((slot[:, None] == slots) & block.live[:, None])
+
+    def missed(block: Rows, slot: Array, h: Array) -> Array:
+        """`z − H v` for the data's `H`. It cancels row by row, so rounding stays in their span."""
+        reached = (block.weights * h)[:, None] * block.times(v)
+        return block.design.T @ block.masked((slot[:, None] == slots) - reached)
 
     def others(block: Rows, slot: Array, h: Array) -> Array:
         left = (
@@ -51,25 +56,42 @@ def sharpened(plain: Step, problem: Problem, theta: Array, at: Curvature, h: Arr
 
     u = basis.T @ rows.total(picked, slot)
     v, q = basis @ (variance[:, None] * u), variance @ u**2
+    if penalty.dense:  # its basis has directions that no row sees, where `u` is only rounding
+        residual = rows.total(missed, slot, h) - penalty.hessian_times(theta, v)
+        v += basis @ (variance[:, None] * (basis.T @ residual))
     complement = (
         rows.total(others, slot, h) + jnp.sum(v * penalty.hessian_times(theta, v), axis=0)
     ) / q
 
-    # With nothing else to hold `v`, the refit is the one of least norm.
-    alone = (
-        complement <= (8 * jnp.finfo(q.dtype).eps * jnp.sqrt(_amplification(problem, at, h))) ** 2
-    )
-    limit = -q * ((theta - penalty.origin)[:d] @ v[:d]) / jnp.sum(v[:d] ** 2, axis=0)
-    # Under a very wide prior, rounding in the directions that no row sees can swamp `v`.
-    sizes = problem.per_place(problem.column_max, 1) @ jnp.abs(basis)
-    noise = jnp.finfo(q.dtype).eps * jnp.abs(basis[:d]) @ (variance * sizes)
-    limit = jnp.where(noise @ noise <= RESOLVED**2 * jnp.sum(v[:d] ** 2, axis=0), limit, jnp.nan)
+    rounding = 8 * jnp.finfo(q.dtype).eps * jnp.sqrt(_amplification(problem, at, h))
+    alone = high & (complement <= rounding**2)[slot]
     return Step(
         slope=jnp.where(high, _accurate_slopes(problem, theta, at, h), plain.slope),
         complement=jnp.where(high, complement[slot], plain.complement),
-        alone=high & alone[slot],
-        limit=jnp.where(high & alone[slot], limit[slot], 0),
+        alone=alone,
+        limit=jnp.where(alone, (-q * _retreat(problem, theta, at, v))[slot], 0),
     )
+
+
+def _retreat(problem: Problem, theta: Array, at: Curvature, v: Array) -> Array:
+    """How far θ goes back along each `v` that no other row holds.
+
+    It goes to the prior's mode on that line, however wide the prior, or if flat to the least norm.
+    """
+    penalty, d = problem.penalty, problem.rows.X.shape[1]
+    column_max, squares = problem.per_place(problem.column_max, 1), jnp.sum(v[:d] ** 2, axis=0)
+    held = column_max**2 @ (v - penalty.unresisted(v)) ** 2 > RESOLVED**2 * column_max**2 @ v**2
+    curvature = jnp.sum(v * penalty.hessian_times(theta, v), axis=0)
+    retreat = jnp.where(
+        held & (curvature > 0),
+        penalty.gradient(theta) @ v / curvature,
+        (theta - penalty.origin)[:d] @ v[:d] / squares,
+    )
+
+    # Under a very wide prior, rounding in the directions that no row sees can swamp `v`.
+    sizes = column_max @ jnp.abs(at.basis)
+    noise = jnp.finfo(v.dtype).eps * jnp.abs(at.basis[:d]) @ (at.variance * sizes)
+    return jnp.where(noise @ noise <= RESOLVED**2 * squares, retreat, jnp.nan)
 
 
 def _amplification(problem: Problem, at: Curvature, h: Array) -> Array:
