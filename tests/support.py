@@ -77,6 +77,12 @@ def exact_ridge(X, y, precision, weights=None):
         return np.array(list(mpmath.lu_solve(hessian, weighted * mpmath.matrix(list(y)))), float)
 
 
+def exact_loo(X, y, precision, weights=1):
+    """Each row's score under `exact_ridge`, with one repeat of that row left out."""
+    refits = [exact_ridge(X, y, precision, np.maximum(weights - out, 0)) for out in np.eye(len(y))]
+    return np.sum(with_constant(X) * refits, axis=1)
+
+
 def central_difference(fn, x, direction, step=1e-5):
     ahead, behind = (
         fn(jax.tree.map(lambda a, b, sign=sign: a + sign * step * b, x, direction))

@@ -59,9 +59,8 @@ def sharpened(plain: Step, problem: Problem, theta: Array, at: Curvature, h: Arr
     if penalty.dense:  # its basis has directions that no row sees, where `u` is only rounding
         residual = rows.total(missed, slot, h) - penalty.hessian_times(theta, v)
         v += basis @ (variance[:, None] * (basis.T @ residual))
-    complement = (
-        rows.total(others, slot, h) + jnp.sum(v * penalty.hessian_times(theta, v), axis=0)
-    ) / q
+    of_prior = jnp.sum(v * penalty.hessian_times(theta, v), axis=0)
+    complement = (rows.total(others, slot, h) + of_prior) / q
 
     rounding = 8 * jnp.finfo(q.dtype).eps * jnp.sqrt(_amplification(problem, at, h))
     alone = high & (complement <= rounding**2)[slot]
@@ -69,19 +68,18 @@ def sharpened(plain: Step, problem: Problem, theta: Array, at: Curvature, h: Arr
         slope=jnp.where(high, _accurate_slopes(problem, theta, at, h), plain.slope),
         complement=jnp.where(high, complement[slot], plain.complement),
         alone=alone,
-        limit=jnp.where(alone, (-q * _retreat(problem, theta, at, v))[slot], 0),
+        limit=jnp.where(alone, (-q * _retreat(problem, theta, at, v, of_prior))[slot], 0),
     )
 
 
-def _retreat(problem: Problem, theta: Array, at: Curvature, v: Array) -> Array:
-    """How far θ goes back along each `v` that no other row holds.
+def _retreat(problem: Problem, theta: Array, at: Curvature, v: Array, curvature: Array) -> Array:
+    """How far θ goes back along each `v` that no other row holds, given the prior's `curvature`.
 
     It goes to the prior's mode on that line, however wide the prior, or if flat to the least norm.
     """
     penalty, d = problem.penalty, problem.rows.X.shape[1]
     column_max, squares = problem.per_place(problem.column_max, 1), jnp.sum(v[:d] ** 2, axis=0)
     held = column_max**2 @ (v - penalty.unresisted(v)) ** 2 > RESOLVED**2 * column_max**2 @ v**2
-    curvature = jnp.sum(v * penalty.hessian_times(theta, v), axis=0)
     retreat = jnp.where(
         held & (curvature > 0),
         penalty.gradient(theta) @ v / curvature,

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize_scalar
 from sklearn.linear_model import BayesianRidge
-from support import central_difference, exact_ridge, sample, with_constant
+from support import central_difference, exact_loo, sample
 
 import jaxlin as jl
 
@@ -106,21 +106,16 @@ def test_loo_on_wide_data_does_not_depend_on_how_the_prior_was_written(seed):
     assert_allclose(best(jl.correlated_prior(np.eye(16))), best(jl.gaussian_prior(1.0)), rtol=1e-7)
 
 
-def refitted_scores(X, y, precision):
-    refits = [exact_ridge(X, y, precision, 1 - out) for out in np.eye(len(y))]
-    return np.sum(with_constant(X) * refits, axis=1)
-
-
 def test_loo_on_wide_data_is_exact_under_a_very_wide_correlated_prior():
     (X, y), root = wide(5), 1e6 * np.tril(0.5 ** np.subtract.outer(range(16), range(16)))
     found = jl.loo(jl.Model(jl.gaussian(1.0), jl.correlated_prior(root @ root.T)), X, y)
-    assert_allclose(found.score, refitted_scores(X @ root, y, 1), atol=1e-7)
+    assert_allclose(found.score, exact_loo(X @ root, y, 1), atol=1e-7)
 
 
 def test_loo_on_wide_data_keeps_the_ratios_of_scales_however_large():
     (X, y), scale = wide(5), np.logspace(17, 19, 16)
     found = jl.loo(jl.Model(jl.gaussian(1.0), jl.gaussian_prior(scale)), X, y)
-    assert_allclose(found.score, refitted_scores(X, y, scale**-2), atol=1e-7)
+    assert_allclose(found.score, exact_loo(X, y, scale**-2), atol=1e-7)
 
 
 def test_loo_says_when_rounding_hides_the_prior():

@@ -8,7 +8,7 @@ from support import (
     central_difference,
     checking_leaks,
     compilations,
-    exact_ridge,
+    exact_loo,
     sample,
     with_constant,
 )
@@ -37,10 +37,7 @@ def test_gaussian_loo_equals_refits_at_any_leverage(shape):
 
     result = jax.jit(jax.vmap(lane))(precisions)
     for precision, score in zip(precisions, result.score, strict=True):
-        refits = [
-            exact_ridge(X, y, precision, np.maximum(weights - out, 0)) for out in np.eye(len(y))
-        ]
-        assert_allclose(score, np.sum(with_constant(X) * refits, axis=1), atol=1e-6)
+        assert_allclose(score, exact_loo(X, y, precision, weights), atol=1e-6)
     assert result.reliable[0].all() and not result.reliable[-1, 1]
     repeated = np.asarray(result.loss[0])
     assert_allclose(result.mean_loss[0], np.average(repeated, weights=weights))
