@@ -89,7 +89,8 @@ def _so_far(problem: Problem, start: Any) -> Solution:
 
 
 def _begin(kind: Static, problem: Problem, start: Any) -> tuple[Solution, Method, Any]:
-    before, method = _so_far(problem, start), kind.value.prepare(problem)
+    before = _so_far(problem, start)
+    method = kind.value.prepare(problem, before)
     init = kind.value.init if problem.stream is None else _part(kind.value.init)
     return before, method, init(method, problem, before)
 

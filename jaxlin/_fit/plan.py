@@ -6,6 +6,7 @@ from jaxlin._fit.compounds import ByFaces, Narrowed, OneVsRest
 from jaxlin._fit.driver import Plan
 from jaxlin._fit.solvers import Direct
 from jaxlin._methods.careful import Careful
+from jaxlin._methods.corners import Corners, may_be_sharp
 from jaxlin._methods.dual import Dual, DualRefinement
 from jaxlin._methods.kinks import Kinks
 from jaxlin._methods.lbfgs import LBFGS
@@ -58,10 +59,11 @@ def _careful(problem: Problem, solver: Direct) -> Plan:
     check_curvature_fits(n, d, likelihood.scores, problem.dtype)
     if likelihood.smoothed is not None:
         return (Kinks,)
+    careful = Corners if may_be_sharp(problem) else Careful
     if penalty.kinked:
-        return (ByFaces(Careful),)
+        return (ByFaces(careful),)
     classes = likelihood.support == "classes" and likelihood.log_concave and problem.stream is None
-    return (Careful, OneVsRest(Careful)) if classes else (Careful,)
+    return (Careful, OneVsRest(Careful)) if classes else (careful,)
 
 
 def _too_many_scores(problem: Problem, solver: Direct) -> bool:

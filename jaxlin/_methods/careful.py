@@ -68,7 +68,7 @@ class Careful(Method):
     apart = staticmethod(everything)
 
     @classmethod
-    def prepare(cls, problem: Problem) -> Self:
+    def prepare(cls, problem: Problem, before: Solution) -> Self:
         return cls(find_space(problem))
 
     def init(self, problem: Problem, before: Solution) -> Any:
@@ -98,7 +98,7 @@ class Careful(Method):
         score, loss, g, h = accurate_terms(block, trial)
         move, own = rows.times(state.step), diagonal(h)
         noticeable = tol.careful_step * state.unit + 8 * tol.eps * (jnp.abs(score) + state.size)
-        h = damped(h, state.damping + flat_damping(g.high, h))
+        h = damped(h, state.damping + self.least_damping(block, score, g.high, h))
         rays = jnp.stack([state.step, trial.high], axis=1)
         return Sums(
             loss=rows.sum(loss),
@@ -113,6 +113,9 @@ class Careful(Method):
             evidence=separation.examine(block, rays, score, state.unit),
             halfway=self._halfway(block, score, move),
         )
+
+    def least_damping(self, block: Problem, score: Array, g: Array, h: Array) -> Array:
+        return flat_damping(g, h)
 
     def has_corners(self, problem: Problem) -> bool:
         """Whether the loss may bend so sharply that a step's two ends say little of its middle."""

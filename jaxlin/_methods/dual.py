@@ -42,7 +42,7 @@ class Dual(Method):
     once = together = True
 
     @classmethod
-    def prepare(cls, problem: Problem) -> Self:
+    def prepare(cls, problem: Problem, before: Solution) -> Self:
         factor, h, error = kernel_factor(problem)
         refinable = problem.valid & is_uniform(problem) & (problem.shared_precision > 0)
         return cls(factor, h, error, refinable & (error < CONTRACTION))

@@ -5,7 +5,7 @@ So long as the loss proves to depend on residuals alone, it works on those, in t
 precision. A corner can then be narrow beside the noise, however large the scores are.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array
@@ -19,6 +19,7 @@ from jaxlin._methods.method import Solution
 from jaxlin._model.status import Status
 from jaxlin._model.support import SUPPORTS
 from jaxlin._problem.problem import Problem
+from jaxlin._problem.space import find_space
 from jaxlin._problem.totals import Largest
 
 NARROWING = 0.2
@@ -74,26 +75,61 @@ class Path(NamedTuple):
 
 @pytree
 class Kinks(careful.Careful):
-    """The careful method, once for each width."""
+    """The careful method, once for each width. `first` is what the start shows."""
+
+    first: Magnitudes
+
+    @classmethod
+    def prepare(cls, problem: Problem, before: Solution) -> Self:
+        return cls(find_space(problem), problem.total(sizes, before.start))
 
     def has_corners(self, problem: Problem) -> bool:
         return True
 
+    def at_width(self, problem: Problem, width: Array) -> Problem:
+        return smoothed(problem, width)
+
+    def first_width(self, problem: Problem, spread: Array) -> Array:
+        """`spread` is a typical residual's size, at most."""
+        return jnp.maximum(spread, self.first.final_width(problem))
+
+    def last_width(
+        self, problem: Problem, found: Magnitudes, search: careful.State, additive: Array
+    ) -> Array:
+        """If `additive`, `search.size` is the residuals', where they are less than the scores."""
+        widest, tol = found.final_width(problem), tolerances(problem)
+        narrowest = jnp.where(additive, tol.eps**0.5, 1) * widest
+        return jnp.clip(tol.kink * search.size, narrowest, widest)
+
+    def is_last(self, width: Array, last: Array) -> Array:
+        """`last` wavers, as it is measured anew at each width."""
+        return ~(width > 1.01 * last)
+
+    def enough(self, problem: Problem, slope: Array, width: Array) -> Array:
+        """A hundredth of what the smoothing does to one row's loss, where `slope` is `Σ |g|`."""
+        return 0.01 * width * slope / problem.count
+
+    def outcome(self, problem: Problem, path: Path) -> careful.State:
+        """With many ties, rounding can swamp the two narrowest corners. The one before stands."""
+        last = self.last_width(problem, path.sizes, path.reached, path.additive)
+        stalled = path.search.status == int(Status.MAX_STEPS)
+        swamped = stalled & (path.earlier > 0) & (NARROWING * path.width <= last)
+        return select(swamped, path.reached, path.search)
+
     def init(self, problem: Problem, before: Solution) -> Path:
-        found, search = problem.total(sizes, before.start), super().init(problem, before)
+        found, search = self.first, super().init(problem, before)
         # The start may fit every row, and the prior yet take all that back.
         held = jnp.where(problem.penalty.flat, 0, before.start - problem.penalty.origin)
-        width = jnp.maximum(
-            found.residual / problem.weight + problem.reach(held), found.final_width(problem)
-        )
-        search = search._replace(enough=_enough(problem, found.slope, width))
-        drift, additive = jnp.zeros_like(before.start), jnp.bool_(_may_be_additive(problem))
+        width = self.first_width(problem, found.residual / problem.weight + problem.reach(held))
+        search = search._replace(enough=self.enough(problem, found.slope, width))
+        drift, additive = jnp.zeros_like(before.start), jnp.bool_(may_be_additive(problem))
         return Path(search, search, drift, found, width, jnp.int32(0), additive, problem.valid)
 
     def measure(self, block: Problem, path: Path) -> Any:  # type: ignore[override]
-        block, rows, search = smoothed(block, path.width), block.rows, path.search
+        block, search = self.at_width(block, path.width), path.search
+        rows = block.rows
         score, differs = rows.scores(search.theta.high + search.step), jnp.bool_(False)
-        if _may_be_additive(block):
+        if may_be_additive(block):
             shift, loss = jnp.where(path.additive, rows.y, 0), block.likelihood.loss
             rows = rows.replace(y=rows.y - shift, offset=rows.offset - shift)
             given, shifted = loss(score, block.rows.y), loss(score - shift, rows.y)
@@ -107,14 +143,13 @@ class Kinks(careful.Careful):
 
     def step(self, problem: Problem, path: Path, measured: Any) -> Path:  # type: ignore[override]
         sums, score, differs = measured
-        search = super().step(
-            problem, path.search, sums._replace(size=jnp.minimum(sums.size, score))
-        )
+        sums = sums._replace(size=jnp.minimum(sums.size, score))
+        search = super().step(self.at_width(problem, path.width), path.search, sums)
         theta, converged = _end(search), search.status == int(Status.CONVERGED)
         moved = sum(now - then for now, then in zip(theta, _end(path.reached), strict=True))
         drift = jnp.where(path.earlier > 0, moved, 0)
         found = path.sizes._replace(score=score)
-        last = _last_width(problem, found, search, path.additive)
+        last = self.last_width(problem, found, search, path.additive)
         width = jnp.maximum(NARROWING * path.width, last)
         slope = jnp.maximum(sums.slope, tolerances(problem).eps * found.slope)
         fresh = search._replace(
@@ -123,7 +158,7 @@ class Kinks(careful.Careful):
             value=jnp.full_like(width, jnp.inf),
             slope=jnp.zeros_like(width),
             pure=jnp.bool_(False),
-            enough=_enough(problem, slope, width),
+            enough=self.enough(problem, slope, width),
             steps=jnp.int32(-1),
             status=jnp.int32(Status.MAX_STEPS),
             running=jnp.bool_(True),
@@ -131,35 +166,18 @@ class Kinks(careful.Careful):
         earlier = path.earlier + search.steps + 1
         narrower = Path(fresh, search, drift, found, width, earlier, path.additive, fresh.running)
         same = path._replace(search=search, running=search.running)
-        following = select(converged & (path.width > 1.01 * last), narrower, same)
+        following = select(converged & ~self.is_last(path.width, last), narrower, same)
         return select(differs, path._replace(additive=~differs), following)
 
     def finish(self, problem: Problem, path: Path, before: Solution) -> Solution:  # type: ignore[override]
-        # With many ties, rounding can swamp the two narrowest corners. The one before stands.
-        last = _last_width(problem, path.sizes, path.reached, path.additive)
-        stalled = path.search.status == int(Status.MAX_STEPS)
-        swamped = stalled & (path.earlier > 0) & (NARROWING * path.width <= last)
-        search = select(swamped, path.reached, path.search)
-        return super().finish(problem, search._replace(steps=path.earlier + path.steps + 1), before)
+        search = self.outcome(problem, path)._replace(steps=path.earlier + path.steps + 1)
+        return super().finish(problem, search, before)
 
 
 def _end(search: careful.State) -> Pair:
     return compensated.exact_sum(*compensated.add(search.theta, pair(search.step)))
 
 
-def _may_be_additive(problem: Problem) -> bool:
+def may_be_additive(problem: Problem) -> bool:
     likelihood = problem.likelihood
     return likelihood.scores == likelihood.targets == 1 and not likelihood.linked
-
-
-def _last_width(
-    problem: Problem, found: Magnitudes, search: careful.State, additive: Array
-) -> Array:
-    """If `additive`, `search.size` is the residuals', where they are less than the scores."""
-    widest, tol = found.final_width(problem), tolerances(problem)
-    return jnp.clip(tol.kink * search.size, jnp.where(additive, tol.eps**0.5, 1) * widest, widest)
-
-
-def _enough(problem: Problem, slope: Array, width: Array) -> Array:
-    """A hundredth of what the smoothing does to one row's loss, where `slope` is `Σ |g|`."""
-    return 0.01 * width * slope / problem.count

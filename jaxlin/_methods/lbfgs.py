@@ -74,7 +74,7 @@ class LBFGS(Method):
     light = True
 
     @classmethod
-    def prepare(cls, problem: Problem) -> Self:
+    def prepare(cls, problem: Problem, before: Solution) -> Self:
         rows = problem.rows
         own = jnp.ones_like(problem.weight), rows.centre, rows.weights / problem.weight
         sound = jnp.isfinite(rows.centre.sum()) & (rows.weights.min() >= 0) & (problem.weight > 0)

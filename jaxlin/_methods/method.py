@@ -112,7 +112,7 @@ class Method(Entry):
     once: ClassVar[bool] = False
 
     @classmethod
-    def prepare(cls, problem: Problem) -> Self:
+    def prepare(cls, problem: Problem, before: Solution) -> Self:
         """It may make passes, by `problem.total`."""
         return cls()
 

@@ -50,7 +50,7 @@ class NormalEquations(Method):
     once = together = light = True
 
     @classmethod
-    def prepare(cls, problem: Problem) -> Self:
+    def prepare(cls, problem: Problem, before: Solution) -> Self:
         assert problem.gram is not None
         tol, (factor, inflation, h) = tolerances(problem), gram_factor(problem)
         features = jnp.arange(len(inflation)) < problem.coef_count

@@ -107,7 +107,7 @@ class ProximalNewton(Method):
     apart = staticmethod(everything)
 
     @classmethod
-    def prepare(cls, problem: Problem) -> Self:
+    def prepare(cls, problem: Problem, before: Solution) -> Self:
         return cls(problem.total(_loss, null_model(problem)))
 
     def init(self, problem: Problem, before: Solution) -> State:

@@ -27,7 +27,7 @@ class Separated(Method):
     otherwise = Status.UNCERTIFIED
 
     @classmethod
-    def prepare(cls, problem: Problem) -> Self:
+    def prepare(cls, problem: Problem, before: Solution) -> Self:
         return cls(separation.absent_classes(problem))
 
     def init(self, problem: Problem, before: Solution) -> State:

@@ -58,7 +58,7 @@ class LeastSquaresStart(GivenStart):
     theta: Array
 
     @classmethod
-    def prepare(cls, problem: Problem) -> Self:
+    def prepare(cls, problem: Problem, before: Solution) -> Self:
         return cls(_rough_solution(problem, *problem.total(_moments)))
 
     def candidate(self, before: Solution) -> Array:

@@ -60,7 +60,7 @@ class TruncatedNewton(Method):
     apart = staticmethod(everything)
 
     @classmethod
-    def prepare(cls, problem: Problem) -> Self:
+    def prepare(cls, problem: Problem, before: Solution) -> Self:
         gram = mean_gram(problem, problem.rows.centre, problem.rows.weights)
         return cls(gram, separation.absent_classes(problem), problem.total(_probe))
 

@@ -1,0 +1,86 @@
+"""Huber's loss with a corner far narrower than the residuals, as for prices at scale 1."""
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+from support import flat, with_constant
+
+import jaxlin as jl
+
+pytestmark = pytest.mark.filterwarnings("ignore:The likelihood's scale has its default")
+
+
+def prices(seed, unit=1e5, n=150, d=8):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, d)) * np.exp(rng.normal(size=d))
+    return X, unit * (X @ (rng.normal(size=d) * (np.arange(d) % 2)) + rng.standard_t(3, n) + 5)
+
+
+def pull(result, X, y, corner=1.345):
+    """`Zᵀψ` for `ψ` between −1 and 1, which the prior's gradient must balance."""
+    Z = with_constant(X)
+    return Z.T @ np.clip((y - Z @ flat(result.params)) / corner, -1, 1)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(("delta", "scale"), [(1.345, 1.0), (1e-6, 1e6)])
+def test_the_slopes_balance(delta, scale, seed):
+    X, y = prices(seed)
+    result = jl.fit(jl.Model(jl.huber(delta, scale)), X, y)
+    assert_allclose(pull(result, X, y, delta * scale), 0, atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("shape", [(150, 8), (12, 16)])
+@pytest.mark.parametrize("delta", [1.0, 1e-6])
+def test_under_ridge(delta, shape, seed):
+    (X, y), precision = prices(seed, 1e6, *shape), 1e-5 * delta**2
+    model = jl.Model(jl.huber(delta, 1 / delta), jl.gaussian_prior(precision=precision))
+    result = jl.fit(model, X, y)
+    balance = np.append(precision * result.coef, 0) / delta**2
+    assert_allclose(pull(result, X, y, 1), balance, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_under_the_lasso(seed):
+    X, y = prices(seed, 1e7)
+    result = jl.fit(jl.Model(jl.huber(), jl.laplace_prior(rate=8 * 1.345)), X, y)
+    slopes, kept = pull(result, X, y), np.asarray(result.coef) != 0
+    assert 0 < kept.sum() < len(kept) and np.all(np.abs(slopes[:-1][~kept]) <= 8)
+    assert_allclose(slopes[:-1][kept], 8 * np.sign(result.coef[kept]), atol=1e-4)
+
+
+def test_over_a_stream():
+    X, y = prices(0, n=60, d=4)
+    batches = [(X[:25], y[:25]), (X[25:], y[25:])]
+    result = jl.fit_stream(jl.Model(jl.huber()), lambda: iter(batches), progress=False)
+    assert_allclose(pull(result, X, y), 0, atol=1e-6)
+
+
+def test_its_derivative():
+    X, y = prices(0)
+    model, change = jl.Model(jl.huber()), stats.norm.rvs(size=len(y), random_state=0)
+    result, slope = jax.jvp(lambda y: jl.fit(model, X, y).coef, (y,), (change,))
+    assert_allclose(slope, (jl.fit(model, X, y + 1e-3 * change).coef - result) / 1e-3, rtol=1e-4)
+
+
+def test_a_corner_below_rounding_says_so():
+    X, y = prices(0, 1e17)
+    with pytest.warns(jl.FitWarning, match="MAX_STEPS.*scale"):
+        result = jl.fit(jl.Model(jl.huber(), jl.gaussian_prior(1e9)), X, y)
+    assert not result.ok
+
+
+def test_a_loss_with_no_straight_tails_is_left_as_it_is():
+    def quartic(score, y, scale):
+        r = (y - score) / scale
+        return -(r**2) - r**4
+
+    X, y = prices(0, 1e3)
+    own = jl.likelihood(quartic, hyper={"scale": 1.0}, noise="scale", log_concave=True)
+    Z = with_constant(np.column_stack([X, X[:, 0]]))
+    with pytest.warns(jl.FitWarning, match="RANK_DEFICIENT"):
+        r = y - Z @ flat(jl.fit(jl.Model(own), Z[:, :-1], y).params)
+    assert_allclose(Z.T @ (2 * r + 4 * r**3) / np.sum(np.abs(r) ** 3), 0, atol=1e-9)
