@@ -15,13 +15,14 @@ from jaxlin._extras import needs
 from jaxlin._infer.checks import check_encoding
 from jaxlin._infer.predict import class_odds, decision
 from jaxlin._infer.predictive import check_mean
-from jaxlin._input.designs import check_formula, encoding_of, layout_of
-from jaxlin._input.tables import per_feature, vector
+from jaxlin._input.designs import check_formula, encoding_of, schema_of
+from jaxlin._input.tables import vector
 from jaxlin._labels import (
     by_name,
     by_position,
     check_alignment,
     column_names,
+    feature_order,
     index_names,
     unmasked,
 )
@@ -89,8 +90,8 @@ class _Estimator(BaseEstimator):
         if not isinstance(self.fit_intercept, bool | np.bool_):
             raise TypeError(f"fit_intercept must be True or False, not {self.fit_intercept!r}.")
         scale = unmasked(self.prior_scale)
-        if index_names(scale):
-            scale = per_feature("prior_scale", scale, column_names(X))
+        if (order := feature_order(index_names(scale), column_names(X), "prior_scale")) is not None:
+            scale = scale.iloc[order]
         if not (self.prior is None or callable(self.prior)):
             raise TypeError(
                 "prior must be None, or a function from a scale to a prior, such as "
@@ -106,7 +107,7 @@ class _Estimator(BaseEstimator):
     def _read(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> tuple[Any, Any, Any]:
         """The training arrays, once their labels agree. scikit-learn would go by position."""
         check_formula(X, y, intercept=self.fit_intercept)
-        if (layout := layout_of(X)) and layout.offset:
+        if (schema := schema_of(X)) and schema.offset:
             raise ValueError("The formula has an offset, which estimators lack. Use jaxlin.fit.")
         _check_rows(X, y, sample_weight)
         self._columns, self._encoding = column_names(X), encoding_of(X, ())

@@ -174,9 +174,10 @@ def test_a_priors_scale_is_matched_by_label(make, names):
     assert_allclose(fitted.predict(frame), Regressor(prior_scale=scale.values).fit(X, y).predict(X))
 
 
-def test_a_priors_own_labels_are_matched_too():
+@pytest.mark.parametrize("scale", [0.0, pd.Series(0.0, list("bca"))])
+def test_a_priors_own_labels_are_matched_too(scale):
     mean = pd.Series({"c": 3.0, "a": 1.0, "b": 2.0})
-    pinned = Regressor(prior=lambda scale: jl.gaussian_prior(scale, mean=mean), prior_scale=0.0)
+    pinned = Regressor(prior=lambda scale: jl.gaussian_prior(scale, mean=mean), prior_scale=scale)
     assert_allclose(pinned.fit(pd.DataFrame(X, columns=list("abc")), y).coef_, [1, 2, 3])
 
 

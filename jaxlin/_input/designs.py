@@ -12,7 +12,7 @@ from jaxlin._labels import Names
 Terms = tuple[tuple[str, Names], ...]
 
 
-class Layout(NamedTuple):
+class Schema(NamedTuple):
     """What a formula said about a matrix."""
 
     names: Names
@@ -22,7 +22,7 @@ class Layout(NamedTuple):
     learnt: tuple[int, ...] = ()  # for each column, a `digest` of its levels and statistics
 
 
-COUNTS = Layout(("successes", "trials"))
+COUNTS = Schema(("successes", "trials"))
 RELEARNT = (
     "{this} learnt other statistics, levels or classes than {that}, so its numbers mean something "
     "else. Make one design, and encode further rows by its transform(frame)."
@@ -30,41 +30,41 @@ RELEARNT = (
 
 
 class Matrix(np.ndarray):
-    """An array that knows its `layout` for as long as only its rows are selected."""
+    """An array that knows its `schema` for as long as only its rows are selected."""
 
-    layout: Layout | None = None
+    schema: Schema | None = None
 
     @staticmethod
-    def of(values: np.ndarray, layout: Layout | None) -> Any:
+    def of(values: np.ndarray, schema: Schema | None) -> Any:
         matrix = values.view(Matrix)
-        matrix.layout = layout
+        matrix.schema = schema
         return matrix
 
     @property
     def columns(self) -> Names | None:
-        return None if self.layout is None else self.layout.names
+        return None if self.schema is None else self.schema.names
 
     def __getitem__(self, key: Any) -> Any:
         result = super().__getitem__(key)
         rest = key[1:] if isinstance(key, tuple) else ()
         whole = all(k is ... or (isinstance(k, slice) and k == slice(None)) for k in rest)
-        return self.of(result, self.layout) if whole and np.ndim(result) == 2 else result
+        return self.of(result, self.schema) if whole and np.ndim(result) == 2 else result
 
     def __setitem__(self, key: Any, value: Any) -> None:
         super().__setitem__(key, value)
-        self.layout = None
+        self.schema = None
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         if array is self:  # arithmetic in place
-            self.layout = None
+            self.schema = None
         return array[()] if return_scalar else array
 
     def sort(self, *args: Any, **kwargs: Any) -> None:
         super().sort(*args, **kwargs)
-        self.layout = None
+        self.schema = None
 
     def copy(self, order: Any = "C") -> Self:
-        return self.of(super().copy(order), self.layout)
+        return self.of(super().copy(order), self.schema)
 
     def __copy__(self, memo: Any = None) -> Self:
         return self.copy()
@@ -72,7 +72,7 @@ class Matrix(np.ndarray):
     __deepcopy__ = __copy__
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.of, (np.asarray(self), self.layout)
+        return self.of, (np.asarray(self), self.schema)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,9 +87,9 @@ class Encoded:
     classes: tuple[Any, ...] | None
 
 
-def layout_of(X: Any) -> Layout | None:
+def schema_of(X: Any) -> Schema | None:
     X = X.X if isinstance(X, Encoded) else X
-    return X.layout if isinstance(X, Matrix) else None
+    return X.schema if isinstance(X, Matrix) else None
 
 
 def _classes_of(X: Any, y: Any) -> tuple[Any, ...] | None:
@@ -105,10 +105,10 @@ def digest(values: Any) -> int:
 
 def encoding_of(X: Any, y: Any, names: Names | None = None) -> np.ndarray | None:
     """Digests of what a design learnt for these columns, and of its classes; 0 where unknown."""
-    if not (layout := layout_of(X)):
+    if not (schema := schema_of(X)):
         return None
-    learnt = dict(zip(layout.names, layout.learnt, strict=False))
-    columns = digest([learnt.get(name) for name in names or layout.names]) if learnt else 0
+    learnt = dict(zip(schema.names, schema.learnt, strict=False))
+    columns = digest([learnt.get(name) for name in names or schema.names]) if learnt else 0
     classes = _classes_of(X, y)
     return np.array([columns, digest(list(map(str, classes))) if classes else 0], np.int32)
 
@@ -142,12 +142,12 @@ def check_formula(X: Any, y: Any = None, *, intercept: bool, trials: bool = Fals
         intercept: Whether the model has an intercept.
         trials: Whether its likelihood reads `y` as (successes, trials).
     """
-    if intercept and (layout := layout_of(X)) and not layout.intercept:
+    if intercept and (schema := schema_of(X)) and not schema.intercept:
         raise ValueError(
             "The formula removes the intercept, but the model has one. Use "
             "Model(..., intercept=False), or leave '0' or '- 1' out of the formula."
         )
-    if not trials and layout_of(X.y if y is None and isinstance(X, Encoded) else y) == COUNTS:
+    if not trials and schema_of(X.y if y is None and isinstance(X, Encoded) else y) == COUNTS:
         raise ValueError(
             "cbind(successes, failures) is a response for binomial(). For two columns as they "
             "stand, such as a value and its precision, write pair(a, b)."

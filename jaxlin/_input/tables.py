@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jaxlin._input.arrays import numbers
-from jaxlin._input.designs import Encoded, Terms, encoding_of, layout_of
+from jaxlin._input.designs import Encoded, Terms, encoding_of, schema_of
 from jaxlin._jax.pytree import traced
 from jaxlin._labels import (
     Names,
@@ -63,12 +63,12 @@ def shaped(
     """
     encoding = encoding_of(X, y, names)
     y, weights, offset = aligned(X, y=target_of(X, y), weights=weights, offset=offset)
-    layout = layout_of(X)
+    schema = schema_of(X)
     X, offset, names = predictors(X, offset, score_shape=score_shape, names=names)
     y = vector("y", y, len(X), shapes=y_shapes)
     weights = None if weights is None else vector("weights", weights, len(X))
     labels = jax.dtypes.canonicalize_dtype(y.dtype.type if y.dtype.itemsize <= 8 else float)
-    return Table(X, y, weights, offset, labels, names, layout.terms if layout else None, encoding)
+    return Table(X, y, weights, offset, labels, names, schema.terms if schema else None, encoding)
 
 
 def target_of(X: Any, y: Any) -> Any:
@@ -92,7 +92,7 @@ def predictors(
                 "The formula has an offset already. To use another in its place, pass design.X."
             )
         X, offset = X.X, X.offset if offset is None else offset
-    elif offset is None and (layout := layout_of(X)) and layout.offset:
+    elif offset is None and (schema := schema_of(X)) and schema.offset:
         raise ValueError(
             "The formula has an offset, which its X does not hold. Pass the whole design, or "
             "offset=design.offset."

@@ -93,7 +93,7 @@ def design(formula: str, frame: Any, *, missing: Missing = "raise", positive: An
 
 def _follow(recipe: Recipe, frame: Any) -> Design:
     columns = columns_of(frame)
-    arrays, layout = recipe.apply(columns), recipe.layout
+    arrays, schema = recipe.apply(columns), recipe.schema
     kept = np.isin(np.arange(max(map(len, columns.values()), default=0)), arrays.rows)
     kept = kept if (index := index_of(frame)) is None else pd.Series(kept, index)
-    return Design(*arrays, kept, recipe.classes, layout.names, dict(layout.terms), recipe)
+    return Design(*arrays, kept, recipe.classes, schema.names, dict(schema.terms), recipe)

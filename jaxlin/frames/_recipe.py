@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from formulaic import ModelSpec
 
-from jaxlin._input.designs import Layout, Matrix, digest
+from jaxlin._input.designs import Matrix, Schema, digest
 from jaxlin._warnings import warn
 from jaxlin.frames._arithmetic import kind_of
 from jaxlin.frames._columns import check_text, plain
@@ -51,7 +51,7 @@ class Recipe:
     classes: Classes | None = None
 
     @property
-    def layout(self) -> Layout:
+    def schema(self) -> Schema:
         terms = terms_of(self.spec)
         names = tuple(name for _, columns in terms for name in columns)
         own = {
@@ -59,7 +59,7 @@ class Recipe:
             for part in self.features
         }
         learnt = tuple(sum(own.get(name, 0) for name in used) for used in factors_of(self.spec))
-        return Layout(names, terms, has_intercept(self.spec), bool(self.offsets), learnt)
+        return Schema(names, terms, has_intercept(self.spec), bool(self.offsets), learnt)
 
     def apply(self, columns: dict[str, nw.Series]) -> Arrays:
         if self.missing not in ("raise", "drop"):
@@ -83,8 +83,8 @@ class Recipe:
                 if training:
                     self.classes = classes_of(response, values, self.positive)
                 y = targets(response, values, self.classes, rows)
-        layout = self.layout
-        named = [*zip(layout.names, X.T, strict=True), ("the response", y), ("the offset", offset)]
+        schema = self.schema
+        named = [*zip(schema.names, X.T, strict=True), ("the response", y), ("the offset", offset)]
         for name, values in named:
             if values is not None and not (finite := np.isfinite(values)).all():
                 raise ValueError(
@@ -96,7 +96,7 @@ class Recipe:
                 f"{listed(odd)} depends on the rows beside it, and is computed without those that "
                 "were dropped. To count them, compute it as a column of the frame first."
             )
-        return Arrays(Matrix.of(X, layout), y, offset, rows)
+        return Arrays(Matrix.of(X, schema), y, offset, rows)
 
     def read(self, columns: dict[str, nw.Series], used: list[Expression]) -> pd.DataFrame:
         """The columns in use, in plain dtypes, indexed by position."""
