@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlin._fit.driver import Plan, minimise
-from jaxlin._fit.implicit import final_width, optimum, smooth
+from jaxlin._fit.implicit import final_width, optimum, outer_response, smooth
 from jaxlin._jax.control import while_loop
-from jaxlin._jax.derivatives import constant, moving, sparse_jvp, with_jvp
+from jaxlin._jax.derivatives import constant, with_jvp
 from jaxlin._jax.pytree import Static
 from jaxlin._jax.stages import stage
 from jaxlin._methods import hyper_newton
@@ -101,8 +101,8 @@ def _optimal_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     def slope(problem: Problem, phi: Array) -> Array:
         return _slope(problem, phi, optimum(_at(problem, phi), solution, fast)[0], width)
 
-    _, rhs = sparse_jvp(lambda problem: slope(problem, phi), (problem,), moving(tangents[0]))
-    return phi, _response(jax.jacfwd(slope, 1)(problem, phi), rhs, found, solution.status)
+    change = outer_response(slope, problem, tangents[0], phi, jnp.isfinite(found))
+    return phi, change * jnp.where(is_ok(solution.status), 1, jnp.nan)
 
 
 _optimal = with_jvp(lambda problem, phi, solution, fast: phi, _optimal_jvp)
@@ -112,10 +112,3 @@ _optimal = with_jvp(lambda problem, phi, solution, fast: phi, _optimal_jvp)
 def _slope(problem: Problem, phi: Array, theta: Array, width: Array | None) -> Array:
     gradient = jax.jacfwd(lambda phi: objective.value(smooth(at_phi(problem, phi), width), theta))
     return jnp.where(jnp.isfinite(phi), gradient(phi), 0)
-
-
-@stage
-def _response(hessian: Array, rhs: Array, phi: Array, status: Array) -> Array:
-    inside = jnp.isfinite(phi)
-    hessian = jnp.where(inside[:, None] & inside, hessian, jnp.diag(~inside))
-    return -jnp.linalg.solve(hessian, rhs) * jnp.where(is_ok(status), 1, jnp.nan)

@@ -5,6 +5,7 @@ stored or differentiated. The rule is written with differentiable parts, so it n
 Under a kinked penalty the condition is that of the non-zero coefficients, and zeros do not move.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -48,6 +49,22 @@ def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple:
 
 
 optimum = with_jvp(_optimum, _optimum_jvp)
+
+
+def outer_response(
+    slope: Callable[[Any, Array], Array], inputs: Any, tangents: Any, at: Array, inside: Array
+) -> Array:
+    """The same theorem for a few hyperparameters: how `at` moves, to keep its `slope` at zero.
+
+    Places that are not `inside` their range stay where they are, and must have no slope.
+    """
+    _, rhs = sparse_jvp(lambda inputs: slope(inputs, at), (inputs,), moving(tangents))
+    return _solved(jax.jacfwd(slope, 1)(inputs, at), rhs, inside)
+
+
+@stage
+def _solved(hessian: Array, rhs: Array, inside: Array) -> Array:
+    return -jnp.linalg.solve(jnp.where(inside[:, None] & inside, hessian, jnp.diag(~inside)), rhs)
 
 
 @constant

@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 
 from jaxlin._fit.fit import request, verb
+from jaxlin._fit.implicit import outer_response
 from jaxlin._fit.result import Fit
 from jaxlin._fit.solve import Request, solve, solve_problem
 from jaxlin._fit.solvers import DEFAULT, Solver, is_fast
@@ -21,7 +22,7 @@ from jaxlin._infer import kinked_tuning, line_search, quasi_newton, smooth_tunin
 from jaxlin._infer.checks import check_curvature
 from jaxlin._infer.criteria import CERTAIN, Assessment, Goal, assess
 from jaxlin._infer.smooth_tuning import tunable
-from jaxlin._jax.derivatives import constant, moving, sparse_jvp, with_jvp
+from jaxlin._jax.derivatives import constant, moving, with_jvp
 from jaxlin._jax.pytree import Static, placed, traced
 from jaxlin._jax.stages import glue
 from jaxlin._model.model import Model, Params
@@ -227,10 +228,8 @@ def _optimal_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
         return jax.grad(cost)(change)
 
     zero = jnp.zeros(found.size, found.dtype)
-    hessian = jax.jacfwd(slope, argnums=1)(task, zero) + jnp.diag(1.0 * ~inside.ravel())
-    _, rhs = sparse_jvp(lambda task: slope(task, zero), (task,), moving(tangents[0]))
-    response = jnp.linalg.solve(hessian.astype(found.dtype), rhs).reshape(found.shape)
-    return factor, -jnp.where(inside, factor, 0) * response
+    change = outer_response(slope, task, tangents[0], zero, inside.ravel())
+    return factor, jnp.where(inside, factor, 0) * change.reshape(found.shape)
 
 
 _optimal = with_jvp(lambda task, factor, at_limit: factor, _optimal_jvp)
