@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxlin._fit.result import Fit
 from jaxlin._input.tables import Table
 from jaxlin._input.validity import readable
+from jaxlin._methods.method import Solution
 from jaxlin._model.families.declare import DefaultScale
 from jaxlin._model.likelihood import Likelihood
-from jaxlin._model.model import Model
 from jaxlin._model.status import is_ok
 from jaxlin._warnings import warn
 
@@ -45,15 +44,15 @@ def check_inferred(likelihood: Likelihood, status: Any, inferred: Any) -> None:
         warn(f"Some results are NaN, though the fit is sound. {cause}")
 
 
-def check_scale(model: Model, table: Table, result: Any) -> None:
+def check_scale(likelihood: Likelihood, table: Table, solution: Solution) -> None:
     """A robust likelihood's scale says what an outlier is, and its default knows no units."""
-    likelihood, scale = model.likelihood, model.likelihood.noise_scale
-    if not isinstance(scale, DefaultScale) or not isinstance(result, Fit):
+    scale, (n, d) = likelihood.noise_scale, table.X.shape
+    if not (isinstance(scale, DefaultScale) and n and readable(table[:4], solution)):
         return
-    if not readable(table[:4], result) or np.ndim(result.status) or not result.ok:
+    if not is_ok(np.asarray(solution.status)):
         return
     with np.errstate(all="ignore"):
-        score = np.asarray(table.X) @ np.asarray(result.coef)
+        score = np.asarray(table.X) @ np.asarray(solution.params.coef)[:d]
         residual = (
             np.asarray(table.y) - score - np.asarray(0 if table.offset is None else table.offset)
         )
@@ -61,7 +60,7 @@ def check_scale(model: Model, table: Table, result: Any) -> None:
         residual = residual[np.asarray(table.weights) > 0]
     gaps = np.abs(residual - np.median(residual))
     own = np.median(gaps) / NORMAL_MAD
-    if len(gaps) < 3 * (len(result.coef) + 1) or own <= 1e3 * np.spacing(np.abs(residual).max()):
+    if len(gaps) < 3 * (d + 1) or own <= 1e3 * np.spacing(np.abs(residual).max()):
         return
     # Too wide, and outliers keep their pull. Too narrow, and there are many false minima.
     wide = scale > TOO_WIDE * own and np.any((gaps > OUTLIER * own) & (gaps < OUTLIER * scale))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from jaxlin._fit import solvers
-from jaxlin._fit.cautions import check_scale, check_weights
+from jaxlin._fit.cautions import check_weights
 from jaxlin._fit.plan import check_fit_size
 from jaxlin._fit.report import class_counts, report
 from jaxlin._fit.result import Fit
@@ -95,7 +95,6 @@ def verb(
     report(result, asked.model, given.table, quiet=quiet, counts=counts)
     if counts_rows or asked.model.prior is not None:
         check_weights(given.table.weights)
-    check_scale(asked.model, given.table, getattr(result, "fit", result))
     return result
 
 

@@ -9,8 +9,6 @@ from support import flat, with_constant
 
 import jaxlin as jl
 
-pytestmark = pytest.mark.filterwarnings("ignore:The likelihood's scale has its default")
-
 
 def prices(seed, unit=1e5, n=150, d=8):
     rng = np.random.default_rng(seed)
@@ -84,3 +82,12 @@ def test_a_loss_with_no_straight_tails_is_left_as_it_is():
     with pytest.warns(jl.FitWarning, match="RANK_DEFICIENT"):
         r = y - Z @ flat(jl.fit(jl.Model(own), Z[:, :-1], y).params)
     assert_allclose(Z.T @ (2 * r + 4 * r**3) / np.sum(np.abs(r) ** 3), 0, atol=1e-9)
+
+
+@pytest.mark.parametrize("verb", [jl.fit, jl.loo, jl.diagnose, jl.posterior, jl.summary, jl.tune])
+def test_every_verb_warns_of_a_default_scale_that_hides_the_outliers(verb):
+    X, y = prices(0, 1e-3)
+    y[:5] += 0.5
+    with pytest.warns(UserWarning, match="not robust") as caught:
+        verb(jl.Model(jl.huber(), jl.gaussian_prior(1.0)), X, y)
+    assert len(caught) == 1 and caught[0].filename == __file__
