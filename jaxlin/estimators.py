@@ -16,7 +16,7 @@ from jaxlin._infer.checks import check_encoding
 from jaxlin._infer.predict import class_odds, decision
 from jaxlin._infer.predictive import check_mean
 from jaxlin._input.designs import check_formula, encoding_of, schema_of
-from jaxlin._input.tables import vector
+from jaxlin._input.tables import per_feature, vector
 from jaxlin._labels import (
     by_name,
     by_position,
@@ -49,6 +49,7 @@ class _Estimator(BaseEstimator):
 
     coef_: np.ndarray
     intercept_: Any
+    prior_scale_: Any
     _columns: tuple[str, ...] | None = None
     _encoding: np.ndarray | None = None
 
@@ -128,7 +129,13 @@ class _Estimator(BaseEstimator):
                 result = jl.fit(model, X, y, weights=weights, solver=_solver(model, *X.shape))
             result = jax.tree.map(np.array, result)
         self.model_, self.status_ = result.model, jl.Status(result.status)
-        self.prior_scale_ = np.inf if model.prior is None else result.model.prior.scale
+        if model.prior is None:
+            self.prior_scale_ = np.inf
+        elif self.tune:
+            self.prior_scale_ = result.model.prior.scale
+        else:
+            scale = per_feature("prior_scale", self.prior_scale, self._columns)
+            self.prior_scale_ = np.array(scale, float)
         return np.asarray(result.coef), np.array(result.intercept)
 
     def _apply(self, link: Callable[[Likelihood, Any], jax.Array], X: Any) -> np.ndarray:
@@ -211,7 +218,7 @@ class Classifier(ClassifierMixin, _Estimator):
 
     Attributes:
         classes_: The labels, sorted. Of two, the second is the positive class.
-        coef_: Shape (1, d) for two classes, and else (K, d).
+        coef_: Shape (K, d) under `categorical`, and else (1, d).
         intercept_: Shape (1,) or (K,), and 0 without an intercept.
         prior_scale_: The prior's scale, after any tuning.
         model_: The `Model`, with what was tuned, for `jaxlin.summary` and the like.

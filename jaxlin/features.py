@@ -156,10 +156,10 @@ def standardizer(X: Any, *, weights: Any = None) -> Standardizer:
     w = xp.asarray(w, float if xp is np else xp.promote_types(X.dtype, np.float32))
     if w.shape != (len(X),):
         raise ValueError(f"weights must have shape ({len(X)},), one a row, not {w.shape}.")
-    if xp is np and not (np.all(w >= 0) and w.sum() > 0 and np.isfinite(X[w > 0]).all()):
+    if xp is np and not (np.all(w >= 0) and 0 < w.sum() < np.inf and np.isfinite(X[w > 0]).all()):
         raise ValueError(
-            "X must be finite, and weights at least 0 and not all 0. Weight 0 hides a row that "
-            "has a missing or masked value."
+            "X must be finite, and weights finite, at least 0 and not all 0. Weight 0 hides a row "
+            "that has a missing or masked value."
         )
     return Standardizer.tree_unflatten(labels, on_any_mesh(_moments, X, w))
 

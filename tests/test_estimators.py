@@ -195,3 +195,12 @@ def test_a_design_that_learnt_otherwise_warns():
     one, other = (jl.frames.design("y ~ center(x)", part) for part in (frame, frame[:9]))
     with pytest.warns(UserWarning, match="learnt other"):
         Regressor().fit(one.X, one.y).predict(other.X)
+
+
+def test_a_prior_that_cannot_be_tuned_still_fits():
+    def normal(coef, scale):
+        return jax.scipy.stats.norm.logpdf(coef, scale=scale)
+
+    own = Regressor(prior=lambda s: jl.prior(normal, hyper={"scale": s}), prior_scale=0.5).fit(X, y)
+    assert_allclose(own.coef_, Ridge(4).fit(X, y).coef_)
+    assert own.prior_scale_ == 0.5

@@ -115,3 +115,8 @@ def test_a_jax_argument_leaves_host_data_at_its_precision():
         )
     assert_allclose(standardize(seconds).std(), 1)
     assert len(np.unique(waves)) == 60
+
+
+def test_a_standardizer_refuses_an_infinite_weight():
+    with pytest.raises(ValueError, match="weights finite"):
+        features.standardizer([1.0, 2.0], weights=[1, np.inf])

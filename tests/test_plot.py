@@ -346,3 +346,27 @@ def test_a_surface_takes_other_unknowns_at_their_estimates():
     assert_allclose(line(ax, "minimum")[0], [*best.coef, best.intercept])
     with pytest.raises(ValueError, match="one score a row"):
         plot.loss_surface(jl.Model(jl.categorical(3)), X[["age"]], counts % 3)
+
+
+def normal(coef, scale):
+    return jax.scipy.stats.norm.logpdf(coef, scale=scale)
+
+
+@pytest.mark.parametrize(
+    "prior",
+    [
+        lambda scale: jl.correlated_prior(scale**2 * np.eye(2)),
+        lambda scale: jl.prior(normal, hyper={"scale": scale}, positive=["scale"]),
+    ],
+)
+def test_the_path_of_any_prior(ridge, prior):
+    scales = np.array([0.1, 0.3, 1.0])
+    fits = jax.vmap(lambda scale: jl.fit(RIDGE.replace(prior=prior(scale)), X, y))(scales)
+    path = line(plot.regularization_path(fits), "area")
+    assert_allclose(path[1], [0.3, ridge.coef[0]])
+
+
+@pytest.mark.parametrize("status", list(jl.Status)[2:])
+def test_every_failure_is_marked(ridge, status):
+    fits = jax.tree.map(lambda a: np.stack([a, 2 * a]), ridge).replace(status=np.array([0, status]))
+    assert status.name.lower().replace("_", " ") in legend(plot.regularization_path(fits))

@@ -9,8 +9,12 @@ from jax import Array
 from jaxlin._fit.fit import fit
 from jaxlin._infer.predict import score
 from jaxlin._input.designs import Encoded
-from jaxlin._model.model import Model
-from jaxlin._problem.assemble import is_least_squares
+from jaxlin._jax.pytree import traced
+from jaxlin._jax.stages import stage
+from jaxlin._linalg.tolerances import tolerances
+from jaxlin._model.likelihood import Likelihood
+from jaxlin._model.model import Model, check_model
+from jaxlin._problem.assemble import is_least_squares, working_model
 
 
 def target_weights(model: Model, X: Any, X_new: Any, *, weights: Any = None) -> Array:
@@ -26,16 +30,30 @@ def target_weights(model: Model, X: Any, X_new: Any, *, weights: Any = None) -> 
         >>> [round(float(a), 4) for a in A[0]]
         [0.75, 0.25]
     """
-    if isinstance(model, Model) and not _is_linear(model):
+    check_model(model, None)
+    linear = _is_linear(model)
+    if not traced(linear) and not linear:
         raise ValueError(
-            "Predictions are linear in y only for a quadratic likelihood of one target, such as "
-            "gaussian(), and a Gaussian prior or none."
+            "Predictions are linear in y only for a likelihood that is quadratic in the score "
+            "and in its one target, such as gaussian(), and a Gaussian prior or none."
         )
     n = len(X.X if isinstance(X, Encoded) else X)
     y = jnp.zeros(n, fit(model, X, jnp.zeros(n, bool), weights=weights).coef.dtype)
-    return jax.jacrev(lambda y: score(fit(model, X, y, weights=weights), X_new))(y)
+    matrix = jax.jacrev(lambda y: score(fit(model, X, y, weights=weights), X_new))(y)
+    return jnp.where(linear, matrix, jnp.nan) if traced(linear) else matrix
 
 
-def _is_linear(model: Model) -> bool:
+def _is_linear(model: Model) -> Any:
     gaussian = model.prior is None or not (model.prior.kinked or model.prior.curved)
-    return gaussian and is_least_squares(model.likelihood)
+    least_squares = is_least_squares(model.likelihood)
+    return gaussian and least_squares and _is_linear_in_y(working_model(model)[0])
+
+
+@stage
+def _is_linear_in_y(likelihood: Likelihood) -> Array:
+    """A log-normal's slope is not, though its loss is quadratic in the score."""
+    y = jnp.array([0.0, 1.0, -3.0, 1e3])
+    _, g, h = likelihood.terms(0 * y, y)
+    best = -g / h  # the score that fits each y best
+    line = best[0] + y * (best[-1] - best[0]) / y[-1]
+    return jnp.all(abs(best - line) <= tolerances(best).flat * (abs(line) + abs(best[0])))

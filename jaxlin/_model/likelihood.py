@@ -192,5 +192,6 @@ def _log_prob(likelihood: Likelihood, score: Any, y: Any) -> Array:
     dtype = jnp.result_type(1.0 * score, y, jnp.float32)
     score, y = (1.0 * score).astype(dtype), y.astype(dtype)
     if likelihood.support == "classes" and y.ndim < score.ndim:
-        y = (y[..., None] == jnp.arange(likelihood.scores)).astype(dtype)
+        named = y[..., None] == jnp.arange(likelihood.scores)
+        y = jnp.where(named.any(axis=-1, keepdims=True), named, jnp.nan).astype(dtype)
     return -likelihood.loss(score, likelihood.coded(jnp, y))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxlin._extras import needs
-from jaxlin._model.status import Status
+from jaxlin._model.status import Status, is_ok
 
 with needs("plot"):
     from matplotlib.axes import Axes
@@ -20,6 +20,7 @@ FAILURES = {
     Status.MAX_STEPS: "o",
     Status.DIVERGED: "X",
     Status.INVALID_INPUT: "D",
+    Status.UNCERTIFIED: "^",
 }
 BAND = (0.1, 0.9)
 
@@ -57,7 +58,7 @@ def describe(status: Any) -> str:
 
 
 def failed(status: Any) -> np.ndarray:
-    return np.asarray(status) > Status.RANK_DEFICIENT
+    return ~is_ok(np.asarray(status))
 
 
 def with_failures(label: str, status: Any) -> str:

@@ -1,5 +1,6 @@
 """How a prior moves the coefficients."""
 
+import jax
 import numpy as np
 
 from jaxlin._fit.result import Fit
@@ -21,12 +22,14 @@ def regularization_path(fits: Fit, *, ax: Axes | None = None) -> Axes:
     """
     if not isinstance(fits, Fit):
         raise TypeError(f"fits must be a batched Fit, not {type(fits).__name__}.")
-    if np.ndim(fits.status) != 1 or not hasattr(fits.model.prior, "scale"):
+    if np.ndim(fits.status) != 1 or fits.model.prior is None:
         raise ValueError(
             "fits must have a prior with a scale, and one batch dimension. Make them with "
             "jax.vmap(lambda scale: fit(Model(likelihood, gaussian_prior(scale)), X, y))(scales)."
         )
-    scales = np.asarray(getattr(fits.model.prior, "scale", None)).reshape(len(fits.status), -1)
+    lanes = len(fits.status)
+    priors = jax.tree.map(lambda a: a if np.ndim(a) else np.full(lanes, a), fits.model.prior)
+    scales = np.asarray(jax.vmap(lambda prior: prior.scale)(priors)).reshape(lanes, -1)
     varying = (scales != scales[0]).any(axis=0)
     if not varying.any():
         raise ValueError("The prior's scale is the same in every lane, so there is no path.")

@@ -92,3 +92,9 @@ class TestVariants(chex.TestCase):
         gradient = jax.grad(jl.objective(model, X, y))(result.params)
         chex.assert_shape(result.coef, (3,))
         assert max(np.abs(g).max() for g in jax.tree.leaves(gradient)) < 1e-9
+
+
+def test_targets_outside_the_support_get_no_probability():
+    found = jl.categorical(3).log_prob(np.zeros((3, 3)), [5, -1, 1])
+    assert_allclose(found, [np.nan, np.nan, -np.log(3)])
+    assert jl.negative_binomial(2.0).log_prob(0.0, -1) == stats.nbinom(2, 0.5).logpmf(-1)

@@ -83,3 +83,9 @@ def test_target_weights_take_a_design_and_refuse_what_is_not_linear():
     for other in (model.replace(prior=jl.laplace_prior(1.0)), jl.Model(jl.weighted_gaussian())):
         with pytest.raises(ValueError, match="linear in y only"):
             jl.target_weights(other, HOUSES, HOUSES)
+
+
+def test_target_weights_refuse_a_likelihood_that_transforms_y():
+    bent = jl.likelihood(lambda score, y: -((jax.numpy.arcsinh(y) - score) ** 2), quadratic=True)
+    with pytest.raises(ValueError, match="linear in y"):
+        jl.target_weights(jl.Model(bent), HOUSES, HOUSES)

@@ -60,7 +60,8 @@ def negative_binomial(size: Any = None) -> Likelihood:
 
 def _negative_binomial(score: Array, y: Array, size: Array) -> Array:
     u = 1 / jnp.asarray(size)
-    return gamma_poisson.kernel(score, y, u) + gamma_poisson.mixing(y, u)
+    density = gamma_poisson.kernel(score, y, u) + gamma_poisson.mixing(y, u)
+    return jnp.where(y < 0, -jnp.inf, density)
 
 
 def _negative_binomial_variance(score: Array, y: Array, size: Array) -> Array:

@@ -46,7 +46,7 @@ def weighted_gaussian(scale: Any = None) -> Likelihood:
     for a new row of precision 1.
     """
     return additive(
-        _weighted,
+        _weighted_gaussian,
         {"scale": scale},
         support="weighted",
         targets=2,
@@ -59,7 +59,7 @@ def weighted_gaussian(scale: Any = None) -> Likelihood:
     )
 
 
-def _weighted(score: Array, y: Array, scale: Array) -> Array:
+def _weighted_gaussian(score: Array, y: Array, scale: Array) -> Array:
     value, precision = y
     return _weighted_saturated(y, scale) - precision * ((value - score) / scale) ** 2 / 2
 

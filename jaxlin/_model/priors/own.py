@@ -34,7 +34,7 @@ class OwnPrior(Prior):
         """The one hyperparameter that is listed in `positive`."""
         if len(self.positive) != 1 or np.ndim(self.hyper[self.positive[0]]):
             raise ValueError(
-                "Your own prior is tuned by its one positive hyperparameter. List exactly one "
+                "The scale of your own prior is its one positive hyperparameter. List exactly one "
                 'number, as in prior(log_prob, hyper={"scale": 1.0}, positive=["scale"]).'
             )
         return self.hyper[self.positive[0]]
