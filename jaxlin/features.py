@@ -16,6 +16,7 @@ from jaxlin._input.limits import check_count, check_size
 from jaxlin._input.tables import per_feature
 from jaxlin._jax.meshes import on_any_mesh
 from jaxlin._jax.pytree import traced, whole_number
+from jaxlin._jax.stages import namespace
 from jaxlin._labels import Names, by_name, by_position, check_alignment, column_names
 
 __all__ = ["Standardizer", "constant", "polynomial", "random_fourier", "standardizer"]
@@ -29,7 +30,7 @@ def constant(X: Any) -> Any:
     With `intercept=False`, this gives the textbook model whose prior covers the constant too.
     """
     X = _matrix(X)
-    xp = _namespace(X)
+    xp = namespace(X)
     return xp.concatenate([xp.ones((len(X), 1), X.dtype), X], axis=1)
 
 
@@ -47,7 +48,7 @@ def polynomial(X: Any, degree: int, *, interactions: bool = True) -> Any:
     """
     _check_length("degree", degree)
     X, degree, remedy = _matrix(X), int(degree), "Lower the degree, or use random_fourier."
-    xp, (n, d) = _namespace(X), X.shape
+    xp, (n, d) = namespace(X), X.shape
     check_count(degree, HIGHEST_DEGREE, "degrees", purpose="polynomial", remedy=remedy)
     width = math.comb(d + degree, degree) - 1 if interactions else d * degree
     check_size((max(n, 1), width), X.dtype, purpose="polynomial", remedy=remedy)
@@ -166,7 +167,7 @@ def standardizer(X: Any, *, weights: Any = None) -> Standardizer:
 
 def _moments(X: Any, w: Any) -> tuple[Any, Any]:
     """They are summed in the dtype of `w`: a narrow running sum would stop growing."""
-    xp = _namespace(X, w)
+    xp = namespace(X, w)
     live, share = (w != 0)[:, None], (w / w.sum())[:, None]
     anchor = X[xp.argmax(w)]  # a real row, so that a constant column cancels exactly
     shifted = xp.where(live, X, anchor[None]) - anchor[None]
@@ -188,13 +189,9 @@ def _check_length(name: str, length: Any) -> None:
     whole_number(name, length, f'It sets a shape, so sweep over it with static=["{name}"].')
 
 
-def _namespace(*arrays: Any) -> Any:
-    return jax.numpy if any(isinstance(a, jax.Array) for a in arrays) else np
-
-
 def _namespace_beside(X: Any, other: Any) -> Any:
     """Only a traced argument takes host data off the host."""
-    return jax.numpy if traced(other) else _namespace(X)
+    return jax.numpy if traced(other) else namespace(X)
 
 
 def _matrix(X: Any) -> Any:

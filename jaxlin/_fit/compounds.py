@@ -8,17 +8,18 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin._fit.driver import Plan, follow, iterate
+from jaxlin._jax.lanes import everything
 from jaxlin._jax.stages import glue
 from jaxlin._methods import faces
 from jaxlin._methods.method import UNCERTIFIED, Compound, Method, Solution, unsolved
 from jaxlin._model.status import Status
 from jaxlin._problem import wide
 from jaxlin._problem.one_vs_rest import one_vs_rest
-from jaxlin._problem.problem import Problem, everything
+from jaxlin._problem.problem import Problem
 
 
 @dataclasses.dataclass(frozen=True)
-class Narrowed(Compound):
+class Rotated(Compound):
     """These methods, on a wide problem that is first rotated into n features."""
 
     methods: Plan
@@ -26,7 +27,7 @@ class Narrowed(Compound):
     together = True
 
     def run(self, problem: Problem, before: Solution, max_steps: Any) -> Solution:
-        smaller, lift = wide.narrowed(problem)
+        smaller, lift = wide.rotated(problem)
         mean = problem.penalty.mean
         start = smaller.penalty.held(wide.rotate(lift.T, before.start - mean))
         found = follow(self.methods, smaller, jnp.nan_to_num(start), max_steps)

@@ -70,7 +70,7 @@ def _solved(hessian: Array, rhs: Array, inside: Array) -> Array:
 @constant
 @over_rows
 def final_width(problem: Problem, theta: Array) -> Array:
-    return problem.total(kinks.sizes, theta).final_width(problem)
+    return problem.total(kinks.magnitudes, theta).final_width(problem)
 
 
 def smooth(problem: Problem, width: Array | None) -> Problem:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxlin._fit.compounds import ByFaces, Narrowed, OneVsRest
+from jaxlin._fit.compounds import ByFaces, OneVsRest, Rotated
 from jaxlin._fit.driver import Plan
 from jaxlin._fit.solvers import Direct
 from jaxlin._methods.careful import Careful
@@ -53,7 +53,7 @@ def _careful(problem: Problem, solver: Direct) -> Plan:
         if penalty.kinked:
             return (Unfinished,)
         if problem.wide and problem.isotropic:
-            return (Narrowed((TruncatedNewton,)), Unfinished)
+            return (Rotated((TruncatedNewton,)), Unfinished)
         check_curvature_fits(d, d, 1, problem.dtype)
         return (TruncatedNewton, Unfinished)
     check_curvature_fits(n, d, likelihood.scores, problem.dtype)
@@ -97,8 +97,8 @@ def _fast(problem: Problem, solver: Direct, shape: tuple[int, int], started: boo
     if not problem.isotropic:
         return ()
     if not least_squares:
-        return (Narrowed(_smooth(problem, solver, n, n)),)
-    rotated = () if solver.name == "fast" else (Narrowed((NormalEquations, Refinement)),)
+        return (Rotated(_smooth(problem, solver, n, n)),)
+    rotated = () if solver.name == "fast" else (Rotated((NormalEquations, Refinement)),)
     return (Dual, DualRefinement, *rotated)
 
 

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from jaxlin._input.arrays import column_label
 from jaxlin._input.data import check_table
 from jaxlin._input.tables import Table
-from jaxlin._input.validity import far_entry, readable
+from jaxlin._input.validity import readable
 from jaxlin._jax.pytree import traced
+from jaxlin._linalg.tolerances import tolerances
 from jaxlin._model.model import Model
 from jaxlin._model.status import Status
 from jaxlin._warnings import warn
@@ -65,7 +67,7 @@ def report(
     worst = Status(statuses.max())
     if worst != Status.CONVERGED and not (quiet and worst == Status.MAX_STEPS):
         share = f" in {np.sum(statuses == worst)} of {statuses.size} fits" if statuses.ndim else ""
-        cause = "" if table is None else far_entry(table)
+        cause = "" if table is None else _far_entry(table)
         warn(f"{worst.name}{share}: {advice(worst, result, counts)}{cause}", FitWarning)
 
 
@@ -114,3 +116,22 @@ def class_counts(table: Table, classes: int, held_out: Any = False) -> np.ndarra
     y, live = np.asarray(table.y), True if table.weights is None else np.asarray(table.weights) > 0
     members = y[:, None] == np.arange(classes) if y.ndim == 1 else y > 0
     return (np.ones(len(y)) * live * ~np.asarray(held_out)) @ members
+
+
+def _far_entry(table: Table) -> str:
+    """A value such as 1e20 for "missing", beside which the rest of its column loses its digits."""
+    X = np.asarray(table.X)
+    rows = np.arange(len(X)) if table.weights is None else np.flatnonzero(table.weights)
+    sample = X[rows[:: len(rows) // 100 + 1]]
+    middle = np.median(sample, axis=0)
+    typical = np.median(np.abs(sample - middle), axis=0)
+    with np.errstate(all="ignore"):
+        suspects = (typical > 0) & ~(np.ptp(X, axis=0) * tolerances(X).tie <= typical)
+    for j in np.flatnonzero(suspects).tolist():
+        row = rows[np.abs(X[rows, j] - middle[j]).argmax()]
+        if abs(X[row, j] - middle[j]) * tolerances(X).tie > typical[j]:
+            return (
+                f" But first check X, {column_label(j, table.names)}: its {X[row, j]:g} in row "
+                f"{row} dwarfs the rest, and may be the cause."
+            )
+    return ""

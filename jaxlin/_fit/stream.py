@@ -95,8 +95,6 @@ class _Job:
 
     def __init__(self, model: Model, stream: Batches) -> None:
         self.model, self.stream = model, stream
-        self.likelihood, self.prior = working_model(model)
-        self.form = Static(Form(model.intercept, self.prior.isotropic))
         self.result: Fit | None = None
         self.remembered: list[Any] = []
         self.statistics: Any = None
@@ -109,6 +107,7 @@ class _Job:
             assert self.stream.first is not None
             self.model = in_order(self.model, self.stream.first.names)
             self.likelihood, self.prior = working_model(self.model)
+            self.form = Static(Form(self.model.intercept, self.prior.isotropic))
             check_curvature_fits(d, d, self.likelihood.scores, chunk.X.dtype)
             self.anchor, self.empty = (
                 np.asarray(chunk.X)[0].copy(),

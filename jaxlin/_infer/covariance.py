@@ -49,7 +49,7 @@ def information(likelihood: Likelihood, sums: Joint, curvature: Curvature) -> In
     basis = jnp.where(null, 0, directions * lax.rsqrt(values))
     lower = jnp.linalg.cholesky(basis.T @ hessian @ basis + jnp.diag(null))
     root = lax.linalg.triangular_solve(lower, basis, lower=True, transpose_a=True)
-    reached = vectors**2 @ null > tolerances(own).careful_step
+    reached = vectors**2 @ null > tolerances(own).null
     return Information(root * inside[:, None], response.T, directions * null, reached | ~inside)
 
 
@@ -94,6 +94,6 @@ class Covariance:
 
     def _sum(self, plain: Any, directions: Any, null: Any) -> Any:
         xp = namespace(plain, directions)
-        open_ = (plain == np.inf) | ((null**2).sum(axis=1) > tolerances(plain).careful_step * plain)
+        open_ = (plain == np.inf) | ((null**2).sum(axis=1) > tolerances(plain).null * plain)
         added = (directions @ self.middle * directions).sum(axis=1)
         return xp.where(open_, np.inf, self.factor * xp.where(open_, 0, plain) + abs(added))

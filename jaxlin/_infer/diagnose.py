@@ -151,7 +151,7 @@ def _influence(
     residual = goodness.pearson(goodness.undispersed(likelihood), *seen)
     standard = goodness.pearson(likelihood, *seen)
     assert residual is not None and standard is not None
-    share, tol = jnp.minimum(rows.weights, 1), tolerances(score)
+    share, tol = rows.one_repeat, tolerances(score)
     dof = rows.sum(leverage / jnp.where(rows.live, share, 1))
     alone = ~(1 - leverage > tol.factor)
     complement = jnp.where(alone, 1, 1 - leverage)

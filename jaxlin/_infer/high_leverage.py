@@ -48,10 +48,7 @@ def sharpened(plain: Step, problem: Problem, theta: Array, at: Curvature, h: Arr
         return block.design.T @ block.masked((slot[:, None] == slots) - reached)
 
     def others(block: Rows, slot: Array, h: Array) -> Array:
-        left = (
-            block.weights[:, None]
-            - (slot[:, None] == slots) * jnp.minimum(block.weights, 1)[:, None]
-        )
+        left = block.weights[:, None] - (slot[:, None] == slots) * block.one_repeat[:, None]
         return block.masked(h) @ block.masked(left * block.times(v) ** 2)
 
     u = basis.T @ rows.total(picked, slot)

@@ -62,7 +62,7 @@ def _and_finite(reliable: Array, score: Array) -> Array:
 def own_variance(block: Problem, at: Curvature) -> Array:
     """Each row's `a·q`: its leverage, but for its curvature."""
     q = jnp.tensordot(at.variance, block.rows.whitened(at.basis) ** 2, (0, 1))
-    return jnp.minimum(block.rows.weights, 1) * jnp.where(block.rows.live | (q < jnp.inf), q, 0)
+    return block.rows.one_repeat * jnp.where(block.rows.live | (q < jnp.inf), q, 0)
 
 
 def _ingredients(block: Problem, theta: Array, at: Curvature) -> tuple[Array, ...]:
@@ -162,7 +162,7 @@ def _of_several(problem: Problem, theta: Array, at: Curvature) -> LeftOut:
     def moved(block: Problem) -> tuple[Array, ...]:
         score, U = objective.row_scores(block, theta), block.rows.whitened(basis)
         _, g, h = objective.row_terms(block, score)
-        aq = jnp.minimum(block.rows.weights, 1)[:, None, None] * (U * at.variance) @ U.mT
+        aq = block.rows.one_repeat[:, None, None] * (U * at.variance) @ U.mT
         complement = jnp.eye(h.shape[1], dtype=h.dtype) - aq @ h
         change = jnp.linalg.solve(complement, aq @ g[..., None])[..., 0]
         inflation = jnp.trace(jnp.linalg.inv(lax.stop_gradient(complement)), axis1=1, axis2=2)

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._fit.adopt import adopt
 from jaxlin._fit.fit import request, verb
 from jaxlin._fit.result import Fit
 from jaxlin._fit.solve import Request, solve
 from jaxlin._fit.solvers import Solver, is_fast
 from jaxlin._infer import intervals
+from jaxlin._infer.adopt import adopt
 from jaxlin._infer.as_prior import as_prior
 from jaxlin._infer.checks import check_curvature, check_level
 from jaxlin._infer.evidence import log_evidence

@@ -4,10 +4,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlin._jax.derivatives import constant
+from jaxlin._jax.lanes import everything
 from jaxlin._problem import objective
 from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.local import hvp
-from jaxlin._problem.problem import Problem, everything, over_rows
+from jaxlin._problem.problem import Problem, over_rows
 from jaxlin._problem.rows import Rows, per_row
 from jaxlin._problem.subproblem import kinked
 
@@ -28,7 +29,7 @@ def _keeps_signs(problem: Problem, theta: Array, at: Curvature, left_out: Array)
         score = rows.scores(balanced(theta))
         _, g, h = problem.likelihood.terms(score, rows.y)
         r = g + hvp(h, left_out - score)
-        r = rows.masked(per_row(jnp.minimum(rows.weights, 1), r) * r).reshape(len(r), 1, -1)
+        r = rows.masked(per_row(rows.one_repeat, r) * r).reshape(len(r), 1, -1)
         row_gradients = (rows.design[..., None] * r).reshape(len(r), -1)
         along = row_gradients @ at.basis * at.variance
         crosses = (theta * (theta + along @ at.basis.T) < 0) & (penalty.rate > 0)

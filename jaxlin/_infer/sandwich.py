@@ -10,12 +10,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlin._infer.covariance import Information
+from jaxlin._jax.lanes import everything
 from jaxlin._jax.pytree import Static
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._problem import objective
 from jaxlin._problem.curvature import Curvature, square_root
-from jaxlin._problem.problem import Problem, everything, over_rows
+from jaxlin._problem.problem import Problem, over_rows
 from jaxlin._problem.profile import from_phi, to_phi
 
 KINDS = ("HC0", "HC1", "HC3")
@@ -68,7 +69,7 @@ def _gradients(block: Problem, theta: Array, at: Curvature, hypers: Hypers, hc3:
     U = rows.whitened(at.basis * square_root(at.variance)).reshape(len(g), scores, -1)
     g = g.reshape(len(g), scores, 1)
     if hc3:
-        share = jnp.minimum(rows.weights, 1)[:, None, None]
+        share = rows.one_repeat[:, None, None]
         complement = (
             jnp.eye(scores, dtype=g.dtype) - share * h.reshape(-1, scores, scores) @ U @ U.mT
         )

@@ -10,17 +10,19 @@ from jaxlin._fit.solve import solve_problem
 from jaxlin._infer.criteria import Goal
 from jaxlin._jax.control import escalate
 from jaxlin._jax.derivatives import constant
+from jaxlin._jax.lanes import everything
 from jaxlin._jax.pytree import Static
 from jaxlin._jax.stages import glue
 from jaxlin._linalg.factor import cholesky
 from jaxlin._linalg.triangles import diagonal_of
 from jaxlin._methods.preconditioner import determines, mean_gram
-from jaxlin._model.prior import Penalty, Prior
+from jaxlin._model.penalty import Penalty
+from jaxlin._model.prior import Prior
 from jaxlin._model.priors.gaussian import gaussian_prior
 from jaxlin._problem import grams
 from jaxlin._problem.assemble import with_prior
 from jaxlin._problem.local import local
-from jaxlin._problem.problem import Problem, everything, over_rows
+from jaxlin._problem.problem import Problem, over_rows
 
 AMPLE = 100  # times any coefficient that the data or the prior's mean suggest
 WEAKEST = 1e4  # the most that collinear columns widen the search

@@ -16,7 +16,8 @@ from jaxlin._infer import sandwich as sandwiches
 from jaxlin._infer.checks import check_curvature, check_level
 from jaxlin._infer.distributions import critical_value, upper_tail
 from jaxlin._infer.evidence import determinant
-from jaxlin._infer.goodness import Goodness, goodness, null_fit
+from jaxlin._infer.goodness import Goodness, goodness
+from jaxlin._infer.null_model import null_fit
 from jaxlin._infer.printing import EXACT_FIT
 from jaxlin._infer.standard_errors import Errors, errors
 from jaxlin._infer.table import Details, Style, Summary

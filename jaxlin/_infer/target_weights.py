@@ -56,4 +56,4 @@ def _is_linear_in_y(likelihood: Likelihood) -> Array:
     _, g, h = likelihood.terms(0 * y, y)
     best = -g / h  # the score that fits each y best
     line = best[0] + y * (best[-1] - best[0]) / y[-1]
-    return jnp.all(abs(best - line) <= tolerances(best).flat * (abs(line) + abs(best[0])))
+    return jnp.all(abs(best - line) <= tolerances(best).half * (abs(line) + abs(best[0])))

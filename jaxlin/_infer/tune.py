@@ -26,7 +26,7 @@ from jaxlin._jax.derivatives import constant, moving, with_jvp
 from jaxlin._jax.pytree import Static, placed, traced
 from jaxlin._jax.stages import glue
 from jaxlin._model.model import Model, Params
-from jaxlin._model.prior import Prior
+from jaxlin._model.prior import Prior, times
 from jaxlin._model.status import Status, is_ok
 from jaxlin._problem.assemble import make_problem, with_prior
 from jaxlin._problem.problem import Problem
@@ -104,17 +104,11 @@ class Task(NamedTuple):
     shape: Static
 
     def at(self, factor: Array) -> Prior:
-        return self.prior.widened(_times(self.unit, factor))
+        return self.prior.widened(times(factor, self.unit))
 
     def assessed(self, factor: Array) -> Assessment:
         problem = with_prior(self.problem, self.at(factor))
         return assess(solve_problem(problem, self.solver, self.shape.value), self.goal)
-
-
-@glue
-def _times(xp: Any, unit: Any, factor: Any) -> Any:
-    edge = (factor == 0) | (factor == np.inf)
-    return xp.where(edge, xp.where(factor == 0, 0, np.inf), unit * xp.where(edge, 1, factor))
 
 
 def _tune(goal: Goal, asked: Request) -> Fit:

@@ -13,6 +13,7 @@ from jaxlin._infer.covariance import Covariance
 from jaxlin._infer.distributions import critical_value, joint_tail
 from jaxlin._jax.pytree import Replaceable, pytree, static, traced
 from jaxlin._jax.stages import conventional, glue
+from jaxlin._linalg.semidefinite import fixed
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._model.model import Params
 from jaxlin._problem.curvature import square_root
@@ -91,21 +92,20 @@ def wald(
     reach = critical_value(xp, (1 - level.astype(Z.dtype)) / 2, freedom) * stderr
 
     # Restrictions that follow from the others count for nothing. Whitening finds them.
-    fixed = (lambda a: a) if xp is np else jax.lax.stop_gradient
-    curvature, small = covariance.uncertainty.curvature, tolerances(Z).quasi_newton_step
-    root = fixed(xp.nan_to_num(Z @ curvature.basis * square_root(curvature.variance)))
+    curvature, small = covariance.uncertainty.curvature, tolerances(Z).rank
+    root = fixed(xp, xp.nan_to_num(Z @ curvature.basis * square_root(curvature.variance)))
     lengths = xp.linalg.norm(root, axis=1)
     lengths = xp.where(lengths > 0, lengths, np.inf)
     vectors, values, _ = xp.linalg.svd(root / lengths[:, None], full_matrices=False)
     real = values > small
     whitening = (vectors / lengths[:, None] / xp.where(real, values, np.inf)).T
     inner = covariance.of(whitening @ Z)
-    size = fixed(xp.trace(inner)) / xp.maximum(real.sum(), 1).astype(Z.dtype)
+    size = fixed(xp, xp.trace(inner)) / xp.maximum(real.sum(), 1).astype(Z.dtype)
     inner, gaps = inner / size + xp.diag(~real), whitening @ estimate
 
     # Fewer clusters than restrictions leave the sandwich singular.
     identity, finite = xp.eye(len(real), dtype=Z.dtype), xp.isfinite(inner).all()
-    least = xp.linalg.eigvalsh(fixed(xp.where(finite, inner, identity)))[0]
+    least = xp.linalg.eigvalsh(fixed(xp, xp.where(finite, inner, identity)))[0]
     sound = finite & (least > 1e3 * tolerances(Z).eps) & (stderr < np.inf).all() & real.any()
     statistic = gaps @ xp.linalg.solve(xp.where(sound, inner, identity), gaps) / size
     df = real.sum().astype(Z.dtype)

@@ -171,7 +171,7 @@ def converted(array: Any, dtype: np.dtype, live: Any = None) -> tuple[Any, Round
         )
 
 
-def narrowed(
+def as_dtype(
     name: str, array: Any, dtype: np.dtype, live: Any, names: tuple[str, ...] | None = None
 ) -> Any:
     """`array` as `dtype`. A column that this ruins raises, or under a transformation is NaN."""

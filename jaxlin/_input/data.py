@@ -6,14 +6,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlin._input.arrays import narrowed, working_dtype
+from jaxlin._input.arrays import as_dtype, working_dtype
 from jaxlin._input.designs import Terms, check_formula, check_measured
 from jaxlin._input.padding import padded, padded_shape, trimmed
 from jaxlin._input.tables import Table, per_feature, shaped
 from jaxlin._input.validity import NO_WEIGHT, check_values, is_label, readable
-from jaxlin._jax.pytree import Replaceable, pytree, traced
+from jaxlin._jax.pytree import Replaceable, Static, pytree, traced
 from jaxlin._jax.stages import glue
-from jaxlin._jax.tracing import building, on_host
+from jaxlin._jax.tracing import FEW_ENTRIES, building, on_host
 from jaxlin._labels import Names
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model, Params, check_model, check_params
@@ -71,12 +71,12 @@ class Input(Replaceable):
         params, width = check_params(name, params, model, self.d), self.data.X.shape[1]
         if width == self.d:
             return params
-        return Params(_widened(params.coef, np.empty((width, 0))), params.intercept)
+        return Params(_widened(params.coef, Static(width)), params.intercept)
 
 
 @glue
-def _widened(xp: Any, coef: Any, like: Any) -> Any:
-    return xp.concatenate([coef, xp.zeros((len(like) - len(coef), *coef.shape[1:]), coef.dtype)])
+def _widened(xp: Any, coef: Any, width: Static) -> Any:
+    return xp.concatenate([coef, xp.zeros((width.value - len(coef), *coef.shape[1:]), coef.dtype)])
 
 
 def table_for(likelihood: Likelihood, *arguments: Any, names: Names | None = None) -> Table:
@@ -117,7 +117,7 @@ def read(
     table = table_of(model, X, y, weights, offset)
     n, d = table.X.shape
     check_model(model, d, tunes_noise=tunes_noise)
-    table = _converted(table)
+    table = _in_one_dtype(table)
     if n == 0:
         table, n = _stand_in(model, table, may_be_empty), 1
     X, y, weights, offset = table[:4]
@@ -165,7 +165,7 @@ def _stand_in(model: Model, table: Table, allowed: bool) -> Table:
 
 def _placed(array: np.ndarray) -> Any:
     """A small array is quicker to hand to each stage than to place."""
-    return jax.device_put(array) if array.size > 2**12 else np.array(array)
+    return jax.device_put(array) if array.size > FEW_ENTRIES else np.array(array)
 
 
 def check_table(likelihood: Likelihood, table: Table) -> None:
@@ -174,23 +174,23 @@ def check_table(likelihood: Likelihood, table: Table) -> None:
         raise ValueError(NO_WEIGHT)
 
 
-def _converted(table: Table) -> Table:
+def _in_one_dtype(table: Table) -> Table:
     X, y, weights, offset = table[:4]
     dtype = working_dtype(X, y, weights, offset)
     changes = any(a is not None and a.dtype != dtype for a in (X, y, offset))
     live = _positive(weights) if changes and weights is not None else None
     return table._replace(
-        X=narrowed("X", X, dtype, live, table.names),
-        y=narrowed("y", y, dtype, live),
+        X=as_dtype("X", X, dtype, live, table.names),
+        y=as_dtype("y", y, dtype, live),
         weights=weights if weights is None or weights.dtype == dtype else weights.astype(dtype),
-        offset=None if offset is None else narrowed("offset", offset, dtype, live),
+        offset=None if offset is None else as_dtype("offset", offset, dtype, live),
     )
 
 
 _positive = glue(lambda _, weights: weights > 0)
-_one_hot = glue(lambda xp, y, classes: (y[:, None] == xp.arange(len(classes))).astype(y.dtype))
+_one_hot = glue(lambda xp, y, classes: (y[:, None] == xp.arange(classes.value)).astype(y.dtype))
 
 
 def one_hot(likelihood: Likelihood, y: Any) -> Any:
     """Class labels as rows of probabilities. One that is out of range gets an invalid row."""
-    return _one_hot(y, np.empty((likelihood.scores, 0))) if is_label(likelihood, y) else y
+    return _one_hot(y, Static(likelihood.scores)) if is_label(likelihood, y) else y

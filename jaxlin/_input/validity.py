@@ -6,10 +6,8 @@ import jax
 import numpy as np
 
 from jaxlin._input.arrays import column_label
-from jaxlin._input.tables import Table
 from jaxlin._jax.pytree import traced
 from jaxlin._labels import Names
-from jaxlin._linalg.tolerances import tolerances
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.support import SUPPORTS, coding, outside
 
@@ -69,22 +67,3 @@ def check_values(
 def is_label(likelihood: Likelihood, y: Any) -> bool:
     """Whether `y` names a class for each row, and is not yet rows of probabilities."""
     return likelihood.support == "classes" and y.ndim == 1
-
-
-def far_entry(table: Table) -> str:
-    """A value such as 1e20 for "missing", beside which the rest of its column loses its digits."""
-    X = np.asarray(table.X)
-    rows = np.arange(len(X)) if table.weights is None else np.flatnonzero(table.weights)
-    sample = X[rows[:: len(rows) // 100 + 1]]
-    middle = np.median(sample, axis=0)
-    typical = np.median(np.abs(sample - middle), axis=0)
-    with np.errstate(all="ignore"):
-        suspects = (typical > 0) & ~(np.ptp(X, axis=0) * tolerances(X).tie <= typical)
-    for j in np.flatnonzero(suspects).tolist():
-        row = rows[np.abs(X[rows, j] - middle[j]).argmax()]
-        if abs(X[row, j] - middle[j]) * tolerances(X).tie > typical[j]:
-            return (
-                f" But first check X, {column_label(j, table.names)}: its {X[row, j]:g} in row "
-                f"{row} dwarfs the rest, and may be the cause."
-            )
-    return ""

@@ -35,9 +35,14 @@ def lane_stage(fn: Function, apart: Callable[..., Any]) -> Function:
     return _with_rule(fn, apart, functools.partial(_by_lane, apart=apart))
 
 
+def everything(*args: Any) -> tuple:
+    """The `apart` of lanes that gain nothing from being vectorised, as with a Hessian each."""
+    return args
+
+
 def in_turn(fn: Function) -> Function:
     """A stage whose lanes always go one at a time, so that a `lax.cond` in it spares some."""
-    return _with_rule(fn, lambda *args: args, _in_turn)
+    return _with_rule(fn, everything, _in_turn)
 
 
 def _with_rule(fn: Function, apart: Callable[..., Any], rule: Callable) -> Function:
@@ -60,9 +65,9 @@ def _by_lane(fn: Callable[..., T], apart: Callable[..., Any]) -> Callable[..., T
         entries = max(a.size * (1 if flag else size) for a, flag in zip(parts, flags, strict=True))
         room = CPU_ROOM if jax.default_backend() == "cpu" else ACCELERATOR_ROOM
         if any(flags) and entries > room:
-            return _all_mapped(one_at_a_time(wrapped, mapped, args))
+            return all_mapped(one_at_a_time(wrapped, mapped, args))
         # Wrapped anew, because an outer `vmap` may yet map the rows.
-        return _all_mapped(_by_lane(jax.vmap(fn, axes(mapped)), apart)(*args))
+        return all_mapped(_by_lane(jax.vmap(fn, axes(mapped)), apart)(*args))
 
     return wrapped
 
@@ -73,12 +78,13 @@ def _in_turn(fn: Callable[..., T]) -> Callable[..., T]:
 
     @wrapped.def_vmap
     def rule(_size: int, mapped: Any, *args: Any) -> tuple[Any, Any]:
-        return _all_mapped(_in_turn(lambda *args: one_at_a_time(fn, mapped, args))(*args))
+        return all_mapped(_in_turn(lambda *args: one_at_a_time(fn, mapped, args))(*args))
 
     return wrapped
 
 
-def _all_mapped(result: Any) -> tuple[Any, Any]:
+def all_mapped(result: Any) -> tuple[Any, Any]:
+    """What a `custom_vmap` rule returns, if every part of the result differs by lane."""
     return result, jax.tree.map(lambda _: True, result)
 
 
@@ -94,9 +100,9 @@ def in_groups(fn: Function, entries: int) -> Function:
     def rule(size: int, mapped: Any, *args: Any) -> tuple[Any, Any]:
         group, vectorised = max(GROUP_ROOM // entries, 1), jax.vmap(fn, axes(mapped))
         if size <= 4 * group or jax.default_backend() != "cpu":
-            return _all_mapped(in_groups(vectorised, size * entries)(*args))
+            return all_mapped(in_groups(vectorised, size * entries)(*args))
         looped = functools.partial(_by_group, vectorised, mapped, size, group)
-        return _all_mapped(in_groups(looped, group * entries)(*args))
+        return all_mapped(in_groups(looped, group * entries)(*args))
 
     return cast(Function, wrapped)
 

@@ -33,6 +33,11 @@ def add(a: Pair, b: Pair) -> Pair:
     return Pair(high, error + (a.low + b.low))
 
 
+def plus(a: Pair, b: Array) -> Pair:
+    """`a + b`, with `high` as near to it as one float can be."""
+    return exact_sum(*add(a, pair(b)))
+
+
 def multiply(a: Pair, b: Pair) -> Pair:
     """`a · b`, elementwise (Dekker)."""
     (a1, a2), (b1, b2) = _halves(a.high), _halves(b.high)

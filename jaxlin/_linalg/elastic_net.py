@@ -13,7 +13,7 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap, sequential_vmap
 
 from jaxlin._jax.control import escalate, while_loop
-from jaxlin._jax.lanes import one_at_a_time
+from jaxlin._jax.lanes import all_mapped, one_at_a_time
 from jaxlin._jax.meshes import varying_like
 from jaxlin._jax.stages import conventional
 from jaxlin._linalg import active_set, fista, working_set
@@ -52,7 +52,7 @@ def _lanes(_size: int, mapped: Any, *args: Any) -> tuple[Minimum, Minimum]:
         found = one_at_a_time(minimise, mapped, args)
     else:
         found = sequential_vmap(conventional(_path))(*args)
-    return found, jax.tree.map(lambda _: True, found)
+    return all_mapped(found)
 
 
 def _ridged(quadratic: Quadratic, ridge: Array) -> Quadratic:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlin._jax.control import while_loop
+from jaxlin._jax.pytree import select
 from jaxlin._linalg.l1 import Conditions, Minimum, Quadratic, soft_threshold
 
 STEPS = 20_000
@@ -43,7 +44,7 @@ def minimise(quadratic: Quadratic, rate: Array, start: Array, ridge: Array) -> M
         age = jnp.where(overshot, 0, state.age + 1)
         forward = _State(theta, gradient, *state[:2], state.length * STRETCH, age, state.steps + 1)
         shorter = state._replace(length=state.length / 2, steps=state.steps + 1)
-        return _State(*(jnp.where(accepted, a, b) for a, b in zip(forward, shorter, strict=True)))
+        return select(accepted, forward, shorter)
 
     def unfinished(state: _State) -> Array:
         violation = conditions.violation(state.gradient, state.theta).max()

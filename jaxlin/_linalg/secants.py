@@ -15,7 +15,7 @@ MEMORY = 6
 class Secants(NamedTuple):
     moves: Array  # the last steps, newest first
     changes: Array  # the changes in gradient that they caused
-    products: Array  # the lower half of `moves @ turns.T`
+    products: Array  # the lower half of `moves @ changes.T`
 
     @classmethod
     def empty(cls, theta: Array) -> "Secants":

@@ -9,6 +9,9 @@ class Tolerances(NamedTuple):
     """Relative sizes. The comments give float64's, then float32's."""
 
     eps: float  # 2e-16, 1e-7
+    half: float  # 1e-8, 3e-4: half of the digits
+    rank: float  # 4e-8, 6e-4: a whitened restriction's singular value that counts as none
+    null: float  # 5e-7, 2e-3: a share of variance in a null space that counts as none
     least_squares: float  # 2e-12, 1e-4: the error in norm that the fast method may leave
     factor: float  # 2e-9, 2e-4: the error that a fast factorisation may have
     newton_step: float  # 2e-5, 8e-3: a last Newton step, which leaves about its square
@@ -25,6 +28,9 @@ def tolerances(like: Any) -> Tolerances:
     eps = float(jnp.finfo(like.dtype).eps)
     return Tolerances(
         eps=eps,
+        half=eps**0.5,
+        rank=eps**0.47,
+        null=eps**0.4,
         least_squares=min(1e4 * eps, 1e-4),
         factor=eps**0.55,
         newton_step=eps**0.3,

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array
 
+from jaxlin._jax.lanes import everything
 from jaxlin._jax.pytree import pytree, select
 from jaxlin._linalg import compensated
 from jaxlin._linalg.compensated import Pair, pair
@@ -21,7 +22,7 @@ from jaxlin._methods.method import Method, Solution, retreat
 from jaxlin._model.status import Status
 from jaxlin._problem.accurate import accurate_params, accurate_terms
 from jaxlin._problem.local import damped, diagonal, flat_damping
-from jaxlin._problem.problem import Problem, everything
+from jaxlin._problem.problem import Problem
 from jaxlin._problem.space import Space, find_space
 
 SUFFICIENT = 1e-4  # Armijo's share of the promised decrease
@@ -131,7 +132,7 @@ class Careful(Method):
     def step(self, problem: Problem, state: State, sums: Sums) -> Any:
         """Accept the trial point and plan a Newton step from it, or go back for a shorter one."""
         tol, penalty = tolerances(problem), problem.penalty
-        trial = compensated.exact_sum(*compensated.add(state.theta, pair(state.step)))
+        trial = compensated.plus(state.theta, state.step)
         value = sums.loss + penalty.value(trial.high)
         gradient = (sums.gradient.high + penalty.gradient(trial.high)) + sums.gradient.low
         gradient = penalty.free(gradient)

@@ -15,7 +15,7 @@ from jaxlin._jax.pytree import pytree
 from jaxlin._jax.stages import stage
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods import careful
-from jaxlin._methods.kinks import Kinks, Path, may_be_additive, sizes
+from jaxlin._methods.kinks import Kinks, Path, magnitudes, may_be_additive
 from jaxlin._methods.method import Solution
 from jaxlin._model.likelihood import Likelihood, RowFunction
 from jaxlin._model.status import Status
@@ -46,7 +46,7 @@ class Corners(Kinks):
     @classmethod
     def prepare(cls, problem: Problem, before: Solution) -> Self:
         shape = _shape(problem.likelihood, problem.level)
-        return cls(find_space(problem), problem.total(sizes, before.start), *shape)
+        return cls(find_space(problem), problem.total(magnitudes, before.start), *shape)
 
     def at_width(self, problem: Problem, width: Array) -> Problem:
         likelihood, factor = problem.likelihood, width / self.corner

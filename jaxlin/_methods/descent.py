@@ -14,7 +14,7 @@ from jaxlin._jax.pytree import Replaceable, pytree, select, static
 from jaxlin._linalg.l1 import subgradient
 from jaxlin._methods.proximal_descent import proximal_step
 from jaxlin._model.model import Params
-from jaxlin._model.prior import Penalty
+from jaxlin._model.penalty import Penalty
 from jaxlin._problem import objective
 from jaxlin._problem.problem import Problem
 from jaxlin._problem.subproblem import kinked

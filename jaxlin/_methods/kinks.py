@@ -12,7 +12,7 @@ from jax import Array
 
 from jaxlin._jax.pytree import pytree, select
 from jaxlin._linalg import compensated
-from jaxlin._linalg.compensated import Pair, pair
+from jaxlin._linalg.compensated import Pair
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods import careful
 from jaxlin._methods.method import Solution
@@ -42,7 +42,7 @@ class Magnitudes(NamedTuple):
         return tolerances(problem).kink * typical
 
 
-def sizes(block: Problem, theta: Array) -> Magnitudes:
+def magnitudes(block: Problem, theta: Array) -> Magnitudes:
     rows, score = block.rows, block.rows.scores(theta)
     y = SUPPORTS[block.likelihood.support].observed(rows.y)
     sums = (score, (score.T - y.T).T, block.likelihood.slopes(score, rows.y)[1])
@@ -61,7 +61,7 @@ class Path(NamedTuple):
     search: careful.State
     reached: careful.State  # the end of the last search that converged
     drift: Array  # how the last narrowing moved θ
-    sizes: Magnitudes  # the scores' where that search ended, and the rest at the start
+    magnitudes: Magnitudes  # the scores' where that search ended, and the rest at the start
     width: Array
     earlier: Array  # steps at greater widths
     additive: Array  # whether each loss so far was that of its residual
@@ -81,7 +81,7 @@ class Kinks(careful.Careful):
 
     @classmethod
     def prepare(cls, problem: Problem, before: Solution) -> Self:
-        return cls(find_space(problem), problem.total(sizes, before.start))
+        return cls(find_space(problem), problem.total(magnitudes, before.start))
 
     def has_corners(self, problem: Problem) -> bool:
         return True
@@ -111,7 +111,7 @@ class Kinks(careful.Careful):
 
     def outcome(self, problem: Problem, path: Path) -> careful.State:
         """With many ties, rounding can swamp the two narrowest corners. The one before stands."""
-        last = self.last_width(problem, path.sizes, path.reached, path.additive)
+        last = self.last_width(problem, path.magnitudes, path.reached, path.additive)
         stalled = path.search.status == int(Status.MAX_STEPS)
         swamped = stalled & (path.earlier > 0) & (NARROWING * path.width <= last)
         return select(swamped, path.reached, path.search)
@@ -148,7 +148,7 @@ class Kinks(careful.Careful):
         theta, converged = _end(search), search.status == int(Status.CONVERGED)
         moved = sum(now - then for now, then in zip(theta, _end(path.reached), strict=True))
         drift = jnp.where(path.earlier > 0, moved, 0)
-        found = path.sizes._replace(score=score)
+        found = path.magnitudes._replace(score=score)
         last = self.last_width(problem, found, search, path.additive)
         width = jnp.maximum(NARROWING * path.width, last)
         slope = jnp.maximum(sums.slope, tolerances(problem).eps * found.slope)
@@ -175,7 +175,7 @@ class Kinks(careful.Careful):
 
 
 def _end(search: careful.State) -> Pair:
-    return compensated.exact_sum(*compensated.add(search.theta, pair(search.step)))
+    return compensated.plus(search.theta, search.step)
 
 
 def may_be_additive(problem: Problem) -> bool:

@@ -5,12 +5,13 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxlin._jax.lanes import everything
 from jaxlin._jax.pytree import pytree, select
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._linalg.triangles import diagonal_of
 from jaxlin._methods.method import BACKTRACK, Method, Solution, overshot
 from jaxlin._problem.local import Local, inflation, local_and_hessian
-from jaxlin._problem.problem import Problem, everything
+from jaxlin._problem.problem import Problem
 
 PATIENCE = 25
 

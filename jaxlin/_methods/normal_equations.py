@@ -127,7 +127,7 @@ class AccurateRefinement(NormalEquations):
     def step(self, problem: Problem, state: State, sums: Pair) -> State:  # type: ignore[override]
         prior = problem.penalty.gradient(state.theta.high)
         step, tol = -self.factor.solve((sums.high + prior) + sums.low), tolerances(problem)
-        theta = compensated.exact_sum(*compensated.add(state.theta, pair(step)))
+        theta = compensated.plus(state.theta, step)
         left = self.size(step) * jnp.maximum(self.error, tol.eps)
         return self.advanced(state, theta, left * (tol.least_squares / tol.eps**1.5))
 

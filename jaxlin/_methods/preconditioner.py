@@ -69,4 +69,4 @@ def determines(gram: Gram, problem: Problem) -> Array:
     factor = cholesky(gram.matrix, jnp.where(flat, 0, jnp.inf).astype(problem.dtype))
     floor = jnp.pad(problem.column_floor, (0, int(problem.rows.intercept)))
     inflation = factor.inflation(jnp.sqrt(jnp.diag(gram.matrix) + floor))
-    return tolerances(problem).flat * inflation.max() < 1
+    return tolerances(problem).half * inflation.max() < 1

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array
 
+from jaxlin._jax.lanes import everything
 from jaxlin._jax.pytree import pytree, select
 from jaxlin._linalg.l1 import Minimum, rounding
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods.method import Method, Solution, overshot, retreat
 from jaxlin._problem import subproblem
 from jaxlin._problem.local import common_curvature, damped, diagonal, flat_damping, is_uniform
-from jaxlin._problem.problem import Problem, everything
+from jaxlin._problem.problem import Problem
 from jaxlin._problem.subproblem import Slopes, Unformed, forms_hessian, kinked
 
 PATIENCE = 60

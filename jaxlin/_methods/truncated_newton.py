@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 
 from jaxlin._jax.control import while_loop
+from jaxlin._jax.lanes import everything
 from jaxlin._jax.pytree import pytree, select
 from jaxlin._linalg.gram import Gram
 from jaxlin._linalg.tolerances import tolerances
@@ -21,7 +22,7 @@ from jaxlin._methods import separation
 from jaxlin._methods.method import BACKTRACK, Method, Solution, overshot
 from jaxlin._methods.preconditioner import determines, first_guess, mean_gram
 from jaxlin._methods.sizes import Sizes, intercept_step, slopes_and_sizes
-from jaxlin._problem.problem import Problem, everything
+from jaxlin._problem.problem import Problem
 from jaxlin._problem.totals import Largest
 
 PATIENCE = 150  # Newton steps, counting those that are cut back

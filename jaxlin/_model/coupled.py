@@ -11,7 +11,7 @@ from jaxlin._jax.control import cond
 from jaxlin._jax.pytree import pytree
 from jaxlin._linalg.factor import Factor, cholesky
 from jaxlin._linalg.semidefinite import axes_of, null_space
-from jaxlin._model.prior import Layout, Penalty
+from jaxlin._model.penalty import Layout, Penalty
 
 
 @pytree

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin._jax.pytree import pytree
-from jaxlin._model.prior import Penalty
+from jaxlin._model.penalty import Penalty
 
 
 @pytree

@@ -15,7 +15,8 @@ from jaxlin._jax.stages import UNOPTIMISED, glue, stage
 from jaxlin._linalg.gram import Gram
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model, estimates_noise
-from jaxlin._model.prior import Layout, Penalty, Prior
+from jaxlin._model.penalty import Layout, Penalty
+from jaxlin._model.prior import Prior
 from jaxlin._model.priors.gaussian import GaussianPrior
 from jaxlin._problem import grams, statistics
 from jaxlin._problem.problem import Problem
@@ -59,7 +60,7 @@ def make_problem(model: Model, data: Data, *, plain: bool = False, gram: bool = 
 
 
 def working_model(model: Model) -> tuple[Likelihood, Prior]:
-    """Unknown hyperparameters become 1, as does noise that is found later. No prior is flat."""
+    """Unknown hyperparameters, and noise that is found later, become 1. `None` is a flat prior."""
     likelihood = model.likelihood
     if likelihood.estimates_noise:
         unknown = likelihood.unknown or estimates_noise(model)

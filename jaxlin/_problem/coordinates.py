@@ -39,21 +39,21 @@ class Coordinates(Replaceable):
 
     def uncentred(self, theta: Any) -> Any:
         """θ, or a basis (p, k) of changes to it, as the user's parameters in the same order."""
-        table = self._moved(self.table(theta), -1)
-        if self.shiftable is not None:
-            table = table - (table.mean(1, keepdims=True).T * self.shiftable).T
-        return table.reshape(theta.shape)
+        return self._zero_sum(self._moved(self.table(theta), -1)).reshape(theta.shape)
 
     def pulled_back(self, gradient: Any) -> Any:
         """Gradients in the user's parameters, (p, ...), as gradients in θ."""
-        table, xp = self.table(gradient), namespace(gradient, self.centre)
-        if self.shiftable is not None:
-            table = table - (table.mean(1, keepdims=True).T * self.shiftable).T
+        table, xp = self._zero_sum(self.table(gradient)), namespace(gradient, self.centre)
         if self.intercept:
             table = xp.concatenate(
                 [table[:-1] - xp.tensordot(self.centre, table[-1], 0), table[-1:]]
             )
         return table.reshape(gradient.shape)
+
+    def _zero_sum(self, table: Any) -> Any:
+        if self.shiftable is None:
+            return table
+        return table - (table.mean(1, keepdims=True).T * self.shiftable).T
 
     def balanced(self, theta: Any) -> Any:
         """θ, shifted so that its scores are those of the user's parameters."""

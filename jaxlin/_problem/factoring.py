@@ -13,23 +13,22 @@ import numpy as np
 from jax import Array, lax
 from jax.tree_util import Partial
 
-from jaxlin._jax.control import escalate, while_loop
+from jaxlin._jax.control import escalate
 from jaxlin._jax.derivatives import constant, differentiated_as
+from jaxlin._jax.lanes import everything
 from jaxlin._jax.pytree import Static
 from jaxlin._jax.stages import stage
-from jaxlin._linalg.factor import Factor, whiten
+from jaxlin._linalg.factor import Factor
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._linalg.triangles import diagonal_of
 from jaxlin._model.status import ok
 from jaxlin._problem import objective, wide
 from jaxlin._problem.curvature import Curvature, check_curvature_fits
-from jaxlin._problem.local import gram_factor, inflation, is_uniform, local, local_and_hessian
-from jaxlin._problem.problem import Problem, everything, over_rows
-from jaxlin._problem.space import Space, find_space
+from jaxlin._problem.local import gram_factor, inflation, is_uniform, local_and_hessian
+from jaxlin._problem.problem import Problem, over_rows
+from jaxlin._problem.whitening import careful_curvature, prior_variances
 
-WHITENING_PASSES = 6
 AMPLE = 10  # a margin by which the rough bound on an error makes a sharper one needless
-WHITE = 16  # a condition number that counts as whitened
 THOROUGH = Static(False)
 
 
@@ -77,7 +76,7 @@ def _examine(point: Point, use: Use = _itself, shortcut: Use = _itself) -> Any:
         n, d, problem.likelihood.scores, problem.dtype, "Differentiating or judging a fit"
     )
     if problem.wide and not problem.isotropic:
-        return use(problem, theta, _careful(problem, theta))
+        return use(problem, theta, careful_curvature(problem, theta))
     if problem.gram is not None and not problem.wide:
         found, doubtful = _from_gram(problem.replace(rows=problem.rows.replace(X=None)), ok)
     elif problem.gram is not None:
@@ -93,7 +92,7 @@ frozen = constant(lambda point: _examine(point))  # the curvature, with no deriv
 
 
 def _used(problem: Problem, theta: Array, use: Use) -> Any:
-    return use(problem, theta, _careful(problem, theta))
+    return use(problem, theta, careful_curvature(problem, theta))
 
 
 @stage
@@ -141,7 +140,7 @@ def _factored(problem: Problem, theta: Array, ok: Array) -> tuple[Curvature, Arr
 
 
 def _rotation(problem: Problem, theta: Array, ok: Array) -> tuple[Curvature, Array]:
-    smaller, lift = wide.narrowed(problem)
+    smaller, lift = wide.rotated(problem)
     if smaller.gram is None:
         found, doubtful = _factored(smaller, wide.rotate(lift.T, theta - problem.penalty.mean), ok)
     else:
@@ -155,63 +154,12 @@ def _rotation(problem: Problem, theta: Array, ok: Array) -> tuple[Curvature, Arr
     return found._replace(
         basis=wide.rotate(lift, found.basis),
         dual=wide.rotate(lift, inverse.T),
-        prior_variance=_prior_variance(problem),
+        prior_variance=prior_variances(problem),
         undetermined=jnp.zeros(len(theta), bool),
     ), doubtful | (ok & (problem.shared_precision == 0))
 
 
 _from_hessian, _rotated = over_rows(_factored, everything), stage(_rotation)
-
-
-class Whitened(NamedTuple):
-    basis: Array
-    log_det: Array
-    white: Any
-    passes: Any
-    running: Any
-
-
-def _carefully(problem: Problem, theta: Array) -> Curvature:
-    """Whiten the Hessian within the subspace again and again, until it is the identity."""
-    space = find_space(problem)
-
-    def improve(state: Whitened) -> Whitened:
-        return _whiter(state, objective.hessian(problem, theta, state.basis), space)
-
-    no, log_det = np.bool_(False), 2 * jnp.log(space.lengths).sum()
-    state = while_loop(
-        lambda s: s.running, improve, Whitened(space.basis, log_det, no, np.int32(0), ~no)
-    )
-    blank, variance = jnp.where(state.white, 0, jnp.nan), _prior_variance(problem)
-    dual = problem.penalty.free(objective.hessian_times(problem, theta, state.basis).T).T
-    spans_all = space.live.sum() == jnp.sum(~problem.penalty.pinned)
-    scaled = state.basis * problem.per_place(problem.column_max, 1)[:, None]
-    amplification = jnp.linalg.norm(scaled) * jnp.sqrt(problem.total(local, theta).curvature)
-    return Curvature(
-        state.basis + blank,
-        space.live.astype(theta.dtype),
-        state.log_det + blank,
-        dual,
-        jnp.where(spans_all, 0, variance),
-        space.undetermined,
-        error=4 * tolerances(theta).eps * amplification,
-    )
-
-
-_careful = over_rows(_carefully, everything)
-
-
-@stage
-def _whiter(state: Whitened, hessian: Array, space: Space) -> Whitened:
-    found, passes = whiten(hessian, space.live), state.passes + 1
-    basis, white = state.basis @ found.transform, found.condition <= WHITE
-    running = ~white & (passes < WHITENING_PASSES)
-    return Whitened(basis, state.log_det + found.log_det, white, passes, running)
-
-
-def _prior_variance(problem: Problem) -> Array:
-    precision = problem.penalty.finite_precision
-    return jnp.where(precision > 0, 1 / jnp.where(precision > 0, precision, 1), 0)
 
 
 @stage
@@ -237,7 +185,7 @@ def _following(problem: Problem, theta: Array, fixed: Curvature) -> Curvature:
     new_rows = objective.unless_rows_are_stable(partial, problem)
     basis = lax.linalg.triangular_solve(lower, basis, lower=True, transpose_a=True)
     dual = problem.penalty.free(objective.hessian_times(problem, theta, basis).T).T
-    prior_variance = jnp.where(prior_only, _prior_variance(problem), 0)
+    prior_variance = jnp.where(prior_only, prior_variances(problem), 0)
     return fixed._replace(
         basis=basis + second,
         variance=live.astype(theta.dtype),

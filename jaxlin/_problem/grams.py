@@ -5,10 +5,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlin._jax.lanes import lane_stage
+from jaxlin._jax.lanes import everything, lane_stage
 from jaxlin._linalg.gram import Gram, inner_products, spectrum
 from jaxlin._problem.blocks import Blocks
-from jaxlin._problem.problem import everything
 from jaxlin._problem.rows import Rows
 
 

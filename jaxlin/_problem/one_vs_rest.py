@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlin._model.families import bernoulli
-from jaxlin._model.prior import Penalty
+from jaxlin._model.penalty import Penalty
 from jaxlin._problem.problem import Problem
 
 

@@ -17,7 +17,7 @@ from jaxlin._jax.stages import Function, stage
 from jaxlin._linalg.factor import Factor
 from jaxlin._linalg.gram import Gram
 from jaxlin._model.likelihood import Likelihood
-from jaxlin._model.prior import Penalty
+from jaxlin._model.penalty import Penalty
 from jaxlin._problem.coordinates import Coordinates
 from jaxlin._problem.rows import Rows
 
@@ -163,11 +163,6 @@ _face = stage(lambda penalty, theta: penalty.face(theta))
 def shared_rows(problem: Problem, *_: Any) -> tuple:
     """Lanes that share these are vectorised, so that their passes are matrix products."""
     return problem.rows.X, problem.rows.centre
-
-
-def everything(*args: Any) -> tuple:
-    """Lanes that each need their own Hessian gain nothing from being vectorised."""
-    return args
 
 
 def over_rows(fn: Function, apart: Callable[..., Any] = shared_rows) -> Function:

@@ -12,11 +12,12 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
+from jaxlin._jax.lanes import everything
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._problem import objective
 from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.local import diagonal
-from jaxlin._problem.problem import Problem, everything, over_rows
+from jaxlin._problem.problem import Problem, over_rows
 from jaxlin._problem.rows import per_row
 
 

@@ -53,6 +53,11 @@ class Rows(Replaceable):
         return self.weights > 0
 
     @property
+    def one_repeat(self) -> Array:
+        """The weight that leaving a row out removes: 1, or all of a lighter row's."""
+        return jnp.minimum(self.weights, 1)
+
+    @property
     def centred(self) -> Array:
         """It does not depend on the weights, so lanes that differ only in those share it."""
         return finite(self.X - self.centre)
@@ -131,8 +136,7 @@ class Rows(Replaceable):
         """`Z θ + offset`, to twice the working precision."""
         table = Pair(*(part.reshape(-1, *self.score_shape) for part in theta))
         terms = compensated.multiply(self._accurate_design(), table)
-        score = compensated.add(compensated.total(terms, axis=1), pair(self.offset))
-        return compensated.exact_sum(*score)
+        return compensated.plus(compensated.total(terms, axis=1), self.offset)
 
     def accurate_transpose(self, v: Pair) -> Pair:
         """`Zᵀ diag(weights) v`, to twice the working precision."""

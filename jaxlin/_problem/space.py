@@ -121,5 +121,5 @@ def _with_prior(problem: Problem, root: Array) -> Space:
     )
     basis = jnp.where(live, axes @ basis, 0)
     lengths = jnp.where(live, norms(stacked @ basis), 1)
-    reached = jnp.abs(axes) @ undetermined > tolerances(root).flat
+    reached = jnp.abs(axes) @ undetermined > tolerances(root).half
     return Space(basis / lengths, basis * lengths, lengths, live, reached)

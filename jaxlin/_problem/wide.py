@@ -10,7 +10,7 @@ from jaxlin._linalg.gram import Gram, spectrum
 from jaxlin._problem.problem import Problem
 
 
-def narrowed(problem: Problem) -> tuple[Problem, Array]:
+def rotated(problem: Problem) -> tuple[Problem, Array]:
     """Rotate the features so that only n matter, in O(n²d).
 
     With `Zᵀ = Q R`, the answer is `mean + Q γ`, where γ fits the features `Rᵀ` under the same

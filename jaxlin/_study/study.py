@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxlin._extras import needs
 from jaxlin._jax.pytree import pytree, static, traced
-from jaxlin._model.status import HasStatus, Status
+from jaxlin._model.status import HasStatus, Status, is_ok
 
 SEPARABLE_NOTE = (
     "separable repeats have no MLE: they are scored at the limit of MAP as the prior widens,",
@@ -117,4 +117,4 @@ class Study(HasStatus):
 
 
 def _failures(status: Any) -> int:
-    return int(np.sum(np.asarray(status) > Status.RANK_DEFICIENT))
+    return int(np.sum(~is_ok(np.asarray(status))))

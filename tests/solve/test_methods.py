@@ -9,7 +9,7 @@ import pytest
 from support import CASES, assert_meets, case_problem
 
 import jaxlin as jl
-from jaxlin._fit.compounds import Narrowed
+from jaxlin._fit.compounds import Rotated
 from jaxlin._fit.driver import minimise
 from jaxlin._fit.plan import plan
 from jaxlin._fit.solvers import DEFAULT
@@ -22,7 +22,7 @@ from jaxlin._methods.normal_equations import AccurateRefinement, NormalEquations
 from jaxlin._problem.assemble import make_problem
 
 TALL_SQUARES = [(NormalEquations,), (NormalEquations, Refinement), (AccurateRefinement,), (Newton,)]
-WIDE_SQUARES = [(Dual,), (DualRefinement,), (Narrowed((NormalEquations, Refinement)),)]
+WIDE_SQUARES = [(Dual,), (DualRefinement,), (Rotated((NormalEquations, Refinement)),)]
 SMOOTH = [(Newton,), (LBFGS,), (LBFGS, Newton)]
 MANY = 4096
 

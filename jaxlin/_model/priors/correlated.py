@@ -15,7 +15,8 @@ from jaxlin._labels import Names, column_names, feature_order, index_names
 from jaxlin._linalg.semidefinite import axes_of, split
 from jaxlin._model.coupled import CoupledPenalty, coupled, log_det
 from jaxlin._model.hyper import hyperparameter
-from jaxlin._model.prior import Layout, Prior, as_floats
+from jaxlin._model.penalty import Layout
+from jaxlin._model.prior import Prior, as_floats
 from jaxlin._warnings import warn
 
 CLEAR_GAP = 10  # between the eigenvalues that are rounding and those that are real

@@ -11,7 +11,8 @@ from jax.typing import ArrayLike
 from jaxlin._jax.pytree import pytree, static, traced
 from jaxlin._jax.stages import glue, stage
 from jaxlin._labels import Names
-from jaxlin._model.prior import Layout, Penalty, Prior, as_floats, labelled, times
+from jaxlin._model.penalty import Layout, Penalty
+from jaxlin._model.prior import Prior, as_floats, labelled, times
 
 
 @pytree

@@ -13,7 +13,8 @@ from jaxlin._jax.pytree import pytree, static, traced
 from jaxlin._jax.stages import glue, stage
 from jaxlin._labels import Names
 from jaxlin._model.kinked import KinkedPenalty
-from jaxlin._model.prior import Layout, Prior, as_floats, labelled, times
+from jaxlin._model.penalty import Layout
+from jaxlin._model.prior import Prior, as_floats, labelled, times
 
 NEAR_LASSO = 1 / 128  # the greatest precision/rate² for the series, where erfc is still far from 0
 SERIES = np.cumprod([1.0, *range(-1, -32, -2)])[::-1]

@@ -15,7 +15,8 @@ from jaxlin._jax.pytree import pytree, static
 from jaxlin._jax.stages import glue, stage
 from jaxlin._linalg.factor import Factor, cholesky
 from jaxlin._model.hyper import check_hyper, hyperparameter, names_in, validity
-from jaxlin._model.prior import Layout, Penalty, Prior, as_floats
+from jaxlin._model.penalty import Layout, Penalty
+from jaxlin._model.prior import Prior, as_floats
 
 
 @pytree

@@ -38,7 +38,7 @@ def _given(problem: Problem, params: Params) -> Solution:
     coordinates = problem.coordinates
     theta, params = coordinates.to_theta(params), coordinates.split(coordinates.joined(params))
     off = jnp.abs(theta - problem.penalty.held(theta)).max()
-    excluded = off > tolerances(theta).flat * jnp.abs(theta).max()  # by a prior of scale 0
+    excluded = off > tolerances(theta).half * jnp.abs(theta).max()  # by a prior of scale 0
     status = jnp.where(excluded, int(Status.INVALID_INPUT), int(Status.CONVERGED))
     return unsolved(problem, theta).ended(problem, theta, status, params=params)
 
