@@ -16,6 +16,7 @@ from jaxlin._jax.derivatives import constant, moving, sparse_jvp, undefined, wit
 from jaxlin._jax.pytree import Static
 from jaxlin._jax.stages import stage
 from jaxlin._jax.tracing import known
+from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods import kinks
 from jaxlin._methods.method import Solution
 from jaxlin._model.model import Params
@@ -24,6 +25,8 @@ from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.factoring import Point, frozen
 from jaxlin._problem.local import hvp
 from jaxlin._problem.problem import Problem, over_rows
+
+LOOSE_SHIFT = 0.05  # a bound on the share of a derivative that may then be rounding
 
 
 def _optimum(problem: Problem, solution: Solution, fast: Static) -> tuple[Array, Params]:
@@ -93,7 +96,13 @@ def _response(
         moved, fixed = smooth(moved, width).on_face(theta), lax.stop_gradient(theta)
         choice = _least_norm(moved, fixed, curvature) if many.value else jnp.zeros_like(fixed)
         kinked = 0 if width is None else _in_corners(moved, fixed, curvature)
+        if problem.symmetric:
+            choice += curvature.span @ jnp.where(shifts, moved.penalty.mean @ curvature.dual, 0)
         return _stationarity(moved, theta) + kinked, choice
+
+    if problem.symmetric:  # a shift follows the prior's mean, and the rest of its slope is rounding
+        shifts = jnp.all(problem.seen(curvature.basis) == 0, axis=0)
+        curvature = curvature._replace(variance=jnp.where(shifts, 0, curvature.variance))
 
     here = smooth(problem, width).on_face(theta)
     free = lax.stop_gradient(here.penalty).free
@@ -104,8 +113,17 @@ def _response(
         lambda _, v: curvature.solve(v) + (v - free(v)),
         symmetric=True,
     )
+    if problem.shiftable is not None:
+        ok &= _holds_shifts(problem, curvature)
     change = (drift - response) * jnp.where(ok, 1, jnp.nan)
     return change, problem.coordinates.to_params(change)
+
+
+def _holds_shifts(problem: Problem, curvature: Curvature) -> Array:
+    """Whether softmax's shift answers the rounding of a large column's slope only slightly."""
+    shifts = problem.coordinates.table(curvature.basis).mean(axis=1)[: len(problem.present)]
+    variance = problem.column_max**2 @ shifts**2 @ curvature.variance
+    return tolerances(problem).eps * variance < LOOSE_SHIFT
 
 
 def _stationarity(problem: Problem, theta: Array) -> Array:

@@ -80,7 +80,9 @@ def _hessian_root(c: Curvature, coordinates: Coordinates) -> Array:
     identity = jnp.eye(len(c.basis), dtype=c.basis.dtype)
     held = c.prior_variance > 0
     of_prior = c.null_part(identity) * held * lax.rsqrt(jnp.where(held, c.prior_variance, 1))
-    to_theta = jax.vmap(coordinates.anchored, 1, 1)(coordinates.centred(identity))
-    of_data = c.dual * lax.rsqrt(jnp.where(c.variance > 0, c.variance, 1))
+    to_theta = coordinates.anchored(coordinates.centred(identity))
+    turn = c.dual.T @ c.basis + jnp.diag(~jnp.any(c.dual != 0, axis=0))  # basis = span · turn
+    of_data = jnp.linalg.solve(turn, c.dual.T).T
+    of_data *= lax.rsqrt(jnp.where(c.variance > 0, c.variance, 1))
     tall = jnp.hstack([of_data, of_prior]).T @ to_theta
     return jnp.linalg.qr(lax.stop_gradient(tall))[0].T @ tall

@@ -19,7 +19,7 @@ from jaxlin._linalg.tolerances import tolerances
 from jaxlin._problem import objective
 from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.factoring import Point, Use, curvature
-from jaxlin._problem.local import diagonal
+from jaxlin._problem.local import diagonal, hvp
 from jaxlin._problem.problem import Problem, over_rows
 from jaxlin._problem.totals import Largest, Moments
 
@@ -156,8 +156,11 @@ def _step_back(problem: Problem, theta: Array, at: Curvature) -> LeftOut:
 
 @over_rows
 def _of_several(problem: Problem, theta: Array, at: Curvature) -> LeftOut:
-    """With K scores `q` and `h` are matrices, and the change is `(I − a·q·h)⁻¹ a·q·g`."""
-    theta, basis = map(problem.coordinates.balanced, (theta, at.basis))
+    """With K scores `q` and `h` are matrices, and the change is `(I − a·q·h)⁻¹ a·q·g`.
+
+    Softmax's shift may have a vast variance, so it stays out of `q`, and follows the rest.
+    """
+    theta, basis = problem.coordinates.balanced(theta), problem.seen(at.basis)
 
     def moved(block: Problem) -> tuple[Array, ...]:
         score, U = objective.row_scores(block, theta), block.rows.whitened(basis)
@@ -165,6 +168,11 @@ def _of_several(problem: Problem, theta: Array, at: Curvature) -> LeftOut:
         aq = block.rows.one_repeat[:, None, None] * (U * at.variance) @ U.mT
         complement = jnp.eye(h.shape[1], dtype=h.dtype) - aq @ h
         change = jnp.linalg.solve(complement, aq @ g[..., None])[..., 0]
+        if problem.likelihood.shift_invariant:
+            slope = block.rows.one_repeat[:, None] * (g + hvp(h, change))
+            along = jnp.sum(U * slope[..., None], axis=1) * at.variance
+            shifts = block.rows.whitened(problem.coordinates.balanced(at.basis)).mean(axis=1)
+            change += jnp.sum(shifts * along, axis=1, keepdims=True)
         inflation = jnp.trace(jnp.linalg.inv(lax.stop_gradient(complement)), axis1=1, axis2=2)
         return score, change, 1 / (inflation - (h.shape[1] - 1))  # at most the least eigenvalue
 

@@ -66,7 +66,8 @@ def _gradients(block: Problem, theta: Array, at: Curvature, hypers: Hypers, hc3:
     """Each row's ψ, (n, k + m). HC3 takes the slope where the row's score would be without it."""
     rows, score, scores = block.rows, objective.row_scores(block, theta), block.likelihood.scores
     _, g, h = objective.row_terms(block, score)
-    U = rows.whitened(at.basis * square_root(at.variance)).reshape(len(g), scores, -1)
+    basis = block.seen(at.basis) * square_root(at.variance)
+    U = rows.whitened(basis).reshape(len(g), scores, -1)
     g = g.reshape(len(g), scores, 1)
     if hc3:
         share = rows.one_repeat[:, None, None]

@@ -49,18 +49,21 @@ class Uncertainty(Replaceable):
         return xp.tensordot(Z, self.coordinates.table(balanced), 1).reshape(-1, len(balanced))
 
     def variance(self, X: Any) -> Any:
-        """The variance of each row's score, or with K scores their covariance."""
+        """The variance of each row's score, or with K scores the covariance of their contrasts."""
         Z, shape, xp = self.design(X), self.coordinates.score_shape, namespace(X, self.rounding)
         if not shape:
             return xp.where(self.escapes(Z), np.inf, self.curvature.variances(Z))
-        left, right = (m.reshape(len(X), *shape, -1) for m in (Z, self.curvature.solve(Z)))
+        c, contrasts = self.curvature, self.coordinates.contrasts
+        parts = [Z @ contrasts(c.basis), c.unseen(contrasts(Z.T).T)]
+        root = xp.hstack(parts).reshape(len(X), *shape, -1)
+        covariance = root * xp.append(c.variance, c.prior_variance) @ root.swapaxes(1, 2)
         open_ = self.escapes(Z).reshape(len(X), -1).any(axis=1)
-        return xp.where(open_[:, None, None], np.inf, left @ right.swapaxes(1, 2))
+        return xp.where(open_[:, None, None], np.inf, covariance)
 
     def escapes(self, Z: Any) -> Any:
         """Which rows reach, by more than rounding, where neither data nor prior have a say."""
         c, eps = self.curvature, np.finfo(Z.dtype).eps
-        rounding = abs(Z) + (abs(Z) @ abs(c.basis)) @ abs(c.dual).T
+        rounding = abs(Z) + (abs(Z) @ abs(c.span)) @ abs(c.dual).T
         escapes = abs(c.unseen(Z)) > eps**0.5 * rounding + self.rounding
         return (escapes & c.undetermined).any(axis=1) | self.unbounded
 
@@ -81,8 +84,8 @@ class Uncertainty(Replaceable):
     def variances(self) -> Any:
         """The diagonal of `covariance`, without the rest."""
         c, xp = self.curvature, namespace(self.rounding)
-        share, inner = (c.basis * c.dual).sum(axis=1), c.dual.T * c.prior_variance @ c.dual
-        null = c.prior_variance * (1 - 2 * share) + (c.basis @ inner * c.basis).sum(axis=1)
+        share, inner = (c.span * c.dual).sum(axis=1), c.dual.T * c.prior_variance @ c.dual
+        null = c.prior_variance * (1 - 2 * share) + (c.span @ inner * c.span).sum(axis=1)
         variances = self.coordinates.uncentred(c.basis) ** 2 @ c.variance + null
         if self.coordinates.intercept:
             intercept = c.variances(self._at_origin())
@@ -164,6 +167,7 @@ def _unpadded(
         c = c._replace(
             basis=c.basis[kept][:, used],
             variance=c.variance[used],
+            span=c.span[kept][:, used],
             dual=c.dual[kept][:, used],
             prior_variance=c.prior_variance[kept],
             undetermined=c.undetermined[kept],

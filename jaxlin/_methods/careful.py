@@ -97,14 +97,14 @@ class Careful(Method):
         rows, tol = block.rows, tolerances(block)
         trial = compensated.add(state.theta, pair(state.step))
         score, loss, g, h = accurate_terms(block, trial)
-        move, own = rows.times(state.step), diagonal(h)
+        move, own = rows.times(block.seen(state.step)), diagonal(h)
         noticeable = tol.careful_step * state.unit + 8 * tol.eps * (jnp.abs(score) + state.size)
         h = damped(h, state.damping + self.least_damping(block, score, g.high, h))
         rays = jnp.stack([state.step, trial.high], axis=1)
         return Sums(
             loss=rows.sum(loss),
             gradient=rows.accurate_transpose(g),
-            hessian=rows.gram(rows.weighted(h), state.basis),
+            hessian=rows.gram(rows.weighted(h), block.seen(state.basis)),
             magnitude=rows.sum(1 + jnp.abs(loss)) + rows.sum(jnp.abs(own)).sum(),
             slope=rows.sum(jnp.abs(g.high)).sum(),
             curvature=rows.sum(jnp.abs(own)).sum(),
@@ -134,8 +134,8 @@ class Careful(Method):
         tol, penalty = tolerances(problem), problem.penalty
         trial = compensated.plus(state.theta, state.step)
         value = sums.loss + penalty.value(trial.high)
-        gradient = (sums.gradient.high + penalty.gradient(trial.high)) + sums.gradient.low
-        gradient = penalty.free(gradient)
+        high, low = map(problem.seen, sums.gradient)
+        gradient = penalty.free((high + penalty.gradient(trial.high)) + low)
 
         # Near the optimum the decrease drowns in rounding, but the slope still shows an overshoot.
         lower = value <= state.value + SUFFICIENT * state.slope

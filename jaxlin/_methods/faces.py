@@ -85,7 +85,8 @@ def _moved(
 
     # Stop where the first coefficient reaches zero.
     crosses = (state.sign != 0) & ~(state.sign * target * norms > noise)
-    shares = jnp.where(crosses, jnp.where(entered, 0, jnp.minimum(theta / (theta - target), 1)), 2)
+    until_zero = jnp.where(state.sign * target < 0, theta / (theta - target), 1)
+    shares = jnp.where(crosses, jnp.where(entered, 0, until_zero), 2)
     share, leaves = shares.min(), crosses & (shares == shares.min())
     edge = jnp.where(leaves, 0, theta + share * (target - theta))
     alone = (entered.sum() == 1) & jnp.any(leaves & entered)

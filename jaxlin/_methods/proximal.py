@@ -160,8 +160,8 @@ class ProximalNewton(Method):
 
     def finish(self, problem: Problem, state: State, before: Solution) -> Solution:
         last = jnp.where(jnp.isfinite(state.step).all() & (state.length == 1), state.step, 0)
-        theta, steps = subproblem.at_an_end(problem, state.theta + last), before.steps + state.steps
-        return before.certified(problem, theta, state.certified, steps=steps)
+        theta = subproblem.at_the_median(problem, state.theta + last)
+        return before.certified(problem, theta, state.certified, steps=before.steps + state.steps)
 
 
 def _loss(block: Problem, theta: Array) -> Array:

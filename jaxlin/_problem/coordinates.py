@@ -66,11 +66,21 @@ class Coordinates(Replaceable):
         return self._moved(self.table(vector), 1).reshape(vector.shape)
 
     def anchored(self, theta: Any) -> Any:
-        """θ, with the first of each set of values that may shift at 0."""
+        """θ, or a basis, with the first of each set of values that may shift at 0."""
         if self.shiftable is None:
             return theta
         table = self.table(theta)
-        return (table - table[:, :1] * self.shiftable[:, None]).ravel()
+        return (table - (table[:, :1].T * self.shiftable).T).reshape(theta.shape)
+
+    def contrasts(self, theta: Any) -> Any:
+        """θ, or a basis, less any shift of all K scores, which softmax does not see.
+
+        K equal values leave exact zeros. Their rounding, times a large column, could swamp all.
+        """
+        if self.shiftable is None:
+            return theta
+        table = self.table(theta) - self.table(theta)[:, :1]
+        return (table - table.mean(1, keepdims=True)).reshape(theta.shape)
 
     def _moved(self, table: Any, sign: int) -> Any:
         if not self.intercept:

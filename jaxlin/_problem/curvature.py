@@ -12,7 +12,7 @@ from jaxlin._jax.stages import namespace
 class Curvature(NamedTuple):
     """`H⁻¹ = basis · diag(variance) · basisᵀ + Π · diag(prior_variance) · Πᵀ`, in θ.
 
-    `Π = I − basis · dualᵀ` projects on the null space of `Z`, where the prior alone has a say.
+    `Π = I − span · dualᵀ` projects on the null space of `Z`, where the prior alone has a say.
     That term is zero unless columns are dependent or d > n, and spares those a d × d matrix.
     The methods serve NumPy and JAX alike.
 
@@ -20,8 +20,9 @@ class Curvature(NamedTuple):
         basis: (p, k).
         variance: (k,), and 0 for a column that is not in use.
         log_det: `log det H − Σ log precision`, summed where the precision is above 0.
-        dual: (p, k).
-        prior_variance: (p,), or zeros if the basis spans everything.
+        span: (p, k): the span of `basis`, in columns that do not mix large features with small.
+        dual: (p, k), with `dualᵀ span = I`. Both may be zeros if there is no null space.
+        prior_variance: (p,), and 0 at the places that the basis spans.
         undetermined: (p,), the places that neither data nor prior determine.
         error: The relative error of the factor.
     """
@@ -29,6 +30,7 @@ class Curvature(NamedTuple):
     basis: Array
     variance: Array
     log_det: Array
+    span: Array
     dual: Array
     prior_variance: Array
     undetermined: Array
@@ -40,11 +42,11 @@ class Curvature(NamedTuple):
 
     def unseen(self, v: Any) -> Any:
         """`v Π`: the part of each row of `v` that lies outside the span of the data's rows."""
-        return v - (v @ self.basis) @ self.dual.T
+        return v - (v @ self.span) @ self.dual.T
 
     def null_part(self, v: Any) -> Any:
         """`v Πᵀ`: the part of each row of `v`, as parameters, that changes no score."""
-        return v - (v @ self.dual) @ self.basis.T
+        return v - (v @ self.dual) @ self.span.T
 
     def solve(self, v: Any) -> Any:
         """`v H⁻¹`."""

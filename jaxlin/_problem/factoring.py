@@ -26,7 +26,7 @@ from jaxlin._problem import objective, wide
 from jaxlin._problem.curvature import Curvature, check_curvature_fits
 from jaxlin._problem.local import gram_factor, inflation, is_uniform, local_and_hessian
 from jaxlin._problem.problem import Problem, over_rows
-from jaxlin._problem.whitening import careful_curvature, prior_variances
+from jaxlin._problem.whitening import careful_curvature, measured_dual, prior_variances, reached
 
 AMPLE = 10  # a margin by which the rough bound on an error makes a sharper one needless
 THOROUGH = Static(False)
@@ -103,9 +103,8 @@ def _blanked(found: Curvature, doubtful: Array) -> Curvature:
 
 def _judged(factor: Factor, error: Array, ok: Array) -> tuple[Curvature, Array]:
     nothing = jnp.zeros(len(factor.basis), error.dtype)
-    found = Curvature(
-        *factor, jnp.zeros(factor.basis.shape, error.dtype), nothing, nothing > 0, error
-    )
+    none = jnp.zeros(factor.basis.shape, error.dtype)
+    found = Curvature(*factor, none, none, nothing, nothing > 0, error)
     return found, ok & ~(error <= tolerances(error).factor)
 
 
@@ -145,16 +144,12 @@ def _rotation(problem: Problem, theta: Array, ok: Array) -> tuple[Curvature, Arr
         found, doubtful = _factored(smaller, wide.rotate(lift.T, theta - problem.penalty.mean), ok)
     else:
         found, doubtful = _from_gram(smaller, ok)
-    if smaller.gram is None or smaller.gram.spectrum is None:  # the basis is a triangle
-        inverse = lax.linalg.triangular_solve(
-            found.basis, jnp.eye(len(found.basis), dtype=theta.dtype)
-        )
-    else:
-        inverse = jnp.linalg.inv(found.basis)
+    span = wide.rotate(lift, jnp.eye(len(found.basis), dtype=theta.dtype))
     return found._replace(
         basis=wide.rotate(lift, found.basis),
-        dual=wide.rotate(lift, inverse.T),
-        prior_variance=prior_variances(problem),
+        span=span,
+        dual=span,
+        prior_variance=prior_variances(problem, reached(span, span)),
         undetermined=jnp.zeros(len(theta), bool),
     ), doubtful | (ok & (problem.shared_precision == 0))
 
@@ -166,7 +161,7 @@ _from_hessian, _rotated = over_rows(_factored, everything), stage(_rotation)
 def _following(problem: Problem, theta: Array, fixed: Curvature) -> Curvature:
     """`fixed` again, as a differentiable function of the problem and θ.
 
-    The basis stays where it is, and `dual = H · basis` follows the data. Under a proper prior
+    The span stays where it is, and its `dual` follows the data. Under a proper prior
     that makes the first derivative of `H⁻¹` exact, even where the null space turns. Derivatives
     that are not exact are NaN.
     """
@@ -178,14 +173,15 @@ def _following(problem: Problem, theta: Array, fixed: Curvature) -> Curvature:
     partial = prior_only | many
 
     # The data's share of each coordinate; the rest cancels between `det H` and the normaliser.
-    share = jnp.where(partial, jnp.sum(fixed.basis * fixed.dual, axis=1), 1)
+    share = jnp.where(partial, jnp.sum(fixed.span * fixed.dual, axis=1), 1)
     normaliser = share @ jnp.log(jnp.where(precision > 0, precision, 1))
     change = 2 * jnp.log(diagonal_of(lower)).sum() - normaliser
     second = objective.unless_rank_is_stable(2, partial, problem)
     new_rows = objective.unless_rows_are_stable(partial, problem)
     basis = lax.linalg.triangular_solve(lower, basis, lower=True, transpose_a=True)
-    dual = problem.penalty.free(objective.hessian_times(problem, theta, basis).T).T
-    prior_variance = jnp.where(prior_only, prior_variances(problem), 0)
+    dual = measured_dual(problem, theta, basis, fixed.dual)
+    dual = fixed.dual + (dual - lax.stop_gradient(dual))
+    prior_variance = prior_variances(problem, fixed.prior_variance > 0)
     return fixed._replace(
         basis=basis + second,
         variance=live.astype(theta.dtype),

@@ -107,7 +107,7 @@ def hessian(problem: Problem, theta: Array, basis: Array) -> Array:
 
 
 def _block_hessian(block: Problem, theta: Array, basis: Array) -> Array:
-    return block.rows.gram(curvatures(block, theta), basis)
+    return block.rows.gram(curvatures(block, theta), block.seen(basis))
 
 
 def hessian_times(problem: Problem, theta: Array, basis: Array) -> Array:
@@ -117,7 +117,7 @@ def hessian_times(problem: Problem, theta: Array, basis: Array) -> Array:
 
 
 def _block_hessian_times(block: Problem, theta: Array, basis: Array) -> Array:
-    h, U = curvatures(block, theta), block.rows.whitened(basis)
+    h, U = curvatures(block, theta), block.rows.whitened(block.seen(basis))
     moved = h @ U if block.rows.score_shape else h[:, None] * U
     return jnp.tensordot(block.rows.design, moved, (0, 0)).reshape(basis.shape)
 

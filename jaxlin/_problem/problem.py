@@ -88,6 +88,12 @@ class Problem(Replaceable):
         return 0 < self.rows.X.shape[0] < self.rows.X.shape[1] and not self.penalty.dense
 
     @property
+    def symmetric(self) -> bool:
+        """Whether the scores' common shift is independent of the rest, and at the prior's mean."""
+        shifts = self.shiftable is not None and self.likelihood.shift_invariant
+        return shifts and self.penalty.independent
+
+    @property
     def coef_count(self) -> int:
         """How many of θ's places hold coefficients."""
         return len(self.present) * math.prod(self.rows.score_shape)
@@ -133,6 +139,10 @@ class Problem(Replaceable):
             theta = jnp.where(jnp.arange(len(theta)) < self.coef_count, theta, levels)
             theta = self.coordinates.anchored(theta)
         return self.penalty.held(theta)
+
+    def seen(self, theta: Array) -> Array:
+        """The part of θ, of a basis or of a gradient that the loss has to do with."""
+        return self.coordinates.contrasts(theta) if self.likelihood.shift_invariant else theta
 
     def on_face(self, theta: Array) -> "Problem":
         """The problem with a smooth penalty, which has the same minimiser if that is θ."""

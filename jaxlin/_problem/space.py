@@ -19,7 +19,8 @@ from jaxlin._problem.totals import Root, triangles
 class Space(NamedTuple):
     """A `Subspace` whose columns were divided by `lengths`.
 
-    `dual` has `dualᵀ basis = I` on the live columns.
+    `dual` has `dualᵀ basis = I` on the live columns. In a `symmetric` problem they span only the
+    scores' contrasts, and `shifts` holds the rest, whitened, in columns that are not live.
     """
 
     basis: Array
@@ -27,6 +28,7 @@ class Space(NamedTuple):
     lengths: Array
     live: Array
     undetermined: Array
+    shifts: Array | None = None
 
     def project(self, theta: Array) -> Array:
         """Drop the part of θ that changes no score."""
@@ -73,10 +75,12 @@ def _space_from(problem: Problem, root: Array) -> Space:
     precision = problem.coordinates.table(problem.penalty.precision)
     if not problem.rows.score_shape:
         return _for_one_score(problem, root, precision)
+    if problem.symmetric:
+        return _of_contrasts(problem, _for_one_score(problem, root, precision[:, -1]))
     each = jax.vmap(functools.partial(_for_one_score, problem, root), 1, -1)(precision)
     apart = jnp.eye(precision.shape[1], dtype=root.dtype)[:, None]  # each score has its columns
     basis, dual = ((m[:, None] * apart).reshape(precision.size, -1) for m in each[:2])
-    return Space(basis, dual, *(part.ravel() for part in each[2:]))
+    return Space(basis, dual, *(part.ravel() for part in each[2:5]))
 
 
 def _for_one_score(problem: Problem, root: Array, precision: Array) -> Space:
@@ -102,6 +106,29 @@ def _for_one_score(problem: Problem, root: Array, precision: Array) -> Space:
     lengths = jnp.where(live, jnp.hypot(norms(root @ basis), norms(prior_root * basis)), 1)
     metric = jnp.where(prior_root > 0, prior_root, 1)
     return Space(basis / lengths, basis * metric * (metric * lengths), lengths, live, undetermined)
+
+
+def _of_contrasts(problem: Problem, one: Space) -> Space:
+    """Only the prior holds a shift, and beside a large column rounding would hide its curvature.
+
+    Moving a flat direction's contrasts to θ's anchor stretches their volume by √K.
+    """
+    classes, anchored = problem.likelihood.scores, problem.coordinates.anchored
+    turn = np.linalg.qr(np.ones((classes, 1)), mode="complete")[0].astype(problem.dtype)
+    shift, contrasts = np.full((classes, 1), classes**-0.5, problem.dtype), turn[:, 1:]
+    flat_rows = problem.coordinates.table(problem.penalty.flat)[:, -1]
+    flat = ~jnp.any((one.basis != 0) & ~flat_rows[:, None], axis=0)
+    lengths = one.lengths * jnp.where(flat & one.live, classes ** (-0.5 / (classes - 1)), 1)
+    shifts = jnp.kron(one.basis * one.lengths * ~flat, shift)
+    basis, dual = anchored(jnp.kron(one.basis, contrasts)), jnp.kron(one.dual, contrasts)
+    return Space(
+        jnp.hstack([basis, 0 * shifts]),
+        jnp.hstack([dual, 0 * shifts]),
+        jnp.append(jnp.repeat(lengths, classes - 1), jnp.ones_like(lengths)),
+        jnp.append(jnp.repeat(one.live, classes - 1), jnp.zeros_like(one.live)),
+        jnp.repeat(one.undetermined, classes) & ~problem.penalty.pinned,
+        shifts=jnp.hstack([0 * basis, shifts]),
+    )
 
 
 def _with_prior(problem: Problem, root: Array) -> Space:

@@ -140,25 +140,25 @@ def has_stretches(problem: Problem) -> bool:
     return problem.shiftable is not None and problem.likelihood.scores % 2 == 0
 
 
-def _stretchable(problem: Problem) -> Array:
+def _under_lasso(problem: Problem) -> Array:
     penalty = kinked(problem)
     lasso = (penalty.precision == 0) & (penalty.rate > 0)
     return problem.coordinates.table(lasso).all(axis=1, keepdims=True)
 
 
 def lone_zeros(problem: Problem, theta: Array) -> Array:
-    """The zeros that only mark an end of such a stretch."""
-    if not has_stretches(problem):
+    """The zeros that only fix a feature's shift. Their entering would change no probability."""
+    if problem.shiftable is None:
         return jnp.zeros(len(theta), bool)
     zero = problem.coordinates.table(theta == 0)
-    return (zero & (zero.sum(axis=1, keepdims=True) == 1) & _stretchable(problem)).ravel()
+    return (zero & (zero.sum(axis=1, keepdims=True) == 1) & _under_lasso(problem)).ravel()
 
 
-def at_an_end(problem: Problem, theta: Array) -> Array:
-    """θ at the end of each stretch where the earlier of the two middle classes has 0."""
-    if not has_stretches(problem):
+def at_the_median(problem: Problem, theta: Array) -> Array:
+    """θ with the best shift, which rounding can hide: a middle class has 0, of two the earlier."""
+    if problem.shiftable is None:
         return theta
-    table, half = problem.coordinates.table(theta), problem.likelihood.scores // 2
-    middle = jnp.argsort(table, axis=1)[:, half - 1 : half + 1].min(axis=1, keepdims=True)
-    shift = jnp.where(_stretchable(problem), jnp.take_along_axis(table, middle, axis=1), 0)
-    return (table - shift).ravel()
+    table, scores = problem.coordinates.table(theta), problem.likelihood.scores
+    middle = jnp.argsort(table, axis=1)[:, (scores - 1) // 2 : scores // 2 + 1]
+    median = jnp.take_along_axis(table, middle.min(axis=1, keepdims=True), axis=1)
+    return (table - jnp.where(_under_lasso(problem), median, 0)).ravel()

@@ -40,17 +40,22 @@ def _carefully(problem: Problem, theta: Array) -> Curvature:
     state = while_loop(
         lambda s: s.running, improve, Whitened(space.basis, log_det, no, np.int32(0), ~no)
     )
-    blank, variance = jnp.where(state.white, 0, jnp.nan), prior_variances(problem)
-    dual = problem.penalty.free(objective.hessian_times(problem, theta, state.basis).T).T
-    spans_all = space.live.sum() == jnp.sum(~problem.penalty.pinned)
+    blank = jnp.where(state.white, 0, jnp.nan)
+    basis, span, live = state.basis, space.basis, space.live
+    if space.shifts is not None:
+        basis, span = basis + space.shifts, span + space.shifts
+        live |= jnp.any(space.shifts != 0, axis=0)
+    dual = _dual(problem, theta, basis, span, space)
+    spans_all = live.sum() == jnp.sum(~problem.penalty.pinned)
     scaled = state.basis * problem.per_place(problem.column_max, 1)[:, None]
     amplification = jnp.linalg.norm(scaled) * jnp.sqrt(problem.total(local, theta).curvature)
     return Curvature(
-        state.basis + blank,
-        space.live.astype(theta.dtype),
+        basis + blank,
+        live.astype(theta.dtype),
         state.log_det + blank,
+        span,
         dual,
-        jnp.where(spans_all, 0, variance),
+        prior_variances(problem, reached(span, dual) & ~spans_all),
         space.undetermined,
         error=4 * tolerances(theta).eps * amplification,
     )
@@ -67,6 +72,30 @@ def _whiter(state: Whitened, hessian: Array, space: Space) -> Whitened:
     return Whitened(basis, state.log_det + found.log_det, white, passes, running)
 
 
-def prior_variances(problem: Problem) -> Array:
+def _dual(problem: Problem, theta: Array, basis: Array, span: Array, space: Space) -> Array:
+    """Where the prior holds a column of `span`, its dual is known with no rounding from `X`."""
+    dual = space.dual
+    if space.shifts is not None:
+        dual += problem.penalty.hessian_times(theta, space.shifts)
+    flat = jnp.any((span != 0) & problem.penalty.flat[:, None], axis=0)
+    return jnp.where(flat, measured_dual(problem, theta, basis, dual), dual)
+
+
+def measured_dual(problem: Problem, theta: Array, basis: Array, dual: Array) -> Array:
+    """`H span (spanᵀ H span)⁻¹`, given a whitened `basis`, and any `dual` of `span`."""
+    moved = problem.penalty.free(objective.hessian_times(problem, theta, basis).T).T
+    return moved @ (basis.T @ dual)
+
+
+def reached(span: Array, dual: Array) -> Array:
+    """The places that the null space has a part in.
+
+    It has next to none in a very large column's, where `Curvature.unseen` is mostly rounding.
+    """
+    return 1 - jnp.sum(span * dual, axis=1) > tolerances(span).eps ** 0.6
+
+
+def prior_variances(problem: Problem, where: Array) -> Array:
     precision = problem.penalty.finite_precision
-    return jnp.where(precision > 0, 1 / jnp.where(precision > 0, precision, 1), 0)
+    where &= precision > 0
+    return jnp.where(where, 1 / jnp.where(where, precision, 1), 0)

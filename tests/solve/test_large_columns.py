@@ -1,0 +1,138 @@
+"""Raw incomes and populations, where rounding could hide what only the prior holds."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import mpmath
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.linalg import helmert
+from scipy.special import log_softmax, softmax
+from support import with_constant
+
+import jaxlin as jl
+
+K = 3
+PRECISIONS = [("float64", 1e8, 1e-8), ("float32", 1e5, 1e-4)]
+
+
+def people(size, dtype):
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=200)
+    X = np.column_stack([size * np.exp(0.7 * z), rng.integers(18, 80, 200), rng.random(200) < 0.3])
+    return X.astype(dtype), np.argmax(np.outer(z, [-1, 0, 1]) + rng.gumbel(size=(200, K)), axis=1)
+
+
+def in_contrasts(X, y):
+    """Under a unit prior, by Newton's method on standardised columns and K − 1 contrasts."""
+    Q, Y, spread = helmert(K).T, np.eye(K)[y], X.std(axis=0, dtype=float)
+    Z = with_constant((X - X.mean(axis=0, dtype=float)) / spread)
+    precision, theta = np.repeat([*spread**-2, 0], K - 1), np.zeros((Z.shape[1], K - 1))
+    for _ in range(20):
+        score = Z @ theta @ Q.T
+        p = softmax(score, axis=1)
+        g, h = (p - Y) @ Q, Q.T @ (p[:, :, None] * (np.eye(K) - p[:, None])) @ Q
+        H = np.einsum("ni,nab,nj->iajb", Z, h, Z).reshape(theta.size, -1) + np.diag(precision)
+        theta -= np.linalg.solve(H, (Z.T @ g).ravel() + precision * theta.ravel()).reshape(-1, 2)
+    q = np.einsum("ni,iajb,nj->nab", Z, np.linalg.inv(H).reshape(theta.shape * 2), Z)
+    left_out = score + np.linalg.solve(np.eye(K - 1) - q @ h, q @ g[..., None])[..., 0] @ Q.T
+    volume = np.log(precision[:-2]).sum() + np.log(K * (2 * np.pi) ** 2) - np.linalg.slogdet(H)[1]
+    joint = np.sum(Y * log_softmax(score, axis=1)) - precision @ theta.ravel() ** 2 / 2
+    draws = np.random.default_rng(0).multivariate_normal(score[0] @ Q, q[0], 10**5)
+    return {
+        "coef": (theta @ Q.T)[:-1] / spread[:, None],
+        "evidence": joint + volume / 2,
+        "loo": -np.sum(Y * log_softmax(left_out, axis=1)) / len(y),
+        "predictive": softmax(draws @ Q.T, axis=1).mean(axis=0),
+    }
+
+
+def assert_rows_close(found, expected, tol):
+    sizes = np.abs(expected).max(axis=1, keepdims=True)
+    assert_allclose(found / sizes, expected / sizes, atol=tol)
+
+
+def normal(coef):
+    return jax.scipy.stats.norm.logpdf(coef)
+
+
+@pytest.mark.parametrize(("dtype", "size", "tol"), [*PRECISIONS, ("float32", 1e12, 1e-4)])
+def test_softmax_under_a_gaussian_prior(dtype, size, tol):
+    (X, y), model = people(size, dtype), jl.Model(jl.categorical(K), jl.gaussian_prior(1.0))
+    expected = in_contrasts(X, y)
+    with jax.enable_x64(dtype == "float64"):
+        found = jl.posterior(model, X, y)
+        assert_rows_close(found.fit.coef, expected["coef"], tol)
+        assert_allclose(found.log_evidence, expected["evidence"], rtol=tol)
+        assert_allclose(jl.predict(found, X[:1])[0], expected["predictive"], atol=1e-3)
+        assert_allclose(np.diag(found.cov)[:K], 1 / K, rtol=tol)
+        assert_allclose(jl.loo(model, X, y).mean_loss, expected["loo"], rtol=tol)
+
+
+def test_its_derivatives():
+    X, y = people(1e8, float)
+    change = X * (np.arange(len(X)) == 0)[:, None]
+
+    def coef(X, mean):
+        return jl.fit(jl.Model(jl.categorical(K), jl.gaussian_prior(1.0, mean=mean)), X, y).coef
+
+    up, down = (in_contrasts(X + h * change, y)["coef"] for h in (1e-4, -1e-4))
+    slope = functools.partial(jax.jvp, coef, (X, 0.0))
+    assert_rows_close(slope((change, 0.0))[1], (up - down) / 2e-4, 1e-6)
+    assert_allclose(slope((0 * X, 1.0))[1], 1)
+
+
+@pytest.mark.parametrize("prior", [jl.correlated_prior(np.eye(3)), jl.prior(normal)])
+def test_softmax_under_a_dense_prior(prior):
+    (X, y), model = people(1e8, float), jl.Model(jl.categorical(K), prior)
+    expected = in_contrasts(X, y)
+    coef, slope = jax.jvp(lambda X: jl.fit(model, X, y).coef, (X,), (X,))
+    assert_rows_close(coef, expected["coef"], 1e-8)
+    assert_allclose(jl.loo(model, X, y).mean_loss, expected["loo"], rtol=1e-7)
+    assert jnp.isnan(slope).all()
+
+
+@pytest.mark.parametrize("size", [1e4, 1e6])
+@pytest.mark.parametrize("precision", [0.0, 1.0])
+def test_softmax_under_the_lasso_in_float32(precision, size):
+    X, y = people(size, "float32")
+    model = jl.Model(jl.categorical(K), jl.laplace_prior(1.0, precision=precision))
+    expected = np.asarray(jl.fit(model, X.astype(float), y).coef)
+    with jax.enable_x64(False):
+        found = np.asarray(jl.fit(model, X, y).coef)
+    assert_array_equal(found == 0, expected == 0)
+    assert_rows_close(found, expected, 1e-3)
+
+
+@pytest.mark.parametrize(("dtype", "size", "tol"), PRECISIONS)
+@pytest.mark.parametrize("kind", ["wide", "twins", "total"])
+def test_ridges_errors_beside_a_null_space(kind, dtype, size, tol):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(11, 70) if kind == "wide" else (100, 5))
+    X[:, :2] = np.round(size * X[:, :2])
+    if kind == "twins":
+        X[:, 2] = X[:, 3]
+    if kind == "total":
+        X[:, 2] = X[:, 0] + X[:, 1]
+    X, y = X.astype(dtype), rng.normal(size=len(X)).astype(dtype)
+    with mpmath.workdps(50):
+        Z = mpmath.matrix(with_constant(X).tolist())
+        cov = (Z.T * Z + mpmath.diag([1] * X.shape[1] + [0])) ** -1
+    stderr = np.sqrt(np.diag(np.array(cov.tolist(), float)))
+    model = jl.Model(jl.gaussian(1.0), jl.gaussian_prior(1.0))
+    with jax.enable_x64(dtype == "float64"):
+        assert_allclose(jl.summary(model, X, y).stderr.coef, stderr[:-1], rtol=tol)
+        found = np.sqrt(np.diag(jl.posterior(model, X, y).cov))
+    assert_allclose(found[:-1], stderr[:-1], rtol=tol)
+    assert_allclose(found[-1], stderr[-1], rtol=100 * tol)  # the columns' rounded means enter it
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_intercept_in_a_dummy_trap_has_no_finite_error(seed):
+    rng = np.random.default_rng(seed)
+    X = np.column_stack([np.eye(3)[rng.integers(0, 3, 200)], rng.normal(1e5, 5, (200, 2))])
+    with jax.enable_x64(False), pytest.warns(jl.FitWarning, match="RANK_DEFICIENT"):
+        stderr = jl.summary(jl.Model(jl.gaussian()), X, rng.normal(size=200)).stderr
+    assert stderr.intercept == np.inf and np.isfinite(stderr.coef[3:]).all()
