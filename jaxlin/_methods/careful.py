@@ -52,7 +52,7 @@ class Sums(NamedTuple):
     loss: Array
     gradient: Pair
     hessian: Array  # in the state's basis
-    magnitude: Array  # Σ 1 + |loss| + |h|: what the loss's rounding is relative to
+    magnitude: Array  # what the loss's rounding is relative to
     slope: Array  # Σ |g|
     curvature: Array  # Σ |h|
     size: Array  # Σ |score|, where it has curvature: an offset that masks a row may be vast
@@ -105,7 +105,8 @@ class Careful(Method):
             loss=rows.sum(loss),
             gradient=rows.accurate_transpose(g),
             hessian=rows.gram(rows.weighted(h), block.seen(state.basis)),
-            magnitude=rows.sum(1 + jnp.abs(loss)) + rows.sum(jnp.abs(own)).sum(),
+            magnitude=rows.sum(1 + jnp.abs(loss))
+            + rows.sum(_cancelled(block, score, g.high, own)).sum(),
             slope=rows.sum(jnp.abs(g.high)).sum(),
             curvature=rows.sum(jnp.abs(own)).sum(),
             size=rows.sum(jnp.where(own == 0, 0, jnp.abs(score))).mean(),
@@ -209,3 +210,13 @@ class Careful(Method):
             rank=self.space.live.sum(dtype=jnp.int32),
             squares=jnp.full_like(before.squares, jnp.nan),
         )
+
+
+def _cancelled(block: Problem, score: Array, g: Array, h: Array) -> Array:
+    """The size of what may cancel in a row's loss. Under a link that is about its curvature.
+
+    Otherwise the curvature has units. Too large a size is harmless only if the objective is convex.
+    """
+    if block.likelihood.linked or (block.likelihood.log_concave and not block.penalty.curved):
+        return jnp.abs(h)
+    return 16 * tolerances(g).half * jnp.abs(g * score)

@@ -146,3 +146,14 @@ def test_cut_points_beside_an_uncentred_column_are_not_redundant(dtype, mean):
     near, far = (jl.summary(model, X + dtype([shift, 0, 0]), grades) for shift in (0, mean))
     assert_allclose(far.fit.coef, near.fit.coef, atol=2e-3)
     assert_allclose(far.stderr.coef, near.stderr.coef, rtol=0.02)
+
+
+def test_the_careful_method_finds_one_valley_in_any_units():
+    """A twin column sends the fit there. Its test of a step's descent must have no units."""
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(150, 4))[:, [0, 1, 2, 3, 0]]
+        y = X.sum(axis=1) + rng.standard_cauchy(150)
+        with pytest.warns(jl.FitWarning, match="RANK_DEFICIENT"):
+            plain, small = (jl.fit(jl.Model(jl.student_t(1.0, u)), X, u * y) for u in (1, 2**-30))
+        assert_allclose(small.coef * 2**30, plain.coef, rtol=1e-6)
