@@ -136,3 +136,13 @@ def test_an_intercept_in_a_dummy_trap_has_no_finite_error(seed):
     with jax.enable_x64(False), pytest.warns(jl.FitWarning, match="RANK_DEFICIENT"):
         stderr = jl.summary(jl.Model(jl.gaussian()), X, rng.normal(size=200)).stderr
     assert stderr.intercept == np.inf and np.isfinite(stderr.coef[3:]).all()
+
+
+def test_a_scale_for_each_feature_is_tuned_in_float32():
+    X, _ = people(1e13, "float32")
+    y = np.log(X[:, 0]) + np.random.default_rng(1).normal(size=len(X)).astype("float32")
+    model = jl.Model(jl.gaussian(), jl.gaussian_prior(1.0))
+    expected = jl.tune(model, X.astype(float), y.astype(float), per_feature=True).model.prior.scale
+    with jax.enable_x64(False):
+        found = jl.tune(model, X, y, per_feature=True).model.prior.scale
+    assert_allclose(found[0], expected[0], rtol=1e-2)
