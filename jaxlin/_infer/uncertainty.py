@@ -12,6 +12,7 @@ from jaxlin._jax.control import cond
 from jaxlin._jax.derivatives import differentiated_as
 from jaxlin._jax.pytree import Replaceable, Static, pytree
 from jaxlin._jax.stages import glue, namespace
+from jaxlin._linalg.semidefinite import fixed
 from jaxlin._model.model import Params
 from jaxlin._model.status import Status, is_ok
 from jaxlin._problem.coordinates import Coordinates
@@ -84,9 +85,7 @@ class Uncertainty(Replaceable):
     def variances(self) -> Any:
         """The diagonal of `covariance`, without the rest."""
         c, xp = self.curvature, namespace(self.rounding)
-        share, inner = (c.span * c.dual).sum(axis=1), c.dual.T * c.prior_variance @ c.dual
-        null = c.prior_variance * (1 - 2 * share) + (c.span @ inner * c.span).sum(axis=1)
-        variances = self.coordinates.uncentred(c.basis) ** 2 @ c.variance + null
+        variances = self.coordinates.uncentred(c.basis) ** 2 @ c.variance + _null_variances(c)
         if self.coordinates.intercept:
             intercept = c.variances(self._at_origin())
             variances = xp.concatenate([variances[: -len(intercept)], intercept])
@@ -112,6 +111,18 @@ class Uncertainty(Replaceable):
             changes += c.null_part(normal[:, k:] * square_root(c.prior_variance))
         changes = jnp.where(self.undetermined(), jnp.nan, self.coordinates.uncentred(changes.T).T)
         return jax.vmap(self.coordinates.split)(self.coordinates.joined(mean) + changes)
+
+
+def _null_variances(c: Curvature) -> Any:
+    """The diagonal of `Π · diag(prior_variance) · Πᵀ`, without the p × p matrix.
+
+    Its last term is tiny for a large column. A sum of squares keeps it, but has no derivative.
+    """
+    xp, root = namespace(*c), c.dual * square_root(c.prior_variance)[:, None]
+    plain = (c.span @ (c.dual.T * c.prior_variance @ c.dual) * c.span).sum(axis=1)
+    squares = ((fixed(xp, c.span) @ xp.linalg.qr(fixed(xp, root), mode="r").T) ** 2).sum(axis=1)
+    share = (c.span * c.dual).sum(axis=1)
+    return c.prior_variance * (1 - 2 * share) + squares + (plain - fixed(xp, plain))
 
 
 def blanked(covariance: Any, undetermined: Any) -> Any:

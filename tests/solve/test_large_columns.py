@@ -107,13 +107,15 @@ def test_softmax_under_the_lasso_in_float32(precision, size):
 
 
 @pytest.mark.parametrize(("dtype", "size", "tol"), PRECISIONS)
-@pytest.mark.parametrize("kind", ["wide", "twins", "total"])
+@pytest.mark.parametrize("kind", ["wide", "wide twins", "twins", "total"])
 def test_ridges_errors_beside_a_null_space(kind, dtype, size, tol):
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(11, 70) if kind == "wide" else (100, 5))
+    X = rng.normal(size=(11, 70) if "wide" in kind else (100, 5))
     X[:, :2] = np.round(size * X[:, :2])
     if kind == "twins":
         X[:, 2] = X[:, 3]
+    if kind == "wide twins":
+        X[:, 2] = X[:, 0]
     if kind == "total":
         X[:, 2] = X[:, 0] + X[:, 1]
     X, y = X.astype(dtype), rng.normal(size=len(X)).astype(dtype)
