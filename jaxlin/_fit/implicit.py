@@ -91,6 +91,9 @@ def _response(
     many: Static,
 ) -> tuple[Array, Params]:
     """How θ and the parameters move. `many` says whether there may be many minimisers."""
+    if problem.symmetric:  # a shift follows the prior's mean, and the rest of its slope is rounding
+        shifts = jnp.all(problem.seen(curvature.basis) == 0, axis=0)
+        curvature = curvature._replace(variance=jnp.where(shifts, 0, curvature.variance))
 
     def conditions(moved: Problem) -> tuple[Array, Array]:
         moved, fixed = smooth(moved, width).on_face(theta), lax.stop_gradient(theta)
@@ -99,10 +102,6 @@ def _response(
         if problem.symmetric:
             choice += curvature.span @ jnp.where(shifts, moved.penalty.mean @ curvature.dual, 0)
         return _stationarity(moved, theta) + kinked, choice
-
-    if problem.symmetric:  # a shift follows the prior's mean, and the rest of its slope is rounding
-        shifts = jnp.all(problem.seen(curvature.basis) == 0, axis=0)
-        curvature = curvature._replace(variance=jnp.where(shifts, 0, curvature.variance))
 
     here = smooth(problem, width).on_face(theta)
     free = lax.stop_gradient(here.penalty).free

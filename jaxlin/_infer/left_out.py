@@ -160,7 +160,8 @@ def _of_several(problem: Problem, theta: Array, at: Curvature) -> LeftOut:
 
     Softmax's shift may have a vast variance, so it stays out of `q`, and follows the rest.
     """
-    theta, basis = problem.coordinates.balanced(theta), problem.seen(at.basis)
+    theta, whole = map(problem.coordinates.balanced, (theta, at.basis))
+    basis = problem.seen(at.basis)
 
     def moved(block: Problem) -> tuple[Array, ...]:
         score, U = objective.row_scores(block, theta), block.rows.whitened(basis)
@@ -171,7 +172,7 @@ def _of_several(problem: Problem, theta: Array, at: Curvature) -> LeftOut:
         if problem.likelihood.shift_invariant:
             slope = block.rows.one_repeat[:, None] * (g + hvp(h, change))
             along = jnp.sum(U * slope[..., None], axis=1) * at.variance
-            shifts = block.rows.whitened(problem.coordinates.balanced(at.basis)).mean(axis=1)
+            shifts = block.rows.whitened(whole).mean(axis=1)
             change += jnp.sum(shifts * along, axis=1, keepdims=True)
         inflation = jnp.trace(jnp.linalg.inv(lax.stop_gradient(complement)), axis1=1, axis2=2)
         return score, change, 1 / (inflation - (h.shape[1] - 1))  # at most the least eigenvalue

@@ -61,7 +61,7 @@ class Path(NamedTuple):
     search: careful.State
     reached: careful.State  # the end of the last search that converged
     drift: Array  # how the last narrowing moved θ
-    magnitudes: Magnitudes  # the scores' where that search ended, and the rest at the start
+    score: Array  # Σ |score| where that search ended
     width: Array
     earlier: Array  # steps at greater widths
     additive: Array  # whether each loss so far was that of its residual
@@ -94,10 +94,10 @@ class Kinks(careful.Careful):
         return jnp.maximum(spread, self.first.final_width(problem))
 
     def last_width(
-        self, problem: Problem, found: Magnitudes, search: careful.State, additive: Array
+        self, problem: Problem, score: Array, search: careful.State, additive: Array
     ) -> Array:
         """If `additive`, `search.size` is the residuals', where they are less than the scores."""
-        widest, tol = found.final_width(problem), tolerances(problem)
+        widest, tol = self.first._replace(score=score).final_width(problem), tolerances(problem)
         narrowest = jnp.where(additive, tol.eps**0.5, 1) * widest
         return jnp.clip(tol.kink * search.size, narrowest, widest)
 
@@ -111,7 +111,7 @@ class Kinks(careful.Careful):
 
     def outcome(self, problem: Problem, path: Path) -> careful.State:
         """With many ties, rounding can swamp the two narrowest corners. The one before stands."""
-        last = self.last_width(problem, path.magnitudes, path.reached, path.additive)
+        last = self.last_width(problem, path.score, path.reached, path.additive)
         stalled = path.search.status == int(Status.MAX_STEPS)
         swamped = stalled & (path.earlier > 0) & (NARROWING * path.width <= last)
         return select(swamped, path.reached, path.search)
@@ -123,7 +123,8 @@ class Kinks(careful.Careful):
         width = self.first_width(problem, found.residual / problem.weight + problem.reach(held))
         search = search._replace(enough=self.enough(problem, found.slope, width))
         drift, additive = jnp.zeros_like(before.start), jnp.bool_(may_be_additive(problem))
-        return Path(search, search, drift, found, width, jnp.int32(0), additive, problem.valid)
+        none = jnp.int32(0)
+        return Path(search, search, drift, found.score, width, none, additive, problem.valid)
 
     def measure(self, block: Problem, path: Path) -> Any:  # type: ignore[override]
         block, search = self.at_width(block, path.width), path.search
@@ -148,10 +149,9 @@ class Kinks(careful.Careful):
         theta, converged = _end(search), search.status == int(Status.CONVERGED)
         moved = sum(now - then for now, then in zip(theta, _end(path.reached), strict=True))
         drift = jnp.where(path.earlier > 0, moved, 0)
-        found = path.magnitudes._replace(score=score)
-        last = self.last_width(problem, found, search, path.additive)
+        last = self.last_width(problem, score, search, path.additive)
         width = jnp.maximum(NARROWING * path.width, last)
-        slope = jnp.maximum(sums.slope, tolerances(problem).eps * found.slope)
+        slope = jnp.maximum(sums.slope, tolerances(problem).eps * self.first.slope)
         fresh = search._replace(
             theta=theta,
             step=NARROWING * drift,
@@ -164,7 +164,7 @@ class Kinks(careful.Careful):
             running=jnp.bool_(True),
         )
         earlier = path.earlier + search.steps + 1
-        narrower = Path(fresh, search, drift, found, width, earlier, path.additive, fresh.running)
+        narrower = Path(fresh, search, drift, score, width, earlier, path.additive, fresh.running)
         same = path._replace(search=search, running=search.running)
         following = select(converged & ~self.is_last(path.width, last), narrower, same)
         return select(differs, path._replace(additive=~differs), following)
