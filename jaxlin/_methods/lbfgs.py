@@ -18,11 +18,10 @@ from jaxlin._jax.control import cond
 from jaxlin._jax.lanes import any_lane, mapped_like, pooled
 from jaxlin._jax.pytree import pytree, select
 from jaxlin._jax.stages import stage
-from jaxlin._linalg.gram import Gram
 from jaxlin._linalg.secants import Secants
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods.method import BACKTRACK, Method, Solution, overshot
-from jaxlin._methods.preconditioner import first_guess, mean_gram
+from jaxlin._methods.preconditioner import MeanGram, first_guess, mean_gram
 from jaxlin._methods.sizes import Sizes, distance, intercept_step, slopes_and_sizes
 from jaxlin._problem.problem import Problem
 from jaxlin._problem.rows import Rows
@@ -51,7 +50,7 @@ class State(NamedTuple):
     """Lanes share all but `lane`, so the loop runs until the last is done."""
 
     lane: Lane
-    gram: Gram
+    gram: MeanGram
     renewing: Array  # whether `gram` is to be measured before the next pass
     thorough: Array  # whether that pass is to measure the sizes
     steps: Array
@@ -96,7 +95,7 @@ class LBFGS(Method):
         return State(lane, gram, ~no, ~no, none, any_lane(problem.valid))
 
     def renew(self, problem: Problem, state: State) -> State:
-        def measured() -> Gram:
+        def measured() -> MeanGram:
             weights = self.weights
             if not problem.rows.score_shape:
                 curvatures = functools.partial(_mean_curvatures, self, problem, state.lane)
@@ -141,7 +140,7 @@ class LBFGS(Method):
 
 
 def _advanced(
-    problem: Problem, gram: Gram, lane: Lane, sums: Sums, drift: Array
+    problem: Problem, gram: MeanGram, lane: Lane, sums: Sums, drift: Array
 ) -> tuple[Lane, Array]:
     """Take the step or shorten it, unless the lane is done. Also give the next one's size."""
     tol, trial, sizes = tolerances(problem), lane.theta + lane.step, sums.sizes

@@ -5,26 +5,38 @@ own: a class's curvature comes from the rows near that class. About one common c
 far out in two directions a class, which are more than a few secants can mend.
 """
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlin._jax.lanes import pooled
+from jaxlin._jax.lanes import everything, lane_stage, pooled
 from jaxlin._jax.stages import stage
 from jaxlin._linalg.factor import cholesky
-from jaxlin._linalg.gram import Gram
 from jaxlin._linalg.tolerances import tolerances
+from jaxlin._linalg.tridiagonal import Tridiagonal, tridiagonal
 from jaxlin._methods.sizes import Sizes
 from jaxlin._problem import grams
 from jaxlin._problem.problem import Problem
 from jaxlin._problem.rows import Rows, finite
 
 
-def mean_gram(problem: Problem, centre: Array, weights: Array) -> Gram:
+class MeanGram(NamedTuple):
+    """`G`, and its reduction if all features have one precision."""
+
+    matrix: Array
+    reduced: Tridiagonal | None
+
+
+def mean_gram(problem: Problem, centre: Array, weights: Array) -> MeanGram:
     """`G`, about this centre and with these weights."""
     rows = grams.design_only(problem.rows.replace(weights=weights, centre=centre))
     matrix = _mean_square(rows, problem.column_floor, problem.valid)
-    return grams.diagonalised(matrix, problem.present, problem.isotropic)
+    return MeanGram(matrix, _reduced(matrix, problem.present) if problem.isotropic else None)
+
+
+_reduced = lane_stage(tridiagonal, everything)
 
 
 @stage
@@ -35,18 +47,21 @@ def _mean_square(rows: Rows, floor: Array, valid: Array) -> Array:
     return matrix + jnp.diag(jnp.pad(floor, (0, int(rows.intercept))))
 
 
-def first_guess(gram: Gram, problem: Problem, sizes: Sizes, v: Array) -> Array:
+def first_guess(gram: MeanGram, problem: Problem, sizes: Sizes, v: Array) -> Array:
     """`(h̄·G + prior)⁻¹ v`, for each score apart, and about that score's own centre."""
     table, curvature = problem.coordinates.table, sizes.curvature
-    precision, shared = table(problem.penalty.precision), problem.shared_precision
-    if not curvature.ndim:
-        return gram.factor(curvature, precision, shared).solve(v)
+    precision = table(problem.penalty.precision)
 
     def solve(h: Array, v: Array) -> Array:
-        return gram.factor(h, precision.min(axis=1), shared).solve(v)
+        if gram.reduced is not None:
+            return gram.reduced.solve(h, problem.shared_precision, v)
+        return cholesky(h * gram.matrix, precision.reshape(len(v), -1).min(axis=1)).solve(v)
+
+    if not curvature.ndim:
+        return solve(curvature, v)
 
     def each(own: Array, v: Array) -> Array:
-        h = own.mean() if gram.spectrum is None else own  # then one factorisation serves all
+        h = own.mean() if gram.reduced is None else own  # then one factorisation serves all
         solve_all = jax.vmap(solve, (0 if h.ndim else None, 1), 1)
         if sizes.moment is None:
             return solve_all(h, v)
@@ -63,7 +78,7 @@ def first_guess(gram: Gram, problem: Problem, sizes: Sizes, v: Array) -> Array:
     return problem.coordinates.anchored((step - step.mean(axis=1, keepdims=True)).ravel())
 
 
-def determines(gram: Gram, problem: Problem) -> Array:
+def determines(gram: MeanGram, problem: Problem) -> Array:
     """Whether the columns that no prior holds are independent, beyond doubt."""
     flat = problem.penalty.flat.reshape(len(gram.matrix), -1).any(axis=1)
     factor = cholesky(gram.matrix, jnp.where(flat, 0, jnp.inf).astype(problem.dtype))

@@ -40,8 +40,9 @@ def slopes_and_sizes(likelihood: Likelihood, rows: Rows, score: Array) -> tuple[
     if not likelihood.log_concave:  # NaN stands in for a test, which would be a reduction
         h = jnp.where((h >= 0) & (score.ndim == 1), h, jnp.nan)
     g, h = lax.optimization_barrier((rows.weighted(g), rows.weighted(h * probe)))
+    ones = jnp.ones(len(g), g.dtype)  # as a product, a sum is one kernel
     moment = rows.transpose(h) if _has_centres(rows) else None
-    return g, Sizes(jnp.abs(g).sum(), h.sum(axis=0), moment)
+    return g, Sizes((ones @ jnp.abs(g)).sum(), ones @ h, moment)
 
 
 def intercept_step(problem: Problem, of_data: Array, sizes: Sizes) -> Array:

@@ -16,11 +16,10 @@ from jax import Array
 from jaxlin._jax.control import while_loop
 from jaxlin._jax.lanes import everything
 from jaxlin._jax.pytree import pytree, select
-from jaxlin._linalg.gram import Gram
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods import separation
 from jaxlin._methods.method import BACKTRACK, Method, Solution, overshot
-from jaxlin._methods.preconditioner import determines, first_guess, mean_gram
+from jaxlin._methods.preconditioner import MeanGram, determines, first_guess, mean_gram
 from jaxlin._methods.sizes import Sizes, intercept_step, slopes_and_sizes
 from jaxlin._problem.problem import Problem
 from jaxlin._problem.totals import Largest
@@ -54,7 +53,7 @@ class Sums(NamedTuple):
 
 @pytree
 class TruncatedNewton(Method):
-    gram: Gram
+    gram: MeanGram
     absent: Array
     probe: Array
 

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from jaxlin._linalg.gram import inner_products
 from jaxlin._linalg.secants import MEMORY, Secants
 from jaxlin._linalg.triangles import lower_factor, whitening
+from jaxlin._linalg.tridiagonal import tridiagonal
 
 
 @pytest.mark.parametrize("p", [1, 32, 101, 128, 301, 400])
@@ -24,6 +25,24 @@ def test_pieces_make_the_whole(p):
 def test_a_negative_pivot_in_any_piece_spoils_the_whole_diagonal(place):
     matrix = np.diag(np.where(np.arange(301) == place, -1.0, 1.0))
     assert np.isnan(np.diag(jax.jit(lower_factor)(matrix))).all()
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("d", [1, 2, 20, 60])
+def test_one_reduction_solves_for_any_curvature_and_precision_in_any_units(d, intercept):
+    rng = np.random.default_rng(d)
+    X = (rng.normal(size=(300, d)) + 1) * 10 ** rng.uniform(-1, 9, d)
+    present = np.arange(d) != 5
+    X[:, 5:7] = 0  # one column of padding, and one that only the prior holds
+    Z = np.c_[X, np.ones((300, int(intercept)))]
+    gram, kept = Z.T @ Z, np.append(present, np.ones(int(intercept), bool))
+    reduced = jax.jit(tridiagonal)(gram, present)
+    for h, precision in [(1.0, 1e-3), (0.1, 1e6)]:
+        hessian = h * gram + np.diag(precision * (np.arange(len(gram)) < d))
+        norms = np.sqrt(np.diag(hessian))
+        theta = kept * rng.normal(size=len(gram)) / norms
+        found = reduced.solve(h, precision, hessian @ theta)
+        assert_allclose(found * norms, theta * norms, atol=1e-4)
 
 
 @pytest.mark.parametrize("count", [0, 3, MEMORY + 2])
