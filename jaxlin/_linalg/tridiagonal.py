@@ -3,7 +3,6 @@
 Unlike a spectrum, it can be had without waking OpenBLAS's threads: see `triangles`.
 """
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -58,11 +57,19 @@ def tridiagonal(gram: Array, present: Array) -> Tridiagonal:
 
 def _reduced(matrix: Array, basis: Array) -> tuple[Array, Array, Array]:
     """The diagonal of `T`, the entries below it, and `basis · Q`, by Householder's reflections."""
+    if len(matrix) < SHORTEST or REDUCED_ALONE < len(matrix) <= LARGEST_IN_PIECES:
+        return _by_a_loop(matrix, basis)
+    return lax.platform_dependent(matrix, basis, cpu=_by_lapack, default=_by_a_loop)
+
+
+def _by_lapack(matrix: Array, basis: Array) -> tuple[Array, Array, Array]:
+    reflectors, diagonal, below, sizes = lax.linalg.tridiagonal(matrix)
+    turn = lax.linalg.householder_product(reflectors[1:, :-1], sizes)
+    return diagonal, below, jnp.hstack([basis[:, :1], basis[:, 1:] @ turn])
+
+
+def _by_a_loop(matrix: Array, basis: Array) -> tuple[Array, Array, Array]:
     d = len(matrix)
-    if jax.default_backend() == "cpu" and d > 2 and not REDUCED_ALONE < d <= LARGEST_IN_PIECES:
-        reflectors, diagonal, below, sizes = lax.linalg.tridiagonal(matrix)
-        turn = lax.linalg.householder_product(reflectors[1:, :-1], sizes)
-        return diagonal, below, jnp.hstack([basis[:, :1], basis[:, 1:] @ turn])
 
     def reflect(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         """`I − v vᵀ` clears row k beyond its first entry right of the diagonal."""

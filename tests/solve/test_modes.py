@@ -36,6 +36,22 @@ def test_it_lowers_for_every_platform_with_full_precision(likelihood):
         assert products and all("HIGHEST" in line for line in products)
 
 
+@pytest.mark.parametrize(
+    ("likelihood", "prior", "shape"),
+    [
+        (jl.bernoulli(), jl.gaussian_prior, (2000, 20)),
+        (jl.bernoulli(), jl.laplace_prior, (60, 3)),
+        (jl.gaussian(1.0), jl.gaussian_prior, (10, 60)),
+    ],
+    ids=["L-BFGS", "proximal", "dual"],
+)
+def test_the_other_fast_methods_lower_for_every_platform(likelihood, prior, shape):
+    X, y = sample("binary", *shape)
+    fn = jax.vmap(lambda s: jl.fit(jl.Model(likelihood, prior(s)), X, y, solver=jl.fast()).coef)
+    lowered = jax.jit(fn).trace(SCALES).lower(lowering_platforms=("cuda", "tpu"))
+    assert "lapack" not in lowered.as_text()
+
+
 def test_the_pivots_off_the_cpu_are_lapacks():
     matrix = sample(n=5, d=8)[0] * np.logspace(-3, 3, 8)[[3, 0, 7, 1, 6, 2, 5, 4]]
     assert_array_equal(pivots(matrix)[:5], scipy.linalg.qr(matrix, pivoting=True)[2][:5])
