@@ -107,7 +107,8 @@ def _is_ridge(xp: Any, mean: Array, ends: Array, isotropic: Array) -> tuple[Arra
 def _full_rank(problem: Problem) -> Array:
     flat = jnp.where(problem.per_place(problem.present, True), 0, jnp.inf).astype(problem.dtype)
     problem = problem.replace(penalty=Penalty(flat, problem.penalty.mean), isotropic=False)
-    return determines(mean_gram(problem, problem.rows.centre, problem.rows.weights), problem)
+    gram = mean_gram(problem, problem.rows.centre, problem.rows.weights)
+    return determines(gram, problem, problem.weight, problem.valid)
 
 
 _has_full_rank = over_rows(_full_rank, everything)

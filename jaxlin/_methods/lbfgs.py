@@ -21,7 +21,7 @@ from jaxlin._jax.stages import stage
 from jaxlin._linalg.secants import Secants
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods.method import BACKTRACK, Method, Solution, overshot
-from jaxlin._methods.preconditioner import MeanGram, first_guess, mean_gram
+from jaxlin._methods.preconditioner import MeanGram, determines, first_guess, mean_gram
 from jaxlin._methods.sizes import Sizes, distance, intercept_step, slopes_and_sizes
 from jaxlin._problem.problem import Problem
 from jaxlin._problem.rows import Rows
@@ -136,7 +136,8 @@ class LBFGS(Method):
         lane = state.lane
         theta = lane.theta + jnp.where(lane.near, lane.step, 0)
         theta = problem.coordinates.to_theta(self.recentred(problem).coordinates.to_params(theta))
-        return before.certified(problem, theta, lane.certified, steps=lane.steps)
+        certified = determines(state.gram, problem, lane.sizes.curvature, lane.certified)
+        return before.certified(problem, theta, certified, steps=lane.steps)
 
 
 def _advanced(

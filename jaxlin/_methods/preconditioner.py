@@ -11,10 +11,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxlin._jax.control import escalate
 from jaxlin._jax.lanes import everything, lane_stage, pooled
 from jaxlin._jax.stages import stage
 from jaxlin._linalg.factor import cholesky
 from jaxlin._linalg.tolerances import tolerances
+from jaxlin._linalg.triangles import diagonal_of, lower_factor
 from jaxlin._linalg.tridiagonal import Tridiagonal, tridiagonal
 from jaxlin._methods.sizes import Sizes
 from jaxlin._problem import grams
@@ -78,10 +80,18 @@ def first_guess(gram: MeanGram, problem: Problem, sizes: Sizes, v: Array) -> Arr
     return problem.coordinates.anchored((step - step.mean(axis=1, keepdims=True)).ravel())
 
 
-def determines(gram: MeanGram, problem: Problem) -> Array:
-    """Whether the columns that no prior holds are independent, beyond doubt."""
-    flat = problem.penalty.flat.reshape(len(gram.matrix), -1).any(axis=1)
-    factor = cholesky(gram.matrix, jnp.where(flat, 0, jnp.inf).astype(problem.dtype))
-    floor = jnp.pad(problem.column_floor, (0, int(problem.rows.intercept)))
-    inflation = factor.inflation(jnp.sqrt(jnp.diag(gram.matrix) + floor))
-    return tolerances(problem).half * inflation.max() < 1
+def determines(gram: MeanGram, problem: Problem, curvature: Array, asked: Array) -> Array:
+    """Where `asked`, whether `h̄·G + prior` holds every direction against the gradient's rounding.
+
+    No score shows an error along dependent columns. It is about ε over the least eigenvalue, with
+    the columns scaled. A strong prior settles the question with no factoring.
+    """
+    d, precision = len(problem.present), problem.coordinates.table(problem.penalty.precision)
+    squares = diagonal_of(gram.matrix) + jnp.pad(problem.column_floor, (0, len(gram.matrix) - d))
+    held = precision.reshape(len(squares), -1).min(axis=1) / curvature.max()
+    spare = jnp.minimum(held, 1 + squares) - tolerances(problem).resolved * squares
+    return escalate(asked & ~jnp.all(spare[:d] > 0), asked, _is_definite, gram.matrix, spare)
+
+
+def _is_definite(matrix: Array, diagonal: Array) -> Array:
+    return lower_factor(matrix + jnp.diag(diagonal))[-1, -1] > 0

@@ -89,7 +89,8 @@ class TruncatedNewton(Method):
         move = sums.move.value / unit
         near = state.solved & (move <= tol.newton_step)
         near &= intercept_step(problem, sums.gradient, sums.sizes) <= tol.newton_step * unit
-        certified, done = near & determines(self.gram, problem), near | sums.evidence.separable
+        certified = determines(self.gram, problem, sums.sizes.curvature, near)
+        done = near | sums.evidence.separable
         retry = overshot(gradient, state.step, state.slope) & (move > tol.newton_step)
         wanted = jnp.where(move <= NEAR, tol.newton_step, ROUGH)
         wanted = jnp.where(done | retry, jnp.inf, jnp.where(state.steps > 0, wanted, ROUGH))
