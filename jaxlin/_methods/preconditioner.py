@@ -86,10 +86,12 @@ def determines(gram: MeanGram, problem: Problem, curvature: Array, asked: Array)
     No score shows an error along dependent columns. It is about ε over the least eigenvalue, with
     the columns scaled. A strong prior settles the question with no factoring.
     """
-    d, precision = len(problem.present), problem.coordinates.table(problem.penalty.precision)
-    squares = diagonal_of(gram.matrix) + jnp.pad(problem.column_floor, (0, len(gram.matrix) - d))
-    held = precision.reshape(len(squares), -1).min(axis=1) / curvature.max()
-    spare = jnp.minimum(held, 1 + squares) - tolerances(problem).resolved * squares
+    d, least = len(problem.present), tolerances(problem).resolved
+    held = problem.penalty.precision.reshape(len(gram.matrix), -1).min(axis=1) / curvature.max()
+    floor = jnp.pad(problem.column_floor, (0, len(held) - d))
+    # Under a prior, rounding in a column itself costs only the root of what it would without.
+    squares = diagonal_of(gram.matrix) + floor * jnp.where(held > 0, least, 1)
+    spare = jnp.minimum(held, 1 + squares) - least * squares
     return escalate(asked & ~jnp.all(spare[:d] > 0), asked, _is_definite, gram.matrix, spare)
 
 
