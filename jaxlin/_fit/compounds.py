@@ -11,6 +11,7 @@ from jaxlin._fit.driver import Plan, follow, iterate
 from jaxlin._jax.lanes import everything
 from jaxlin._jax.stages import glue
 from jaxlin._methods import faces
+from jaxlin._methods.careful import Careful
 from jaxlin._methods.method import UNCERTIFIED, Compound, Method, Solution, unsolved
 from jaxlin._model.status import Status
 from jaxlin._problem import wide
@@ -42,13 +43,13 @@ class Rotated(Compound):
 class ByFaces(Compound):
     """This method, on one face of a kinked penalty after another."""
 
-    method: type[Method]
+    method: type[Careful]
 
     apart = staticmethod(everything)
 
     def run(self, problem: Problem, before: Solution, max_steps: Any) -> Solution:
         on_face = functools.partial(iterate, self.method, max_steps=max_steps)
-        return faces.search(on_face, problem, before)
+        return faces.search(self.method, on_face, problem, before)
 
 
 @dataclasses.dataclass(frozen=True)

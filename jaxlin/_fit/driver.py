@@ -66,7 +66,12 @@ def _is_quicker_in_parts(method: type[Method], problem: Problem, start: Any) -> 
 
 
 def iterate(
-    kind: type[Method], problem: Problem, start: Any, max_steps: Any, in_parts: bool = False
+    kind: type[Method],
+    problem: Problem,
+    start: Any,
+    max_steps: Any,
+    in_parts: bool = False,
+    prepared: Method | None = None,
 ) -> Solution:
     """Run one method. `in_parts`, as over a stream, Python runs this, and each part is a stage."""
     begin, measure = (_part(_begin), _measured) if in_parts else (_begin, _measure)
@@ -76,7 +81,7 @@ def iterate(
         state = method.renew(problem, state)
         return part(kind.step)(method, problem, state, measure(problem, method, state))
 
-    before, method, state = begin(Static(kind), problem, start)
+    before, method, state = begin(Static(kind), problem, start, prepared)
     if kind.once:
         state = advance(state)
     else:
@@ -88,9 +93,11 @@ def _so_far(problem: Problem, start: Any) -> Solution:
     return start if isinstance(start, Solution) else unsolved(problem, start)
 
 
-def _begin(kind: Static, problem: Problem, start: Any) -> tuple[Solution, Method, Any]:
+def _begin(
+    kind: Static, problem: Problem, start: Any, prepared: Method | None
+) -> tuple[Solution, Method, Any]:
     before = _so_far(problem, start)
-    method = kind.value.prepare(problem, before)
+    method = prepared or kind.value.prepare(problem, before)
     init = kind.value.init if problem.stream is None else _part(kind.value.init)
     return before, method, init(method, problem, before)
 

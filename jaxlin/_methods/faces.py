@@ -4,6 +4,9 @@ On a *face*, where each coefficient keeps its sign, the penalty is smooth, so th
 applies, with its accuracy and its verdicts on rank and separation. Go towards its answer until a
 coefficient reaches zero. If none does, try a zero whose gradient reaches its rate. Among many
 minimisers the careful method takes the least norm, so this search ends at the least norm too.
+
+That method moves only in the row space. Where a face's columns are dependent, its slope may also
+push θ along the null space: as far as a ridge allows, or else until some coefficient reaches zero.
 """
 
 from collections.abc import Callable
@@ -15,11 +18,15 @@ from jax import Array
 from jaxlin._jax.control import while_loop
 from jaxlin._jax.pytree import select
 from jaxlin._jax.stages import stage
-from jaxlin._linalg.l1 import Conditions
+from jaxlin._linalg.l1 import Conditions, length
+from jaxlin._linalg.tolerances import tolerances
+from jaxlin._methods.careful import Careful
 from jaxlin._methods.method import Solution
+from jaxlin._model.kinked import Face
 from jaxlin._model.status import Status, is_ok
 from jaxlin._problem.local import diagonal, flat_damping
 from jaxlin._problem.problem import Problem
+from jaxlin._problem.space import Space
 from jaxlin._problem.subproblem import Slopes, has_stretches, kinked, lone_zeros
 
 FACES = 200
@@ -37,14 +44,16 @@ class Search(NamedTuple):
 
 
 def search(
-    careful: Callable[[Problem, Solution], Solution], problem: Problem, before: Solution
+    kind: type[Careful], careful: Callable[..., Solution], problem: Problem, before: Solution
 ) -> Solution:
     """The first face has only the unpenalised coefficients. No others can separate the data."""
 
     def advance(state: Search) -> Search:
         face, start = _next_fit(problem, state)
-        found = careful(problem.replace(penalty=face), start)
-        return _moved(problem, before, state, found, *problem.total(_measure, found.theta))
+        method = kind.prepare(problem.replace(penalty=face), start)
+        face, ray = _pushed(face, method.space)
+        found = careful(problem.replace(penalty=face), start, prepared=method)
+        return _moved(problem, before, state, found, ray, *problem.total(_measure, found.theta))
 
     return while_loop(lambda state: state.running, advance, _first(problem, before)).best
 
@@ -61,6 +70,16 @@ def _next_fit(problem: Problem, state: Search) -> tuple:
     return problem.penalty.face(state.sign), state.best._replace(start=state.best.theta)
 
 
+@stage
+def _pushed(face: Face, space: Space) -> tuple[Face, Array]:
+    """The same face about a mean in the null space, and any ray along which it falls for ever."""
+    push = -face.slope / jnp.where(face.flat, 1, face.precision)
+    unseen = push - space.project(push)
+    unseen = jnp.where(length(unseen) > tolerances(push).tie * length(push), unseen, 0)
+    mean = jnp.where(face.flat, 0, unseen)
+    return face.replace(mean=mean, slope=face.slope + face.finite_precision * mean), unseen - mean
+
+
 def _measure(block: Problem, theta: Array) -> tuple[Slopes, Array]:
     """With the Hessian's diagonal."""
     rows = block.rows
@@ -73,15 +92,24 @@ def _measure(block: Problem, theta: Array) -> tuple[Slopes, Array]:
 
 @stage
 def _moved(
-    problem: Problem, before: Solution, state: Search, found: Solution, slopes: Slopes, own: Array
+    problem: Problem,
+    before: Solution,
+    state: Search,
+    found: Solution,
+    ray: Array,
+    slopes: Slopes,
+    own: Array,
 ) -> Search:
-    penalty, theta, target = kinked(problem), state.best.theta, found.theta
+    penalty, theta = kinked(problem), state.best.theta
+    to_the_edge = jnp.where(state.sign * ray < 0, -theta / ray, jnp.inf).min()
+    unbounded = to_the_edge < jnp.inf
+    target = jnp.where(unbounded, theta + 2 * to_the_edge * ray, found.theta)
     norms = jnp.sqrt(own + penalty.ridge + jnp.finfo(own.dtype).tiny)
     conditions = Conditions(penalty.threshold, norms, slopes.noise(problem, target))
     gradient = slopes.gradient + penalty.ridge * target
     noise = conditions.noise(target.at[problem.coef_count :].set(0))
     entered = (state.sign != 0) & (theta == 0)
-    deficient = found.status == int(Status.RANK_DEFICIENT)
+    deficient = (found.status == int(Status.RANK_DEFICIENT)) & ~unbounded
 
     # Stop where the first coefficient reaches zero.
     crosses = (state.sign != 0) & ~(state.sign * target * norms > noise)

@@ -140,3 +140,29 @@ def test_the_estimators():
 def test_the_density_is_normalised(rate, precision):
     log_prob = jax.jit(jl.laplace_prior(rate=rate, precision=precision).log_prob)
     assert_allclose(integrate.quad(lambda c: jnp.exp(log_prob(c)), 0, np.inf)[0], 0.5)
+
+
+def on_its_face(X, y, coef, rate, precision):
+    """The minimiser in float64, given its signs, which the optimality conditions then confirm."""
+    X, y, kept = X - X.mean(axis=0), y - y.mean(), coef != 0
+    exact, hessian = np.zeros(len(coef)), X.T @ X + precision * np.eye(len(coef))
+    exact[kept] = np.linalg.solve(hessian[kept][:, kept], (y @ X - rate * np.sign(coef))[kept])
+    assert_array_equal(np.sign(exact), np.sign(coef))
+    assert abs((y - X @ exact) @ X)[~kept].max() <= rate
+    return exact
+
+
+@pytest.mark.parametrize("precision", [0.0, 1.0])
+@pytest.mark.parametrize("kind", ["plain", "correlated", "large"])
+def test_the_far_end_of_a_wide_path_in_float32(kind, precision):
+    """The non-zeros fill the rank, so one enters only as another leaves, or under a ridge."""
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        Z = rng.normal(size=(50, 120))
+        y = Z[:, :8] @ rng.normal(size=8) + rng.normal(size=50)
+        X = {"plain": Z, "correlated": 10 * Z.cumsum(axis=1), "large": 1000 * abs(Z)}[kind]
+        X, y = (a.astype("float32").astype(float) for a in (X, y))
+        rate = float(np.float32(1e-3 * abs((y - y.mean()) @ X).max()))
+        with jax.enable_x64(False):
+            coef = np.asarray(jl.fit(lasso(rate, precision=precision), X, y).coef)
+        assert_allclose(coef, on_its_face(X, y, coef, rate, precision), atol=1e-3 * abs(coef).max())
