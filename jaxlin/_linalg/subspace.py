@@ -14,6 +14,8 @@ from jax import Array, lax
 
 from jaxlin._jax.meshes import varying_like
 
+ALIKE = 16  # a ratio of two columns' units
+
 
 class Subspace(NamedTuple):
     """Columns that are orthonormal after dividing each coordinate by its prior scale.
@@ -68,10 +70,11 @@ def subspace(root: Array, noise: Array, scale: Array, *, intercept: bool, mixed:
     basis, live = jnp.zeros((d, 0), root.dtype), jnp.zeros(0, bool)
     undetermined = jnp.zeros(d, bool)
     for group in groups if d else []:
-        explained, relations, real, dependent = _relations(jnp.where(group, columns, 0))
-        columns -= explained @ (explained.T @ columns)
         metric = jnp.where(group, jnp.where(flat, 1, scale), 0)
-        directions = metric[:, None] * _orthonormal((relations * (noise * metric)).T) * real
+        units = noise * metric
+        explained, relations, real, dependent = _relations(jnp.where(group, columns, 0), units)
+        columns -= explained @ (explained.T @ columns)
+        directions = metric[:, None] * _orthonormal((relations * units).T) * real
         basis, live = jnp.hstack([basis, directions]), jnp.append(live, real)
         undetermined |= dependent & group & flat
     if mixed:
@@ -83,7 +86,7 @@ def subspace(root: Array, noise: Array, scale: Array, *, intercept: bool, mixed:
     return Subspace(basis, live, undetermined)
 
 
-def _relations(columns: Array) -> tuple[Array, Array, Array, Array]:
+def _relations(columns: Array, units: Array) -> tuple[Array, Array, Array, Array]:
     """Write every column in terms of independent ones, by pivoted QR. Noise has size 1.
 
     Returns:
@@ -101,7 +104,10 @@ def _relations(columns: Array) -> tuple[Array, Array, Array, Array]:
     weights = inverse @ r
     # An entry that is only noise would tie together columns whose units may differ by 1e18.
     involved = ~basic & (jnp.abs(weights) > jnp.linalg.norm(inverse, axis=1, keepdims=True))
-    relations = jnp.where(involved, weights, identity * basic)
+    # But among nearly dependent columns a relation may not hold without such entries.
+    needed = jnp.linalg.norm(triangle @ jnp.where(involved | basic, 0, weights), axis=0) > 1
+    harmless = (units[order] <= ALIKE * units[order[:k], None]) | (k < d)
+    relations = jnp.where(involved | (needed & harmless), weights, identity * basic)
     dependent = ~basic | jnp.pad(involved.any(axis=1), (0, d - k))
     undo = jnp.zeros_like(order).at[order].set(jnp.arange(d, dtype=order.dtype))
     return q, relations[:, undo], real, dependent[undo]

@@ -148,3 +148,51 @@ def test_a_scale_for_each_feature_is_tuned_in_float32():
     with jax.enable_x64(False):
         found = jl.tune(model, X, y, per_feature=True).model.prior.scale
     assert_allclose(found[0], expected[0], rtol=1e-2)
+
+
+def with_a_total(size, n, d, seed):
+    """Whole numbers, of which the first column is the sum of the next five."""
+    rng = np.random.default_rng(seed)
+    Z = rng.normal(size=(n, d))
+    X = np.round(size * abs(Z))
+    X[:, 0] = X[:, 1:6].sum(axis=1)
+    return X, Z @ rng.normal(size=d) / d**0.5 + rng.logistic(size=n)
+
+
+@pytest.mark.parametrize(("dtype", "size"), [("float32", 100), ("float64", 1e7)])
+@pytest.mark.parametrize("likelihood", [jl.bernoulli(), jl.categorical(K)], ids=["two", "three"])
+def test_the_coefficient_of_a_total_is_that_of_its_parts_together(likelihood, dtype, size):
+    """Ridge leaves nothing in the null space, where an error would change no score."""
+    for seed in range(6):
+        X, latent = with_a_total(size, 600, 30, seed)
+        y = np.digitize(latent, [-0.5, 0.5][: max(likelihood.scores - 1, 1)])
+        with jax.enable_x64(dtype == "float64"):
+            coef = np.asarray(jl.fit(jl.Model(likelihood, jl.gaussian_prior(1.0)), X, y).coef)
+        assert_allclose(coef[0], coef[1:6].sum(axis=0), atol=1e-4 * abs(coef[:6]).max())
+
+
+def test_lbfgs_vouches_for_just_the_lanes_whose_prior_holds_a_total():
+    X, latent = with_a_total(100, 600, 30, 0)
+    X[:, 7] *= 1e4  # large, but in no relation
+
+    def status(scale):
+        model = jl.Model(jl.bernoulli(), jl.gaussian_prior(scale))
+        return jl.fit(model, X, latent > 0, solver=jl.fast()).status
+
+    with jax.enable_x64(False):
+        found = jax.vmap(status)(np.array([0.01, 1.0]))
+    assert found.tolist() == [jl.Status.CONVERGED, jl.Status.UNCERTIFIED]
+
+
+@pytest.mark.parametrize("noise", [1e-2, 1e-3, 1e-4])
+def test_wide_data_of_nearly_low_rank_in_float32(noise):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40, 3)) @ rng.normal(size=(3, 80)) / 2 + noise * rng.normal(size=(40, 80))
+    X, y = X.astype("float32"), X[:, 0] + rng.normal(size=40)
+    centred = X - X.mean(axis=0, dtype=float)
+    cov = np.linalg.inv(centred.T @ centred + np.eye(80))
+    model, expected = jl.Model(jl.gaussian(1.0), jl.gaussian_prior(1.0)), centred @ cov[0]
+    with jax.enable_x64(False):
+        assert_allclose(jl.posterior(model, X, y).cov[:80, :80], cov, atol=1e-5)
+        slope = jax.grad(lambda y: jl.fit(model, X, y).coef[0])(y)
+    assert_allclose(slope, expected, atol=3e-3 * abs(expected).max())
