@@ -338,3 +338,14 @@ def test_a_rank_deficient_posterior_keeps_its_estimated_noise():
     root, Z = belief.as_prior().root, with_constant(X)
     noise = belief.fit.model.likelihood.hyper["scale"]
     assert_allclose(root.T @ root, Z.T @ Z / noise**2, atol=1e-10)
+
+
+@pytest.mark.parametrize("length", [3, 5, 10])
+def test_a_smooth_kernel_in_float32(length):
+    """Given in float64, its eigenvalues go on far below what the fit can resolve."""
+    (X, y), place = sample(n=200, d=60), np.arange(60)
+    kernel, centred = np.exp(-((place - place[:, None]) ** 2) / 2 / length**2), X - X.mean(axis=0)
+    dual = np.linalg.solve(centred @ kernel @ centred.T + np.eye(200), y - y.mean())
+    with jax.enable_x64(False):
+        found = jl.fit(jl.Model(jl.gaussian(1.0), jl.correlated_prior(kernel)), X, y)
+    assert_allclose(found.coef, kernel @ centred.T @ dual, atol=1e-5)

@@ -218,9 +218,11 @@ def correlated_prior(
         centre = centre[order]
 
     dtype = matrix.dtype if traced(given) else np.asarray(given).dtype
-    eps = np.asarray(jnp.finfo(dtype if dtype.kind == "f" else float).eps, matrix.dtype)
+    eps = float(jnp.finfo(dtype if dtype.kind == "f" else float).eps)
+    if covariance is not None:  # a fit in float32 could not resolve the root of a smaller variance
+        eps = max(eps, _working_eps() ** 1.25)
     matrices = (None, matrix) if covariance is None else (matrix, None)
-    prior, faults, gap = _made(*matrices, centre, eps)
+    prior, faults, gap = _made(*matrices, centre, np.asarray(eps, matrix.dtype))
     if not traced(faults) and faults[0]:
         raise ValueError(f"The prior's {name} is not symmetric. For a root R, pass R.T @ R.")
     if not traced(faults) and faults[1]:
@@ -230,8 +232,12 @@ def correlated_prior(
             "Gaussian. It must be positive semidefinite."
         )
     if not traced((matrix, prior)):
-        _check_resolved(prior, np.diag(matrix), float(gap), float(eps), covariance is None)
+        _check_resolved(prior, np.diag(matrix), float(gap), eps, covariance is None)
     return prior.replace(names=names)
+
+
+def _working_eps() -> float:
+    return float(np.finfo(jax.dtypes.canonicalize_dtype(float)).eps)
 
 
 def _check_resolved(prior: Any, diagonal: Any, gap: float, eps: float, is_precision: bool) -> None:
@@ -244,8 +250,7 @@ def _check_resolved(prior: Any, diagonal: Any, gap: float, eps: float, is_precis
         )
     used = diagonal[diagonal > 0]
     oblique = np.sum(prior.pinned) > len(diagonal) - len(used)
-    eps = max(eps, float(np.finfo(jax.dtypes.canonicalize_dtype(float)).eps))
-    if oblique and used.min() < eps * used.max():
+    if oblique and used.min() < max(eps, _working_eps()) * used.max():
         warn(
             "The covariance is singular, and its scales are so far apart that rounding blurs what "
             "it pins. Bring the features, and so the covariance, to similar units.",
