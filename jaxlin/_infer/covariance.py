@@ -57,13 +57,15 @@ def information(likelihood: Likelihood, sums: Joint, curvature: Curvature) -> In
 class Covariance:
     """`factor · H⁻¹ + directions · middle · directionsᵀ`, in θ. It serves NumPy and JAX alike.
 
-    A sandwich has no first term. Along the columns of `null` nothing is determined.
+    A sandwich has no first term, and gives NaN for a variance where `middle` is below `floor`.
+    Along the columns of `null` nothing is determined.
     """
 
     uncertainty: Uncertainty
     factor: Array
     directions: Array
     middle: Array
+    floor: Array
     null: Array
 
     def matrix(self) -> Any:
@@ -95,5 +97,6 @@ class Covariance:
     def _sum(self, plain: Any, directions: Any, null: Any) -> Any:
         xp = namespace(plain, directions)
         open_ = (plain == np.inf) | ((null**2).sum(axis=1) > tolerances(plain).null * plain)
-        added = (directions @ self.middle * directions).sum(axis=1)
-        return xp.where(open_, np.inf, self.factor * xp.where(open_, 0, plain) + abs(added))
+        added = abs((directions @ self.middle * directions).sum(axis=1))
+        added = xp.where(added < self.floor * (directions**2).sum(axis=1), np.nan, added)
+        return xp.where(open_, np.inf, self.factor * xp.where(open_, 0, plain) + added)

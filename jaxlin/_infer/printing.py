@@ -22,6 +22,16 @@ EXACT_FIT = (
     "The fit is exact but for rounding, so the errors mean nothing and there are no p-values. Is y "
     "constant, or computed from the columns of X?"
 )
+NO_SANDWICH = (
+    "Some sandwich errors are NaN, since the rows or groups show no variation in those estimates. "
+    "That happens to a dummy for one group, and to a level that is fitted exactly."
+)
+
+
+def lacks_sandwich(table: "Summary") -> bool:
+    """Whether a sandwich that has a value is only rounding for some estimate."""
+    sound = table._style.sandwich and not np.isnan(table._details.covariance.middle).any()
+    return bool(sound and np.isnan(columns(table)[1]["stderr"]).any())
 
 
 def columns(table: "Summary", *, intercept: bool = True) -> tuple[list[str], dict[str, np.ndarray]]:
@@ -112,6 +122,8 @@ def _cautions(table: "Summary") -> list[str]:
     likelihood, details, lines = table.fit.model.likelihood, table._details, []
     if details.exact:
         lines.append(EXACT_FIT)
+    elif lacks_sandwich(table):
+        lines.append(NO_SANDWICH)
     if details.clusters is not None and details.clusters < FEW_CLUSTERS:
         lines.append("With so few groups, clustered errors tend to be too small.")
     if likelihood.support in ("count", "trials") and not likelihood.estimate:

@@ -30,9 +30,13 @@ class Hypers(NamedTuple):
 
 
 class Meat(NamedTuple):
-    """`matrix` is (k + m, k + m), with its correction for small samples."""
+    """`matrix` is (k + m, k + m), with its correction for small samples.
+
+    Its eigenvalues below `floor` are rounding: there the gradients vanish, or cancel in each group.
+    """
 
     matrix: Array
+    floor: Array
     clusters: Array | None
 
 
@@ -50,13 +54,18 @@ def _meat(
     def gradients(block: Problem) -> Array:
         return _gradients(block, theta, at, hypers, kind.value == "HC3")
 
+    def floor(squares: Array) -> Array:
+        return tolerances(theta).cancelled * squares / jnp.maximum(rank, 1)
+
     if groups is None:
         matrix = problem.total(lambda b: (psi := gradients(b)).T * b.rows.weights @ psi)
-        return Meat(matrix * (n / spare if kind.value == "HC1" else 1), None)
-    sums = jax.ops.segment_sum(weights[:, None] * problem.each(gradients), groups, len(groups))
+        return Meat(matrix * (n / spare if kind.value == "HC1" else 1), floor(matrix.trace()), None)
+    psi = problem.each(gradients)
+    sums = jax.ops.segment_sum(weights[:, None] * psi, groups, len(groups))
     count = jnp.sum(jax.ops.segment_sum(weights, groups, len(groups)) > 0, dtype=theta.dtype)
     factor = count / jnp.where(count > 1, count - 1, jnp.nan)
-    return Meat(sums.T @ sums * factor * ((n - 1) / spare if kind.value == "HC1" else 1), count)
+    matrix = sums.T @ sums * factor * ((n - 1) / spare if kind.value == "HC1" else 1)
+    return Meat(matrix, floor(jnp.sum(weights @ psi**2) + matrix.trace()), count)
 
 
 meat = over_rows(_meat, everything)

@@ -19,7 +19,8 @@ class Tolerances(NamedTuple):
     quasi_newton_step: float  # 4e-8, 6e-4: a last L-BFGS step, which leaves about a tenth
     careful_step: float  # 5e-7, 2e-3: the same, with one more step after it
     descent: float  # 2e-9, 2e-4: the distance left to a first-order method
-    tie: float  # 3e-13, 3e-6: a change in margin that separation counts as none
+    tie: float  # 3e-13, 3e-6: a change in margin, or a slope along a face, that counts as none
+    cancelled: float  # 2e-12, 6e-6: a sandwich's variance, over a typical one, that is rounding
     flat: float  # 1e-8, 3e-4: the curvature, over the slope squared, added to a straight loss
     kink: float  # 2e-12, 6e-6: the width to which a kink is narrowed
     mask: float  # 7e7, 3e3: an offset that no intercept could undo and keep its digits
@@ -40,6 +41,7 @@ def tolerances(like: Any) -> Tolerances:
         careful_step=eps**0.4,
         descent=eps**0.55,
         tie=eps**0.8,
+        cancelled=eps**0.75,
         flat=eps**0.5,
         kink=eps**0.75,
         mask=eps**-0.5,

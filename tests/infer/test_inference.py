@@ -100,6 +100,31 @@ def test_a_row_that_stands_alone():
         assert np.isnan(jl.summary(OLS, X, y, sandwich="HC3").stderr.coef).all()
 
 
+@pytest.mark.parametrize("family", [jl.gaussian(), jl.poisson()])
+def test_a_dummy_for_one_group_has_no_clustered_error(family):
+    """Each group's gradients sum to 0. In a balanced panel the slope's error does not enter."""
+    groups, period = np.divmod(np.arange(60), 5)
+    X, y = np.column_stack([period, np.eye(12)[groups, 1:]]), counts()[1] + 1
+    with pytest.warns(UserWarning, match="no variation"):
+        table = jl.summary(jl.Model(family), X, y, groups=groups)
+    assert np.isnan(table.p_value.coef[1:]).all() and "no variation" in str(table)
+    kind = sm.families.Gaussian() if family.quadratic else sm.families.Poisson()
+    options = {"groups": groups, "use_correction": False}
+    peer = sm.GLM(y, with_constant(X), kind).fit(cov_type="cluster", cov_kwds=options)
+    assert_allclose(table.stderr.coef[0], np.sqrt(peer.cov_params()[0, 0] * 12 / 11), rtol=1e-6)
+    for names in ("x1", ["x1", "x2"]):
+        with pytest.warns(UserWarning, match="statistic is NaN"):
+            assert np.isnan(table.test(names).p_value)
+
+
+def test_levels_of_one_row_have_no_sandwich_error():
+    level, y = np.minimum(np.arange(60), 2), sample()[1]
+    with pytest.warns(UserWarning, match="no variation"):
+        stderr = jl.summary(OLS, np.eye(3)[level, 1:], y, sandwich=True).stderr
+    assert np.isnan(stderr.coef[0]) and np.isnan(stderr.intercept)
+    assert_allclose(stderr.coef[1], y[2:].std() / 58**0.5)
+
+
 def test_a_limit_gives_the_simpler_models_errors():
     X, _ = sample()
     y = 3.0 + (np.arange(60) % 2)
