@@ -39,7 +39,7 @@ class _Choice(NamedTuple):
     enters: Array
     j: Array
     slopes: Array  # the least subgradient
-    noise: Array
+    blur: Array
 
 
 class _State(NamedTuple):
@@ -92,7 +92,7 @@ def minimise(quadratic: Quadratic, rate: Array, start: ActiveSet) -> tuple[Minim
         )
         gradient = quadratic.gradient_at(point.theta)
         slopes = subgradient(gradient, point.theta, rate)
-        newton = first._replace(slopes=slopes, noise=conditions.noise(point.theta))
+        newton = first._replace(slopes=slopes, blur=conditions.blur(point.theta))
         return while_loop(
             lambda state: unfinished(state) & (state.refinements >= 0),
             partial(_step, quadratic.hessian, conditions),
@@ -101,7 +101,7 @@ def minimise(quadratic: Quadratic, rate: Array, start: ActiveSet) -> tuple[Minim
 
     start = start._replace(theta=jnp.where(rate == jnp.inf, 0, start.theta))
     yes, zero, none = jnp.ones((), bool), jnp.zeros((), int), jnp.zeros_like(start.active)
-    first = _Choice(yes, ~yes, zero, quadratic.gradient, conditions.floor)
+    first = _Choice(yes, ~yes, zero, quadratic.gradient, jnp.zeros((), rate.dtype))
     state = _State(start, quadratic.gradient, first, none, none, zero, zero)
     state = while_loop(unfinished, until_one_leaves, state)
     theta = state.point.theta
@@ -111,18 +111,20 @@ def minimise(quadratic: Quadratic, rate: Array, start: ActiveSet) -> tuple[Minim
 
 def _choose(conditions: Conditions, state: _State) -> _Choice:
     """Newton's step while the active coordinates are not stationary, and then the worst zero."""
-    (theta, _, active, _), (rate, norms, _) = state.point, conditions
-    slopes, noise = subgradient(state.gradient, theta, rate), conditions.noise(theta)
-    rough = active & (jnp.abs(slopes) > noise * norms) & (state.refinements < REFINEMENTS)
-    excess = jnp.where(active | state.tried, -jnp.inf, conditions.excess(state.gradient, theta))
+    (theta, _, active, _), (rate, norms, floor) = state.point, conditions
+    slopes, blur = subgradient(state.gradient, theta, rate), conditions.blur(theta)
+    rough = active & (jnp.abs(slopes) > (floor + blur) * norms) & (state.refinements < REFINEMENTS)
+    excess = conditions.excess(state.gradient, theta) + floor
+    excess = jnp.where(active | state.tried, -jnp.inf, excess)
     j = jnp.argmax(excess)
     newton = _any(rough) | (state.refinements < 0)
-    return _Choice(newton, ~newton & (excess[j] >= -noise), j, slopes, noise)
+    return _Choice(newton, ~newton & (excess[j] >= -blur), j, slopes, blur)
 
 
 def _step(hessian: Array, conditions: Conditions, state: _State) -> _State:
-    (theta, basis, active, inflation), (rate, norms, _) = state.point, conditions
-    newton, enters, j, slopes, noise = state.choice
+    (theta, basis, active, inflation), (rate, norms, floor) = state.point, conditions
+    newton, enters, j, slopes, blur = state.choice
+    noise = floor[j] + blur
     entering = enters & (jnp.arange(len(theta)) == j)
 
     # Newton's direction, or the one that moves coordinate j and keeps the active ones stationary.
@@ -141,7 +143,7 @@ def _step(hessian: Array, conditions: Conditions, state: _State) -> _State:
     gains &= enters & (far < jnp.inf)
     move = jnp.where(newton | gains, far * sense, 0)
     moved = theta + move * direction
-    vanishes = (newton | gains) & shrinking & (moved * jnp.sign(theta) * norms <= noise / 2)
+    vanishes = (newton | gains) & shrinking & (moved * jnp.sign(theta) * norms <= (floor + blur) / 2)
     moved, stays = jnp.where(vanishes, 0, moved), ~_any(vanishes)
 
     joins = entering & independent & ((moved != 0) | (rate == 0))

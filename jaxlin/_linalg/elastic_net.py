@@ -58,7 +58,8 @@ def _lanes(_size: int, mapped: Any, *args: Any) -> tuple[Minimum, Minimum]:
 def _ridged(quadratic: Quadratic, ridge: Array) -> Quadratic:
     hessian = quadratic.hessian
     hessian = hessian + jnp.diag(ridge) if isinstance(hessian, Array) else Ridged(hessian, ridge)
-    return quadratic._replace(hessian=hessian, gradient=quadratic.gradient + ridge * quadratic.at)
+    whole = quadratic._replace(hessian=hessian, gradient=quadratic.gradient + ridge * quadratic.at)
+    return whole._replace(noise=quadratic.noise * quadratic.norms / whole.norms)
 
 
 def _from(start: Array, quadratic: Quadratic, ridge: Array, rate: Array) -> Minimum:

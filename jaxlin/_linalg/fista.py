@@ -47,8 +47,8 @@ def minimise(quadratic: Quadratic, rate: Array, start: Array, ridge: Array) -> M
         return select(accepted, forward, shorter)
 
     def unfinished(state: _State) -> Array:
-        violation = conditions.violation(state.gradient, state.theta).max()
-        return (violation > conditions.noise(state.theta)) & (state.steps < STEPS)
+        violation = conditions.violation(state.gradient, state.theta)
+        return jnp.any(violation > conditions.noise(state.theta)) & (state.steps < STEPS)
 
     start, one = jnp.where(rate == jnp.inf, 0, start), jnp.ones((), start.dtype)
     first = (start, quadratic.gradient_at(start))

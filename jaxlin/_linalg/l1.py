@@ -37,7 +37,7 @@ class Quadratic(NamedTuple):
 
     Attributes:
         hessian: (p, p), or anything with `hessian @ v`, `diagonal()` and `block(places)`.
-        noise: The rounding in an entry of `gradient`, over its column's norm.
+        noise: The rounding in each entry of `gradient`, over its column's norm.
     """
 
     hessian: Any
@@ -64,10 +64,14 @@ class Conditions(NamedTuple):
     def of(cls, quadratic: Quadratic, rate: Array) -> "Conditions":
         norms = quadratic.norms
         at = rounding(rate) * length(norms * quadratic.at)
-        return cls(rate, norms, quadratic.noise + at)
+        return cls(rate, norms, jnp.broadcast_to(quadratic.noise + at, norms.shape))
 
     def noise(self, theta: Array) -> Array:
-        return self.floor + rounding(theta) * length(self.norms * theta)
+        return self.floor + self.blur(theta)
+
+    def blur(self, theta: Array) -> Array:
+        """The part of the noise that comes from rounding θ. All coordinates share it."""
+        return rounding(theta) * length(self.norms * theta)
 
     def excess(self, gradient: Array, theta: Array) -> Array:
         """By how much `|gradient|` exceeds the rate at each zero, and `inf` elsewhere."""

@@ -37,7 +37,7 @@ def minimise(quadratic: Quadratic, rate: Array, start: Array, size: int) -> Mini
         theta = state.found.theta
         places = _largest(conditions.excess(state.gradient, theta), size)
         block, within = quadratic.hessian.block(places), theta[places]
-        part = Quadratic(block, state.gradient[places], within, conditions.floor)
+        part = Quadratic(block, state.gradient[places], within, conditions.floor[places])
         found, _ = active_set.minimise(part, rate[places], active_set.factored(block, within))
 
         theta = theta.at[places].set(found.theta)

@@ -104,8 +104,10 @@ def _moved(
     to_the_edge = jnp.where(state.sign * ray < 0, -theta / ray, jnp.inf).min()
     unbounded = to_the_edge < jnp.inf
     target = jnp.where(unbounded, theta + 2 * to_the_edge * ray, found.theta)
-    norms = jnp.sqrt(own + penalty.ridge + jnp.finfo(own.dtype).tiny)
-    conditions = Conditions(penalty.threshold, norms, slopes.noise(problem, target))
+    tiny = jnp.finfo(own.dtype).tiny
+    norms = jnp.sqrt(own + penalty.ridge + tiny)
+    floor = slopes.noise(problem, target) * jnp.sqrt(own + tiny) / norms
+    conditions = Conditions(penalty.threshold, norms, floor)
     gradient = slopes.gradient + penalty.ridge * target
     noise = conditions.noise(target.at[problem.coef_count :].set(0))
     entered = (state.sign != 0) & (theta == 0)
@@ -132,8 +134,8 @@ def _moved(
     )
     excess = jnp.where(lone_zeros(problem, target) & (excess <= noise), -jnp.inf, excess)
     excess = jnp.where(penalty.rate > 0, excess, -jnp.inf)
-    together = (state.faces == 1) & (excess.max() <= noise) & (not has_stretches(problem))
-    enters = (excess >= -noise) & (together | (jnp.arange(len(theta)) == jnp.argmax(excess)))
+    together = (state.faces == 1) & jnp.all(excess <= noise) & (not has_stretches(problem))
+    enters = (excess >= -noise) & (together | (jnp.arange(len(theta)) == jnp.argmax(excess + noise)))
     sign = jnp.where(enters, -jnp.sign(gradient), state.sign)
     further = Search(found, sign, tried, many, state.faces, state.running)
     following = select(crosses.any(), blocked, further)

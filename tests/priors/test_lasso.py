@@ -166,3 +166,11 @@ def test_the_far_end_of_a_wide_path_in_float32(kind, precision):
         with jax.enable_x64(False):
             coef = np.asarray(jl.fit(lasso(rate, precision=precision), X, y).coef)
         assert_allclose(coef, on_its_face(X, y, coef, rate, precision), atol=1e-3 * abs(coef).max())
+
+
+@pytest.mark.parametrize("precision", [1e8, 1e12])
+def test_a_strong_ridge_drops_no_coefficient_in_float32(precision):
+    X, y = (a.astype("float32").astype(float) for a in sample(n=50, d=120))
+    with jax.enable_x64(False):
+        coef = np.asarray(jl.fit(lasso(4.0, precision=precision), X, y).coef)
+    assert_allclose(coef, on_its_face(X, y, coef, 4.0, precision), atol=1e-5 * abs(coef).max())
