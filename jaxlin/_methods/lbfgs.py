@@ -135,7 +135,8 @@ class LBFGS(Method):
     def finish(self, problem: Problem, state: State, before: Solution) -> Solution:
         lane = state.lane
         theta = lane.theta + jnp.where(lane.near, lane.step, 0)
-        theta = problem.coordinates.to_theta(self.recentred(problem).coordinates.to_params(theta))
+        back = problem.coordinates.replace(centre=problem.rows.centre - self.centre)
+        theta = back.anchored(back.centred(theta))
         certified = determines(state.gram, problem, lane.sizes.curvature, lane.certified)
         return before.certified(problem, theta, certified, steps=lane.steps)
 
