@@ -73,7 +73,10 @@ def iterate(
     in_parts: bool = False,
     prepared: Method | None = None,
 ) -> Solution:
-    """Run one method. `in_parts`, as over a stream, Python runs this, and each part is a stage."""
+    """Run one method, which the caller may have `prepared` already.
+
+    `in_parts`, as over a stream, Python runs this, and each part is a stage.
+    """
     begin, measure = (_part(_begin), _measured) if in_parts else (_begin, _measure)
     part = _part if in_parts or problem.stream is not None else lambda fn: fn
 

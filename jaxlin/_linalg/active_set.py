@@ -143,7 +143,8 @@ def _step(hessian: Array, conditions: Conditions, state: _State) -> _State:
     gains &= enters & (far < jnp.inf)
     move = jnp.where(newton | gains, far * sense, 0)
     moved = theta + move * direction
-    vanishes = (newton | gains) & shrinking & (moved * jnp.sign(theta) * norms <= (floor + blur) / 2)
+    left = moved * jnp.sign(theta) * norms
+    vanishes = (newton | gains) & shrinking & (left <= (floor + blur) / 2)
     moved, stays = jnp.where(vanishes, 0, moved), ~_any(vanishes)
 
     joins = entering & independent & ((moved != 0) | (rate == 0))

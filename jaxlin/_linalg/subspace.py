@@ -104,7 +104,8 @@ def _relations(columns: Array, units: Array) -> tuple[Array, Array, Array, Array
     weights = inverse @ r
     # An entry that is only noise would tie together columns whose units may differ by 1e18.
     involved = ~basic & (jnp.abs(weights) > jnp.linalg.norm(inverse, axis=1, keepdims=True))
-    # But among nearly dependent columns a relation may not hold without such entries.
+    # But among nearly dependent columns a relation may not hold without such entries. They then
+    # stay between like units, and on wide data, where relations involve every column anyway.
     needed = jnp.linalg.norm(triangle @ jnp.where(involved | basic, 0, weights), axis=0) > 1
     harmless = (units[order] <= ALIKE * units[order[:k], None]) | (k < d)
     relations = jnp.where(involved | (needed & harmless), weights, identity * basic)

@@ -75,9 +75,13 @@ def _pushed(face: Face, space: Space) -> tuple[Face, Array]:
     """The same face about a mean in the null space, and any ray along which it falls for ever."""
     push = -face.slope / jnp.where(face.flat, 1, face.precision)
     unseen = push - space.project(push)
-    unseen = jnp.where(length(unseen) > tolerances(push).tie * length(push), unseen, 0)
-    mean = jnp.where(face.flat, 0, unseen)
-    return face.replace(mean=mean, slope=face.slope + face.finite_precision * mean), unseen - mean
+
+    def unless_rounding(places: Array) -> Array:
+        real = length(unseen * places) > tolerances(push).tie * length(push * places)
+        return jnp.where(real & places, unseen, 0)
+
+    mean, ray = unless_rounding(~face.flat), unless_rounding(face.flat)
+    return face.replace(mean=mean, slope=face.slope + face.finite_precision * mean), ray
 
 
 def _measure(block: Problem, theta: Array) -> tuple[Slopes, Array]:
@@ -135,7 +139,8 @@ def _moved(
     excess = jnp.where(lone_zeros(problem, target) & (excess <= noise), -jnp.inf, excess)
     excess = jnp.where(penalty.rate > 0, excess, -jnp.inf)
     together = (state.faces == 1) & jnp.all(excess <= noise) & (not has_stretches(problem))
-    enters = (excess >= -noise) & (together | (jnp.arange(len(theta)) == jnp.argmax(excess + noise)))
+    worst = jnp.arange(len(theta)) == jnp.argmax(excess + noise)
+    enters = (excess >= -noise) & (together | worst)
     sign = jnp.where(enters, -jnp.sign(gradient), state.sign)
     further = Search(found, sign, tried, many, state.faces, state.running)
     following = select(crosses.any(), blocked, further)
