@@ -1,7 +1,6 @@
 """The entries of a plan that run methods on other problems, made from the one at hand."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import jax.numpy as jnp
@@ -13,6 +12,7 @@ from jaxlin._jax.stages import glue
 from jaxlin._methods import faces
 from jaxlin._methods.careful import Careful
 from jaxlin._methods.method import UNCERTIFIED, Compound, Method, Solution, unsolved
+from jaxlin._model.kinked import Face
 from jaxlin._model.status import Status
 from jaxlin._problem import wide
 from jaxlin._problem.one_vs_rest import one_vs_rest
@@ -48,8 +48,13 @@ class ByFaces(Compound):
     apart = staticmethod(everything)
 
     def run(self, problem: Problem, before: Solution, max_steps: Any) -> Solution:
-        on_face = functools.partial(iterate, self.method, max_steps=max_steps)
-        return faces.search(self.method, on_face, problem, before)
+        def fit(face: Face, start: Solution) -> tuple[Solution, Array]:
+            method = self.method.prepare(problem.replace(penalty=face), start)
+            face, ray = faces.pushed(face, method.space)
+            on_face = problem.replace(penalty=face)
+            return iterate(self.method, on_face, start, max_steps, prepared=method), ray
+
+        return faces.search(fit, problem, before)
 
 
 @dataclasses.dataclass(frozen=True)

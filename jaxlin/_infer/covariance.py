@@ -65,7 +65,7 @@ class Covariance:
     factor: Array
     directions: Array
     middle: Array
-    floor: Array
+    floor: Array | None
     null: Array
 
     def matrix(self) -> Any:
@@ -98,5 +98,6 @@ class Covariance:
         xp = namespace(plain, directions)
         open_ = (plain == np.inf) | ((null**2).sum(axis=1) > tolerances(plain).null * plain)
         added = abs((directions @ self.middle * directions).sum(axis=1))
-        added = xp.where(added < self.floor * (directions**2).sum(axis=1), np.nan, added)
+        if self.floor is not None:
+            added = xp.where(added < self.floor * (directions**2).sum(axis=1), np.nan, added)
         return xp.where(open_, np.inf, self.factor * xp.where(open_, 0, plain) + added)

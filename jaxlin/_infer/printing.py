@@ -26,12 +26,22 @@ NO_SANDWICH = (
     "Some sandwich errors are NaN, since the rows or groups show no variation in those estimates. "
     "That happens to a dummy for one group, and to a level that is fitted exactly."
 )
+NO_HC3 = (
+    'A row has leverage 1, as the only one of its level does, so sandwich="HC3" has no value. Use '
+    '"HC1", or find the row with diagnose.'
+)
 
 
-def lacks_sandwich(table: "Summary") -> bool:
-    """Whether a sandwich that has a value is only rounding for some estimate."""
-    sound = table._style.sandwich and not np.isnan(table._details.covariance.middle).any()
-    return bool(sound and np.isnan(columns(table)[1]["stderr"]).any())
+def unsound_errors(table: "Summary") -> str | None:
+    """Why the errors of a fit that is `ok` are missing or mean nothing, if they do."""
+    kind, details = table._style.sandwich, table._details
+    if details.exact:
+        return EXACT_FIT
+    if not (kind and table.ok):
+        return None
+    if np.isnan(details.covariance.middle).any():
+        return NO_HC3 if kind == "HC3" else None
+    return NO_SANDWICH if np.isnan(columns(table)[1]["stderr"]).any() else None
 
 
 def columns(table: "Summary", *, intercept: bool = True) -> tuple[list[str], dict[str, np.ndarray]]:
@@ -120,10 +130,8 @@ def _errors(table: "Summary") -> list[str]:
 
 def _cautions(table: "Summary") -> list[str]:
     likelihood, details, lines = table.fit.model.likelihood, table._details, []
-    if details.exact:
-        lines.append(EXACT_FIT)
-    elif lacks_sandwich(table):
-        lines.append(NO_SANDWICH)
+    if reason := unsound_errors(table):
+        lines.append(reason)
     if details.clusters is not None and details.clusters < FEW_CLUSTERS:
         lines.append("With so few groups, clustered errors tend to be too small.")
     if likelihood.support in ("count", "trials") and not likelihood.estimate:

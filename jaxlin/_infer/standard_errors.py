@@ -67,7 +67,6 @@ def _combined(
     likelihood, (root, response, null, undetermined) = hypers
     directions, m, dtype = response @ root, len(root), at.basis.dtype
     factor, middle, freedom = xp.ones((), dtype), xp.eye(m, dtype=dtype), None
-    floor = 0 * factor if meat is None else meat.floor
     if n is not None:
         freedom = (n - at.rank).astype(dtype)
         factor = likelihood.noise_scale**2 * n / freedom
@@ -76,7 +75,7 @@ def _combined(
         factor, middle = 0 * factor, meat.matrix
         if freedom is not None and meat.clusters is not None:
             freedom = xp.minimum(freedom, meat.clusters - 1)
-    open_ = (response @ null)[kept]
+    floor, open_ = meat and meat.floor, (response @ null)[kept]
     covariance = Covariance(uncertainty, factor, directions[kept], middle, floor, open_)
 
     own = middle[len(middle) - m :, len(middle) - m :]

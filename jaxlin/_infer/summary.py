@@ -18,7 +18,7 @@ from jaxlin._infer.distributions import critical_value, upper_tail
 from jaxlin._infer.evidence import determinant
 from jaxlin._infer.goodness import Goodness, goodness
 from jaxlin._infer.null_model import null_fit
-from jaxlin._infer.printing import EXACT_FIT, NO_SANDWICH, lacks_sandwich
+from jaxlin._infer.printing import unsound_errors
 from jaxlin._infer.standard_errors import Errors, errors
 from jaxlin._infer.table import Details, Style, Summary
 from jaxlin._input.data import Input
@@ -142,15 +142,8 @@ def _check_residuals(result: Summary) -> None:
             f"freedom after {dof:.0f} parameters. Add rows, or give a noise scale, as in "
             "gaussian(1.0)."
         )
-    if result._details.exact:
-        warn(EXACT_FIT)
-    elif lacks_sandwich(result):
-        warn(NO_SANDWICH)
-    elif result._style.sandwich == "HC3" and np.isnan(result._details.covariance.middle).any():
-        warn(
-            'A row has leverage 1, as the only one of its level does, so sandwich="HC3" has no '
-            'value. Use "HC1", or find the row with diagnose.'
-        )
+    if reason := unsound_errors(result):
+        warn(reason)
 
 
 def _summary(style: Style, asked: Request, level: Array, groups: Array | None) -> Summary:

@@ -107,7 +107,8 @@ def wald(
     identity, finite = xp.eye(len(real), dtype=Z.dtype), xp.isfinite(inner).all()
     least = xp.linalg.eigvalsh(fixed(xp, xp.where(finite, inner, identity)))[0]
     sound = finite & (least > 1e3 * tolerances(Z).eps) & (stderr < np.inf).all() & real.any()
-    sound &= least * size > covariance.floor
+    if covariance.floor is not None:
+        sound &= least * size > covariance.floor
     statistic = gaps @ xp.linalg.solve(xp.where(sound, inner, identity), gaps) / size
     df = real.sum().astype(Z.dtype)
     statistic = xp.where(sound, statistic / (1 if freedom is None else df), np.nan)

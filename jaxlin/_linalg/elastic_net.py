@@ -17,7 +17,7 @@ from jaxlin._jax.lanes import all_mapped, one_at_a_time
 from jaxlin._jax.meshes import varying_like
 from jaxlin._jax.stages import conventional
 from jaxlin._linalg import active_set, fista, working_set
-from jaxlin._linalg.l1 import Minimum, Quadratic
+from jaxlin._linalg.l1 import Minimum, Quadratic, beside_ridge
 
 WORKING_SETS = 320, 2048  # the sizes to try
 SPARE = 3 * working_set.LEAST_ROOM  # places beyond the rank, which the lasso's non-zeros never pass
@@ -57,9 +57,9 @@ def _lanes(_size: int, mapped: Any, *args: Any) -> tuple[Minimum, Minimum]:
 
 def _ridged(quadratic: Quadratic, ridge: Array) -> Quadratic:
     hessian = quadratic.hessian
+    noise = beside_ridge(quadratic.noise, hessian.diagonal(), ridge)
     hessian = hessian + jnp.diag(ridge) if isinstance(hessian, Array) else Ridged(hessian, ridge)
-    whole = quadratic._replace(hessian=hessian, gradient=quadratic.gradient + ridge * quadratic.at)
-    return whole._replace(noise=quadratic.noise * quadratic.norms / whole.norms)
+    return Quadratic(hessian, quadratic.gradient + ridge * quadratic.at, quadratic.at, noise)
 
 
 def _from(start: Array, quadratic: Quadratic, ridge: Array, rate: Array) -> Minimum:

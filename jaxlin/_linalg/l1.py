@@ -21,6 +21,15 @@ def length(v: Array) -> Array:
     return jnp.sqrt(v @ v)
 
 
+def norms_of(diagonal: Array) -> Array:
+    return jnp.sqrt(jnp.abs(diagonal) + jnp.finfo(diagonal.dtype).tiny)
+
+
+def beside_ridge(noise: Array, diagonal: Array, ridge: Array) -> Array:
+    """A gradient's `noise` over the norms that a ridge has grown. The rounding is the data's."""
+    return noise * norms_of(diagonal) / norms_of(diagonal + ridge)
+
+
 def soft_threshold(value: Array, threshold: Array) -> Array:
     """The proximal map of `threshold · |θ|`."""
     return value - jnp.clip(value, -threshold, threshold)
@@ -47,7 +56,7 @@ class Quadratic(NamedTuple):
 
     @property
     def norms(self) -> Array:
-        return jnp.sqrt(jnp.abs(self.hessian.diagonal()) + jnp.finfo(self.at.dtype).tiny)
+        return norms_of(self.hessian.diagonal())
 
     def gradient_at(self, theta: Array) -> Array:
         return self.gradient + self.hessian @ (theta - self.at)

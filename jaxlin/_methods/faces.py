@@ -18,9 +18,8 @@ from jax import Array
 from jaxlin._jax.control import while_loop
 from jaxlin._jax.pytree import select
 from jaxlin._jax.stages import stage
-from jaxlin._linalg.l1 import Conditions, length
+from jaxlin._linalg.l1 import Conditions, beside_ridge, length, norms_of
 from jaxlin._linalg.tolerances import tolerances
-from jaxlin._methods.careful import Careful
 from jaxlin._methods.method import Solution
 from jaxlin._model.kinked import Face
 from jaxlin._model.status import Status, is_ok
@@ -44,15 +43,15 @@ class Search(NamedTuple):
 
 
 def search(
-    kind: type[Careful], careful: Callable[..., Solution], problem: Problem, before: Solution
+    fit: Callable[[Face, Solution], tuple[Solution, Array]], problem: Problem, before: Solution
 ) -> Solution:
-    """The first face has only the unpenalised coefficients. No others can separate the data."""
+    """`fit` gives the minimiser on a face once it is `pushed`, and that face's ray.
+
+    The first face has only the unpenalised coefficients. No others can separate the data.
+    """
 
     def advance(state: Search) -> Search:
-        face, start = _next_fit(problem, state)
-        method = kind.prepare(problem.replace(penalty=face), start)
-        face, ray = _pushed(face, method.space)
-        found = careful(problem.replace(penalty=face), start, prepared=method)
+        found, ray = fit(*_next_fit(problem, state))
         return _moved(problem, before, state, found, ray, *problem.total(_measure, found.theta))
 
     return while_loop(lambda state: state.running, advance, _first(problem, before)).best
@@ -71,7 +70,7 @@ def _next_fit(problem: Problem, state: Search) -> tuple:
 
 
 @stage
-def _pushed(face: Face, space: Space) -> tuple[Face, Array]:
+def pushed(face: Face, space: Space) -> tuple[Face, Array]:
     """The same face about a mean in the null space, and any ray along which it falls for ever."""
     push = -face.slope / jnp.where(face.flat, 1, face.precision)
     unseen = push - space.project(push)
@@ -108,9 +107,8 @@ def _moved(
     to_the_edge = jnp.where(state.sign * ray < 0, -theta / ray, jnp.inf).min()
     unbounded = to_the_edge < jnp.inf
     target = jnp.where(unbounded, theta + 2 * to_the_edge * ray, found.theta)
-    tiny = jnp.finfo(own.dtype).tiny
-    norms = jnp.sqrt(own + penalty.ridge + tiny)
-    floor = slopes.noise(problem, target) * jnp.sqrt(own + tiny) / norms
+    norms = norms_of(own + penalty.ridge)
+    floor = beside_ridge(slopes.noise(problem, target), own, penalty.ridge)
     conditions = Conditions(penalty.threshold, norms, floor)
     gradient = slopes.gradient + penalty.ridge * target
     noise = conditions.noise(target.at[problem.coef_count :].set(0))

@@ -97,7 +97,8 @@ def test_a_row_that_stands_alone():
     assert_allclose(rows.leverage[7], 1)
     assert np.flatnonzero(np.isnan(rows.cooks_distance)).tolist() == [7]
     with pytest.warns(UserWarning, match="leverage 1"):
-        assert np.isnan(jl.summary(OLS, X, y, sandwich="HC3").stderr.coef).all()
+        table = jl.summary(OLS, X, y, sandwich="HC3")
+    assert np.isnan(table.stderr.coef).all() and "leverage 1" in str(table)
 
 
 @pytest.mark.parametrize("family", [jl.gaussian(), jl.poisson()])
