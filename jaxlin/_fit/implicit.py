@@ -6,13 +6,13 @@ Under a kinked penalty the condition is that of the non-zero coefficients, and z
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._jax.derivatives import constant, moving, sparse_jvp, undefined, with_jvp
+from jaxlin._jax.derivatives import constant, moving, sparse_jvp, with_jvp
 from jaxlin._jax.pytree import Static
 from jaxlin._jax.stages import stage
 from jaxlin._jax.tracing import known
@@ -23,10 +23,29 @@ from jaxlin._model.model import Params
 from jaxlin._problem import objective
 from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.factoring import Point, frozen
-from jaxlin._problem.local import hvp
 from jaxlin._problem.problem import Problem, over_rows
+from jaxlin._problem.stationarity import Parts, least_norm, solved, stationarity
 
 LOOSE_SHIFT = 0.05  # a bound on the share of a derivative that may then be rounding
+
+
+class NullSpace(NamedTuple):
+    """Whether `Z` may have one that a prior holds, and one that leaves many minimisers."""
+
+    held: bool
+    open: bool
+
+    @classmethod
+    def of(cls, point: Point, curvature: Curvature) -> "NullSpace":
+        def possible(places: Array) -> bool:
+            return (found := known(places)) is None or bool(found.any())
+
+        problem, fast = point.problem, point.fast.value
+        held = (problem.wide or not fast) and not problem.penalty.dense
+        return cls(
+            held and possible(curvature.prior_variance),
+            not fast and possible(curvature.undetermined),
+        )
 
 
 def _optimum(problem: Problem, solution: Solution, fast: Static) -> tuple[Array, Params]:
@@ -43,11 +62,8 @@ def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple:
     width = None if problem.likelihood.smoothed is None else final_width(problem, solution.theta)
     point = Point.at(smooth(problem, width), solution, fast)
     curvature = frozen(point)
-    undetermined = known(curvature.undetermined)
-    many = not fast.value and (undetermined is None or bool(undetermined.any()))
-    change = _response(
-        problem, moving(tangents[0]), theta, point.ok, width, curvature, Static(many)
-    )
+    null = Static(NullSpace.of(point, curvature))
+    change = _response(problem, moving(tangents[0]), theta, point.ok, width, curvature, null)
     return (theta, params), change
 
 
@@ -88,30 +104,32 @@ def _response(
     ok: Array,
     width: Array | None,
     curvature: Curvature,
-    many: Static,
+    null: Static,
 ) -> tuple[Array, Params]:
-    """How θ and the parameters move. `many` says whether there may be many minimisers."""
+    """How θ and the parameters move."""
     if problem.symmetric:  # a shift follows the prior's mean, and the rest of its slope is rounding
         shifts = jnp.all(problem.seen(curvature.basis) == 0, axis=0)
         curvature = curvature._replace(variance=jnp.where(shifts, 0, curvature.variance))
+    here, fixed = smooth(problem, width).on_face(theta), lax.stop_gradient(theta)
+    still, held = lax.stop_gradient(here), null.value.held
+    step = None
+    if held or width is not None:
+        step = -curvature.solve_in_span(objective.gradient(still, fixed))
 
-    def conditions(moved: Problem) -> tuple[Array, Array]:
-        moved, fixed = smooth(moved, width).on_face(theta), lax.stop_gradient(theta)
-        choice = _least_norm(moved, fixed, curvature) if many.value else jnp.zeros_like(fixed)
-        kinked = 0 if width is None else _in_corners(moved, fixed, curvature)
+    def conditions(moved: Problem) -> tuple[Parts, Array]:
+        moved = smooth(moved, width).on_face(theta)
+        choice = least_norm(moved, fixed, curvature) if null.value.open else jnp.zeros_like(fixed)
         if problem.symmetric:
             choice += curvature.span @ jnp.where(shifts, moved.penalty.mean @ curvature.dual, 0)
-        return _stationarity(moved, theta) + kinked, choice
+        return stationarity(moved, theta, held, step), choice
 
-    here = smooth(problem, width).on_face(theta)
-    free = lax.stop_gradient(here.penalty).free
     _, (rhs, drift) = sparse_jvp(conditions, (problem,), changes)
     response = lax.custom_linear_solve(
-        lambda v: jax.jvp(lambda t: _stationarity(here, t), (theta,), (v,))[1],
+        lambda v: jax.jvp(lambda t: stationarity(here, t, held), (theta,), (v.sum(),))[1],
         rhs,
-        lambda _, v: curvature.solve(v) + (v - free(v)),
+        lambda _, v: solved(still, curvature, v),
         symmetric=True,
-    )
+    ).sum()
     if problem.shiftable is not None:
         ok &= _holds_shifts(problem, curvature)
     change = (drift - response) * jnp.where(ok, 1, jnp.nan)
@@ -123,42 +141,3 @@ def _holds_shifts(problem: Problem, curvature: Curvature) -> Array:
     shifts = problem.coordinates.table(curvature.basis).mean(axis=1)[: len(problem.present)]
     variance = problem.column_max**2 @ shifts**2 @ curvature.variance
     return tolerances(problem).eps * variance < LOOSE_SHIFT
-
-
-def _stationarity(problem: Problem, theta: Array) -> Array:
-    """Zero at the optimum: the gradient, or for a pinned coefficient its distance from the pin."""
-    held = problem.penalty.held(theta)
-    return problem.penalty.free(objective.gradient(problem, held)) + (theta - held)
-
-
-def _in_corners(problem: Problem, theta: Array, curvature: Curvature) -> Array:
-    """What the gradient lacks, because rounding hides where in its corner a row lies.
-
-    Those rows' true slopes are the ones that make it zero, which one Newton step finds.
-    """
-    step = -curvature.solve(objective.gradient(lax.stop_gradient(problem), theta))
-    return problem.penalty.free(problem.total(_turned, theta, step))
-
-
-def _turned(block: Problem, theta: Array, direction: Array, where: Any = True) -> Array:
-    """`Zᵀα` for the slopes `α = h · Z direction`, in which only the `Zᵀ` moves."""
-    still = lax.stop_gradient(block)
-    alpha = hvp(objective.curvatures(still, theta), still.rows.times(direction))
-    return block.rows.transpose(jnp.where(where, still.rows.masked(alpha), 0))
-
-
-def _least_norm(problem: Problem, theta: Array, curvature: Curvature) -> Array:
-    """A vector whose derivative is how the choice among many minimisers moves.
-
-    The least-norm coefficients are `Zᵀα` for some α, and turn with `Z`. That holds while the rank
-    cannot grow, that is, when it equals the number of rows. Otherwise the answer jumps.
-    """
-    fixed, many = lax.stop_gradient(problem), curvature.undetermined.any()
-    direction = curvature.solve(theta.at[problem.coef_count :].set(0))
-    drift = jnp.where(many, curvature.null_part(problem.total(_turned, theta, direction, many)), 0)
-    stable = (curvature.rank >= fixed.count * problem.likelihood.scores) & problem.isotropic
-    drift += objective.unless_rank_is_stable(1, many & ~stable, problem)
-    drift += objective.unless_rank_is_stable(2, many, problem)
-    off_centre = many & jnp.any(fixed.penalty.mean != 0)
-    drift += undefined(1, off_centre, problem.penalty.finite_precision)
-    return drift + objective.unless_rows_are_stable(many, problem)

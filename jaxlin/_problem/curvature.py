@@ -50,8 +50,13 @@ class Curvature(NamedTuple):
 
     def solve(self, v: Any) -> Any:
         """`v H⁻¹`."""
-        seen = (v @ self.basis * self.variance) @ self.basis.T
-        return seen + self.null_part(self.prior_variance * self.unseen(v))
+        return self.solve_in_span(v) + self.solve_in_null_space(v)
+
+    def solve_in_span(self, v: Any) -> Any:
+        return (v @ self.basis * self.variance) @ self.basis.T
+
+    def solve_in_null_space(self, v: Any) -> Any:
+        return self.null_part(self.prior_variance * self.unseen(v))
 
     def variances(self, v: Any) -> Any:
         """`v H⁻¹ vᵀ` for each row of `v`. For rows of `Z`, times `h`, that is the leverage."""

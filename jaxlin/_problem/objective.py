@@ -82,8 +82,12 @@ def block_squares(block: Problem, theta: Array) -> Array:
     return squared_residuals(block, row_scores(block, theta))
 
 
+def weighted_slopes(block: Problem, theta: Array) -> Array:
+    return _weighted(block, row_slopes(block, row_scores(block, theta)))
+
+
 def block_gradient(block: Problem, theta: Array) -> Array:
-    return block.rows.transpose(_weighted(block, row_slopes(block, row_scores(block, theta))))
+    return block.rows.transpose(weighted_slopes(block, theta))
 
 
 def curvatures(block: Problem, theta: Array) -> Array:

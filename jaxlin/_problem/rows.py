@@ -105,6 +105,11 @@ class Rows(Replaceable):
             product = jnp.append(product, (jnp.ones(len(v), v.dtype) @ v)[None], 0)
         return product.ravel()
 
+    def turned(self, v: Array) -> Array:
+        """`(Z − Z₀)ᵀ v`, where `Z₀` is `Z` held still. It is 0, but not its derivative in `X`."""
+        gaps = self._with_constant(self.centred - lax.stop_gradient(self.centred), 0)
+        return jnp.tensordot(gaps, v, (0, 0)).ravel()
+
     def gram(self, h: Array, basis: Array | None = None) -> Array:
         """`Σ uᵀ h u` over the rows of `U = Z basis`. A basis that whitens `Z` keeps its digits."""
         if self.score_shape and basis is None:

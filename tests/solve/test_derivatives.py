@@ -138,3 +138,42 @@ def test_a_learning_rate_can_be_learned():
 
     fn = jax.jit(jax.value_and_grad(final_loss))
     assert_allclose(fn(0.1)[1], central_difference(fn, 0.1, 1.0)[0], rtol=1e-7)
+
+
+def in_float32(fn, *args):
+    with jax.enable_x64(False):
+        return jax.tree.map(np.asarray, fn(*(np.float32(a) for a in args)))
+
+
+def distance(found, expected):
+    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("solver", [None, jl.fast()], ids=["default", "fast"])
+@pytest.mark.parametrize("scale", [1.0, 300.0])
+def test_a_wide_ridge_head_in_float32_has_the_gradient_of_its_dual_form(solver, scale):
+    X, y = (np.float32(a).astype(float) for a in sample("real", 25, 64))
+    query = np.float32(np.linspace(-1, 1, 64))
+
+    def ours(X, y):
+        model = jl.Model(jl.gaussian(1.0), jl.gaussian_prior(scale), intercept=False)
+        return query @ jl.fit(model, X, y, solver=solver).coef
+
+    def dual(X, y):
+        return query @ X.T @ jnp.linalg.solve(X @ X.T + np.eye(25) / scale**2, y)
+
+    found, expected = in_float32(jax.grad(ours, (0, 1)), X, y), jax.grad(dual, (0, 1))(X, y)
+    assert max(map(distance, found, expected)) < 1e-4
+
+
+@pytest.mark.parametrize("mode", [jax.jacfwd, jax.jacrev])
+def test_each_rows_influence_in_a_dummy_trap_under_a_wide_prior_in_float32(mode):
+    rng, scale = np.random.default_rng(0), 1000.0
+    X, y = np.eye(4)[rng.integers(4, size=300)], np.float32(rng.normal(size=300)).astype(float)
+    model = jl.Model(jl.gaussian(1.0), jl.gaussian_prior(scale))
+    found = in_float32(mode(lambda w: jl.fit(model, X, y, weights=w).coef), np.ones(300))
+
+    u, s, vt = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)
+    hat = (vt[:3].T * s[:3] / (s[:3] ** 2 + scale**-2)) @ u[:, :3].T
+    residuals = y - y.mean() - (X - X.mean(axis=0)) @ hat @ y
+    assert distance(found, hat * residuals) < 1e-4
