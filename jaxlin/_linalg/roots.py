@@ -44,26 +44,30 @@ def least_count(fn: Increasing, like: Array, args: Any) -> Array:
 def _bisect(fn: Callable[[Array], Array], guess: Array, step: Array, *, whole: bool) -> Array:
     """Step away from `guess` until `fn` changes sign, then halve the bracket down to rounding.
 
-    One loop does both, so that `fn` is compiled once. A NaN from `fn` gives NaN.
+    One loop does both, so that `fn` is compiled once. A NaN from `fn` gives NaN. Its value waits in
+    the state for the next turn: XLA may compute it anew for each use, with different rounding, and
+    then neither end of the bracket might ever move.
     """
     resolution = jnp.finfo(guess.dtype).eps / GROWTH**2  # relative to the step
 
     def unfinished(state: tuple[Array, ...]) -> Array:
-        low, high, trial, step = state
+        low, high, trial, step, *_ = state
         return (low < trial) & (trial < high) & (high - low > resolution * step)
 
     def narrow(state: tuple) -> tuple:
-        low, high, trial, step = state
-        value, live = fn(trial), unfinished(state)
+        low, high, trial, step, value, begun = state
+        live = begun & unfinished(state)
         low = jnp.where(live & (value < 0), trial, low)
         high = jnp.where(live & ~(value < 0), jnp.where(value >= 0, trial, jnp.nan), high)
         middle = jnp.floor(low / 2 + high / 2) if whole else low / 2 + high / 2
         outward = jnp.where(high == jnp.inf, low + step, high - step)
         bracketed = jnp.isfinite(low) & jnp.isfinite(high)
-        trial = jnp.where(bracketed, middle, outward)
-        return low, high, trial, jnp.where(bracketed, step, GROWTH * step)
+        trial = jnp.where(live, jnp.where(bracketed, middle, outward), trial)
+        step = jnp.where(live & ~bracketed, GROWTH * step, step)
+        return low, high, trial, step, fn(trial), begun | True
 
     low, high = jnp.full_like(guess, -1 if whole else -jnp.inf), jnp.full_like(guess, jnp.inf)
-    first = varying_like(lambda: (guess, fn(guess)))((low, high, guess, step))
-    low, high, _, _ = lax.while_loop(lambda state: unfinished(state).any(), narrow, first)
+    first = low, high, guess, step, jnp.zeros_like(guess), jnp.bool_(False)
+    first = varying_like(lambda: (guess, fn(guess)))(first)
+    low, high, *_ = lax.while_loop(lambda state: unfinished(state).any(), narrow, first)
     return jnp.where(low == -jnp.inf, jnp.nan, high)
