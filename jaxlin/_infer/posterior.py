@@ -60,7 +60,10 @@ class Posterior(HasStatus):
         return over_lanes(lambda one: _covariance(one._uncertainty), self)
 
     def sample(self, key: Array, n: int) -> Params:
-        """Draw `n` parameter sets. `coef` has shape (*batch, n, d), and NaN where undetermined."""
+        """Draw `n` parameter sets. `coef` has shape (*batch, n, d), and NaN where undetermined.
+
+        Lanes share the key, and so the noise. For independent draws, `vmap` over keys as well.
+        """
         check_key(key)
         n = n if n == 0 else whole_number("n", n)
         shape = (*np.shape(self.status), n, self._uncertainty.rounding.shape[-1])

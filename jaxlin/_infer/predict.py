@@ -14,6 +14,7 @@ from jaxlin._infer.posterior import Posterior
 from jaxlin._input.padding import row_by_row
 from jaxlin._jax.meshes import on_any_mesh
 from jaxlin._jax.stages import stage
+from jaxlin._linalg.tolerances import tolerances
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Params
 from jaxlin._model.support import outside
@@ -60,8 +61,11 @@ def predict(result: Fit | Posterior, X: Any, *, offset: Any = None) -> Array:
 
 def _by_row(fn: Any, rows: Any, one: Fit | Posterior, *y: Array) -> Array:
     """`fn(likelihood, score, variance, *y)`, where a fit's variance is `None`."""
-    moments = one._scores(rows) if isinstance(one, Posterior) else (scores(rows, one.params), None)
-    return row_by_row(fn, _fit_of(one).model.likelihood, *moments, *y)
+    return row_by_row(fn, _fit_of(one).model.likelihood, *_moments(rows, one), *y)
+
+
+def _moments(rows: Any, one: Fit | Posterior) -> tuple[Array, Array | None]:
+    return one._scores(rows) if isinstance(one, Posterior) else (scores(rows, one.params), None)
 
 
 @stage
@@ -73,7 +77,10 @@ def _mean(likelihood: Likelihood, score: Array, variance: Array | None) -> Array
 
 
 def classify(result: Fit | Posterior, X: Any, *, offset: Any = None) -> Array:
-    """The likeliest class, coded as the training labels were. A tie goes to the lower class."""
+    """The likeliest class, coded as the training labels were. A tie goes to the lower class.
+
+    For a posterior it is the likeliest on average over the parameters, as in `predict`.
+    """
     fit = _fit_of(result)
     if not fit.model.likelihood.classifies:
         raise ValueError(
@@ -81,22 +88,37 @@ def classify(result: Fit | Posterior, X: Any, *, offset: Any = None) -> Array:
             "categorical(). Use predict."
         )
 
-    def one_lane(rows: Any, one: Fit) -> Array:
-        return row_by_row(_label, (one.model.likelihood, one._classes), scores(rows, one.params))
+    def one_lane(rows: Any, one: Fit | Posterior) -> Array:
+        shared = _fit_of(one).model.likelihood, _fit_of(one)._classes
+        return row_by_row(_label, shared, *_moments(rows, one))
 
-    return _apply(one_lane, new_rows(fit, X, offset), fit)
+    return _apply(one_lane, new_rows(fit, X, offset), result)
 
 
 @stage
-def _label(shared: tuple[Likelihood, Array], score: Array) -> Array:
+def _label(shared: tuple[Likelihood, Array], score: Array, variance: Array | None) -> Array:
     likelihood, classes = shared
+    odds = (decision if likelihood.scores == 1 else class_odds)(likelihood, score)
+    if variance is not None:
+        odds = _on_average(likelihood, score, variance, odds)
     if likelihood.scores == 1:
-        labels = jnp.where(decision(likelihood, score) > 0, classes[1], classes[0])
+        labels = jnp.where(odds > 0, classes[1], classes[0])
     else:
-        labels = classes[jnp.argmax(class_odds(likelihood, score), axis=1)]
-        score = score.sum(axis=1)
+        labels, score = classes[jnp.argmax(odds, axis=1)], score.sum(axis=1)
     inexact = jnp.issubdtype(labels.dtype, jnp.floating)
     return jnp.where(jnp.isnan(score), jnp.nan, labels) if inexact else labels
+
+
+def _on_average(likelihood: Likelihood, score: Array, variance: Array, otherwise: Array) -> Array:
+    """The classes' probabilities, or label 1's lead. At a tie, or with no average, `otherwise`."""
+    if likelihood.scores > 1:
+        chances = joint_predictive.over_nodes(
+            lambda s: jax.nn.softmax(class_odds(likelihood, s)).mean(axis=0), score, variance
+        )
+        return jnp.where(jnp.isnan(chances), otherwise, chances)
+    leading = likelihood.replace(mean=lambda s, **_: jnp.tanh(decision(likelihood, s) / 2))
+    lead = predictive.mean(leading, score, variance)
+    return jnp.where(jnp.abs(lead) > tolerances(lead).tie, lead, otherwise)
 
 
 def class_odds(likelihood: Likelihood, score: Array) -> Array:

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlin._linalg.roots import least_count, zero_of
+from jaxlin._model.families.declare import exp
 from jaxlin._model.families.special.normal import ROOT_TWO_PI
 from jaxlin._model.likelihood import Likelihood
 
@@ -60,6 +61,8 @@ def mean(likelihood: Likelihood, score: Array, variance: Array) -> Array:
     assert link is not None
     if likelihood.mean_is_score:
         return jnp.where(jnp.isnan(deviation), jnp.nan, score)
+    if link in (exp, jnp.exp):  # under a wide posterior its weight lies beyond the nodes
+        return jnp.exp(score + deviation**2 / 2)
     plain = likelihood.rowwise(link, score)
 
     def term(t: Array) -> Array:

@@ -9,7 +9,7 @@ from scipy import special, stats
 from support import sample
 
 import jaxlin as jl
-from jaxlin._infer import intervals, predictive
+from jaxlin._infer import intervals, joint_predictive, predictive
 from jaxlin._linalg.roots import least_count, zero_of
 from jaxlin._model import families
 
@@ -85,7 +85,9 @@ def test_gaussian_noise_needs_no_loop():
 
 
 def test_a_quadratic_likelihood_with_its_own_link_is_averaged():
-    own = jl.likelihood(lambda s, y: -((jnp.log(y) - s) ** 2) / 2, mean=jnp.exp, quadratic=True)
+    own = jl.likelihood(
+        lambda s, y: -((jnp.log(y) - s) ** 2) / 2, mean=lambda s: jnp.exp(s), quadratic=True
+    )
     assert_allclose(jax.jit(predictive.mean)(own, np.ones(1), np.full(1, 4.0)), np.exp(3))
 
 
@@ -125,3 +127,70 @@ def test_a_quadratic_likelihood_of_another_target_and_no_mean():
     own = jl.likelihood(lambda s, y: -((3 - y / 2 - s) ** 2) / 8, quadratic=True)
     ends = intervals.central(own, np.ones(2), np.array([5, np.inf]), np.array(0.95), True, None)
     assert_allclose(np.transpose(ends), [stats.norm(4, 6).interval(0.95), [-np.inf, np.inf]])
+
+
+def test_a_search_for_many_peaks_ends():
+    """Near a zero, two compiled copies of one slope can differ in sign."""
+    rng = np.random.default_rng(0)
+    score = rng.normal(size=120)
+    y = 1.0 * rng.poisson(np.exp(score))
+    found = jax.jit(predictive.loss)(jl.poisson(), score, np.full(120, 0.05**2), y)
+    z, weights = special.roots_hermitenorm(20, mu=False)
+    chances = stats.poisson.pmf(y[:, None], np.exp(score[:, None] + 0.05 * z))
+    assert_allclose(found, -np.log(chances @ weights / weights.sum()))
+
+
+def test_a_log_link_under_a_very_wide_posterior():
+    mean = jax.jit(predictive.mean)(jl.poisson(), np.ones(2), np.array([225, np.inf]))
+    assert_allclose(mean, [np.exp(1 + 225 / 2), np.nan])
+
+
+@pytest.mark.parametrize(
+    ("one", "quadratic", "tol"),
+    [(jl.gaussian(0.1), True, 1e-10), (jl.gaussian(0.1), False, 2e-3), (jl.poisson(), False, 0.03)],
+)
+def test_independent_scores_have_the_sum_of_their_losses(one, quadratic, tol):
+    """Each likelihood is far sharper than the posterior."""
+    rng = np.random.default_rng(0)
+    score, variance = rng.normal(size=(20, 3)), rng.uniform(0.01, 9, (20, 3))
+    y = 1.0 * rng.poisson(np.exp(score + variance**0.5 * rng.normal(size=(20, 3))))
+    several = jl.likelihood(
+        lambda s, y: -one.loss(s, y).sum(), scores=3, targets=3, quadratic=quadratic
+    )
+    found = jax.jit(joint_predictive.loss)(several, score, variance[..., None] * np.eye(3), y)
+    assert_allclose(found, jax.jit(predictive.loss)(one, score, variance, y).sum(axis=1), atol=tol)
+
+
+def test_the_loss_of_a_very_unlikely_class_and_its_gradient():
+    """Softmax of two scores is the sigmoid of their difference."""
+
+    def of_two(gap, variance):
+        score, covariance = jnp.array([[gap, 0]]), variance * jnp.array([[[2, 1], [1, 1]]])
+        return joint_predictive.loss(jl.categorical(2), score, covariance, np.eye(2)[:1])[0]
+
+    def of_one(gap, variance):
+        return predictive.loss(jl.bernoulli(), gap[None], variance[None], np.ones(1))[0]
+
+    points = np.array([[1.0, 0.5], [-20, 9], [-60, 100]]).T
+    found, expected = (
+        jax.jit(jax.vmap(jax.value_and_grad(fn, (0, 1))))(*points) for fn in (of_two, of_one)
+    )
+    assert_allclose(jax.tree.leaves(found), jax.tree.leaves(expected), atol=5e-3)
+
+
+def complementary_log_log(score, y):
+    return y * jnp.log(-jnp.expm1(-jnp.exp(score))) - (1 - y) * jnp.exp(score)
+
+
+def test_a_posterior_classifies_by_its_average_probabilities():
+    (X, latent), new = sample(n=12), 3 * np.random.default_rng(1).normal(size=(400, 3))
+    skewed = jl.likelihood(
+        complementary_log_log, support="binary", mean=lambda s: -jnp.expm1(-jnp.exp(s))
+    )
+    for likelihood, cuts in [(skewed, [0]), (jl.categorical(3), [-0.5, 0.5])]:
+        y = np.digitize(latent - np.median(latent), cuts)
+        belief = jl.posterior(jl.Model(likelihood, jl.gaussian_prior(2.0)), X, y)
+        chances = np.asarray(jl.predict(belief, new))
+        expected = chances.argmax(axis=1) if chances.ndim > 1 else chances > 0.5
+        assert_array_equal(jl.classify(belief, new), expected)
+        assert np.any(jl.classify(belief.fit, new) != expected)
