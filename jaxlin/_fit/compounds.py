@@ -34,8 +34,10 @@ class Rotated(Compound):
         found = follow(self.methods, smaller, jnp.nan_to_num(start), max_steps)
         theta = mean + wide.rotate(lift, found.theta)
         # With no prior the n features may have one minimiser, but the d have many.
-        many = (problem.shared_precision == 0) & (found.status == int(Status.CONVERGED))
-        status = jnp.where(many, UNCERTIFIED, found.status)
+        many, seen = problem.shared_precision == 0, jnp.sum(lift**2, axis=1)[: len(problem.present)]
+        doubtful = many | ~wide.keeps_digits(problem, theta, seen)
+        converged = found.status == int(Status.CONVERGED)
+        status = jnp.where(converged & doubtful, UNCERTIFIED, found.status)
         return before.ended(problem, theta, status, steps=found.steps)
 
 

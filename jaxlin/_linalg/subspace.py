@@ -6,6 +6,7 @@ rescaled row space of `Z`, which has at most min(n, p) dimensions. Searching onl
 collinear columns and d > n ordinary problems of full rank, with no d × d matrix.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -49,7 +50,9 @@ def preconditioner(root: Array) -> tuple[Array, Array]:
     return triangle, lax.linalg.triangular_solve(triangle, jnp.eye(len(ridge), dtype=root.dtype))
 
 
-def subspace(root: Array, noise: Array, scale: Array, *, intercept: bool, mixed: bool) -> Subspace:
+def subspace(
+    root: Array, noise: Array, scale: Array, *, intercept: bool, mixed: bool, wide: Any = False
+) -> Subspace:
     """Find the subspace.
 
     Args:
@@ -58,6 +61,7 @@ def subspace(root: Array, noise: Array, scale: Array, *, intercept: bool, mixed:
         scale: (d,), the prior scales: `inf` where flat, and 0 where pinned.
         intercept: Whether the last column is the constant.
         mixed: Whether some coordinates may be flat while others are not.
+        wide: Whether too few rows have any weight to tell the columns apart.
     """
     d, flat = len(scale), scale == jnp.inf
     columns = root[:, :d] / jnp.where(noise > 0, noise, 1)
@@ -72,7 +76,9 @@ def subspace(root: Array, noise: Array, scale: Array, *, intercept: bool, mixed:
     for group in groups if d else []:
         metric = jnp.where(group, jnp.where(flat, 1, scale), 0)
         units = noise * metric
-        explained, relations, real, dependent = _relations(jnp.where(group, columns, 0), units)
+        explained, relations, real, dependent = _relations(
+            jnp.where(group, columns, 0), units, wide
+        )
         columns -= explained @ (explained.T @ columns)
         directions = metric[:, None] * _orthonormal((relations * units).T) * real
         basis, live = jnp.hstack([basis, directions]), jnp.append(live, real)
@@ -86,16 +92,17 @@ def subspace(root: Array, noise: Array, scale: Array, *, intercept: bool, mixed:
     return Subspace(basis, live, undetermined)
 
 
-def _relations(columns: Array, units: Array) -> tuple[Array, Array, Array, Array]:
+def _relations(columns: Array, units: Array, wide: Any) -> tuple[Array, Array, Array, Array]:
     """Write every column in terms of independent ones, by pivoted QR. Noise has size 1.
 
     Returns:
         An orthonormal basis of the columns; the coefficients, (k, d); which of the k are real;
         and which columns take part in a dependence.
     """
-    q, r, order = _pivoted_qr(columns)
-    k, d = r.shape
-    real = jnp.arange(k) < jnp.sum(jnp.abs(jnp.diag(r)) > 1)
+    favour = jnp.where(wide, _favour(units), 1)
+    q, r, order = _pivoted_qr(columns * favour)
+    (k, d), r = r.shape, r / favour[order]
+    real = jnp.arange(k) < jnp.argmin(jnp.append(jnp.abs(jnp.diag(r)) > 1, False))
     q, r = jnp.where(real, q, 0), jnp.where(real[:, None], r, 0)  # the rest may have underflowed
     basic = jnp.pad(real, (0, d - k))
     identity = jnp.eye(k, d, dtype=r.dtype)
@@ -107,11 +114,22 @@ def _relations(columns: Array, units: Array) -> tuple[Array, Array, Array, Array
     # But among nearly dependent columns a relation may not hold without such entries. They then
     # stay between like units, and on wide data, where relations involve every column anyway.
     needed = jnp.linalg.norm(triangle @ jnp.where(involved | basic, 0, weights), axis=0) > 1
-    harmless = (units[order] <= ALIKE * units[order[:k], None]) | (k < d)
+    harmless = (units[order] <= ALIKE * units[order[:k], None]) | wide
     relations = jnp.where(involved | (needed & harmless), weights, identity * basic)
     dependent = ~basic | jnp.pad(involved.any(axis=1), (0, d - k))
     undo = jnp.zeros_like(order).at[order].set(jnp.arange(d, dtype=order.dtype))
     return q, relations[:, undo], real, dependent[undo]
+
+
+def _favour(units: Array) -> Array:
+    """From 1 to `ALIKE`: how much sooner a column is to be a pivot, the larger its units.
+
+    On wide data small columns could stand in for a total and its parts alike. The rounding of
+    those three relations would then swamp the exact one among them.
+    """
+    logs = jnp.log(jnp.where(units > 0, units, units.max()))
+    logs = jnp.nan_to_num(logs - logs.min())
+    return jnp.exp(logs / jnp.maximum(logs.max() / math.log(ALIKE), 1))
 
 
 def _orthonormal(matrix: Array) -> Array:

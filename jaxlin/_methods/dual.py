@@ -20,6 +20,7 @@ from jaxlin._problem.blocks import Blocks
 from jaxlin._problem.local import is_uniform, kernel_factor
 from jaxlin._problem.problem import Problem
 from jaxlin._problem.rows import Rows
+from jaxlin._problem.wide import keeps_digits
 
 
 class State(NamedTuple):
@@ -80,6 +81,15 @@ class DualRefinement(Dual):
     """As many steps as help."""
 
     once = False
+
+    def finish(self, problem: Problem, state: State, before: Solution) -> Solution:
+        """No step mends an error in the null space."""
+        basis = jnp.sqrt(self.h * problem.rows.weights)[:, None] * self.factor.basis
+        seen = problem.rows.across(
+            Blocks.each, lambda block: self.factor.variance @ (basis.T @ block) ** 2
+        )
+        certified = state.certified & keeps_digits(problem, state.theta, seen)
+        return super().finish(problem, state._replace(certified=certified), before)
 
 
 def _scores(rows: Rows, theta: Array) -> Array:

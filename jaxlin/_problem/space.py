@@ -98,6 +98,7 @@ def _for_one_score(problem: Problem, root: Array, precision: Array) -> Space:
         precision[:d] ** -0.5,
         intercept=rows.intercept,
         mixed=not problem.isotropic,
+        wide=problem.wide or size < problem.present.sum() + rows.intercept,
     )
     if rows.intercept:
         live = live.at[-1].set(precision[-1] < jnp.inf)

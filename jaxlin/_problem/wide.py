@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 
 from jaxlin._linalg.gram import Gram, spectrum
+from jaxlin._linalg.tolerances import tolerances
 from jaxlin._problem.problem import Problem
 
 
@@ -35,6 +36,20 @@ def rotated(problem: Problem) -> tuple[Problem, Array]:
         shared = problem.gram.spectrum and spectrum(matrix, smaller.present)
         smaller = smaller.replace(gram=Gram(matrix, shared))
     return smaller, jnp.pad(q, (0, 1)).at[-1, -1].set(1) if rows.intercept else q
+
+
+def keeps_digits(problem: Problem, theta: Array, seen: Array) -> Array:
+    """Whether `θ = mean + Zᵀα` survives the rounding of that product, with the columns scaled.
+
+    The rounding grows with a column's size. The rows correct the share of it that they have `seen`,
+    which is nearly all for a large column, unless it depends on other large ones.
+    """
+    d, tol = len(seen), tolerances(theta)
+    sizes = problem.column_max[:, None] / problem.column_max.max()
+    coef = problem.coordinates.table(theta - problem.penalty.mean)[:d].reshape(d, -1)
+    alpha = jnp.max(jnp.abs(coef) / sizes, where=sizes > 0, initial=0)
+    error = tol.eps * alpha * jnp.linalg.norm(sizes[:, 0] ** 2 * (1 - seen))
+    return ~(error > tol.factor * jnp.linalg.norm(sizes * coef))
 
 
 def rotate(rotation: Array, theta: Array) -> Array:

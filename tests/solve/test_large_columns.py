@@ -196,3 +196,20 @@ def test_wide_data_of_nearly_low_rank_in_float32(noise):
         assert_allclose(jl.posterior(model, X, y).cov[:80, :80], cov, atol=1e-5)
         slope = jax.grad(lambda y: jl.fit(model, X, y).coef[0])(y)
     assert_allclose(slope, expected, atol=3e-3 * abs(expected).max())
+
+
+@pytest.mark.parametrize("shape", [(40, 60), (100, 150)], ids=["square once padded", "wide"])
+@pytest.mark.parametrize(
+    ("dtype", "size", "tol"),
+    [("float32", 1e4, 3e-3), ("float64", 1e5, 1e-8), ("float64", 1e9, 1e-6)],
+)
+def test_a_total_beside_its_parts_and_many_dummies(shape, dtype, size, tol):
+    """The dummies alone could fit the rows, so no score shows an error in the total."""
+    model, (n, d) = jl.Model(jl.gaussian(1.0), jl.gaussian_prior(1.0)), shape
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        parts = np.round(rng.lognormal(0, 0.5, (n, 2)) * size)
+        X = np.c_[parts, parts.sum(axis=1), rng.random((n, d - 3)) < 0.2]
+        with jax.enable_x64(dtype == "float64"):
+            coef = np.asarray(jl.fit(model, X, parts @ [3, 1] / size + rng.normal(size=n)).coef)
+        assert abs(coef[0] + coef[1] - coef[2]) < tol * abs(coef[:3]).max()
