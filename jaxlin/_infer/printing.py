@@ -24,7 +24,8 @@ EXACT_FIT = (
 )
 NO_SANDWICH = (
     "Some sandwich errors are NaN, since the rows or groups show no variation in those estimates. "
-    "That happens to a dummy for one group, and to a level that is fitted exactly."
+    "That happens to a dummy for one group, and to a level that is fitted exactly. In float32, "
+    "so can a variation that is merely small."
 )
 NO_HC3 = (
     'A row has leverage 1, as the only one of its level does, so sandwich="HC3" has no value. Use '

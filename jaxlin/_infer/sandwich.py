@@ -60,12 +60,13 @@ def _meat(
     if groups is None:
         matrix = problem.total(lambda b: (psi := gradients(b)).T * b.rows.weights @ psi)
         return Meat(matrix * (n / spare if kind.value == "HC1" else 1), floor(matrix.trace()), None)
-    psi = problem.each(gradients)
-    sums = jax.ops.segment_sum(weights[:, None] * psi, groups, len(groups))
+    psi = weights[:, None] * problem.each(gradients)
+    sums = jax.ops.segment_sum(psi, groups, len(groups))
     count = jnp.sum(jax.ops.segment_sum(weights, groups, len(groups)) > 0, dtype=theta.dtype)
     factor = count / jnp.where(count > 1, count - 1, jnp.nan)
     matrix = sums.T @ sums * factor * ((n - 1) / spare if kind.value == "HC1" else 1)
-    return Meat(matrix, floor(jnp.sum(weights @ psi**2) + matrix.trace()), count)
+    whole = sums.sum(axis=0)  # it should be 0, so it shows the rounding of θ and of long sums
+    return Meat(matrix, floor(jnp.sum(psi**2) + matrix.trace()) + 4 * whole @ whole, count)
 
 
 meat = over_rows(_meat, everything)

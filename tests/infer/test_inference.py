@@ -118,6 +118,23 @@ def test_a_dummy_for_one_group_has_no_clustered_error(family):
             assert np.isnan(table.test(names).p_value)
 
 
+def test_clustered_errors_do_not_depend_on_the_weights_units():
+    (X, y), groups = sample(), np.arange(60) // 2
+    with jax.enable_x64(False):
+        plain, light = (
+            jl.summary(jl.Model(jl.gaussian(1.0)), X, y, weights=np.full(60, w), groups=groups)
+            for w in (1.0, 1e-8)
+        )
+    assert_allclose(light.stderr.coef, plain.stderr.coef, rtol=1e-4, equal_nan=False)
+
+
+def test_the_rounding_of_a_long_sum_is_no_clustered_error():
+    rng = np.random.default_rng(0)
+    groups, y = rng.integers(2, size=100_000), np.sort(rng.integers(50, size=100_000))
+    with jax.enable_x64(False), pytest.warns(UserWarning, match="no variation"):
+        assert np.isnan(jl.summary(OLS, 1.0 * groups[:, None], y, groups=groups).stderr.coef)
+
+
 def test_levels_of_one_row_have_no_sandwich_error():
     level, y = np.minimum(np.arange(60), 2), sample()[1]
     with pytest.warns(UserWarning, match="no variation"):
