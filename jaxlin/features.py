@@ -128,6 +128,9 @@ class Standardizer(_Moments):
             )
         return (X - self.mean[..., None, :]) / self.scale[..., None, :]
 
+    def _replace(self, **changes: Any) -> "Standardizer":  # type: ignore[misc]
+        return self.tree_unflatten((self._names, self._tick), super()._replace(**changes))
+
     def tree_flatten_with_keys(self) -> tuple[Any, tuple]:
         keys = map(jax.tree_util.GetAttrKey, self._fields)
         return tuple(zip(keys, self, strict=True)), (self._names, self._tick)

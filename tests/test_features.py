@@ -120,3 +120,9 @@ def test_a_jax_argument_leaves_host_data_at_its_precision():
 def test_a_standardizer_refuses_an_infinite_weight():
     with pytest.raises(ValueError, match="weights finite"):
         features.standardizer([1.0, 2.0], weights=[1, np.inf])
+
+
+def test_a_changed_standardizer_still_goes_by_name():
+    frame = pd.DataFrame({"a": [1.0, 3.0], "b": [10.0, 30.0]})
+    centre = features.standardizer(frame)._replace(scale=np.ones(2))
+    assert centre(frame[["b", "a"]]).tolist() == [[-1, -10], [1, 10]]
