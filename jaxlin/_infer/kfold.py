@@ -14,6 +14,8 @@ from jaxlin._jax.pytree import traced
 from jaxlin._jax.stages import stage
 from jaxlin._labels import check_alignment
 
+BLUR = 0.25
+
 
 def kfold(key: Array, n: int, k: int, *, stratify: Any = None, groups: Any = None) -> Array:
     """Random folds for `cross_validate`: boolean, (k, n), with each row held out once.
@@ -47,7 +49,7 @@ def _by_row(key: Array, classes: Any, folds: Any) -> Array:
 
 
 def _by_group(key: Array, k: int, classes: Any, groups: Any) -> Array:
-    """Deal out the groups, largest first, each to the fold that has least of its classes."""
+    """Deal out the groups, large ones first, each to the fold that has least of its classes."""
     if traced((classes, groups)):
         raise ValueError("Grouped folds need concrete labels: make them outside jit and vmap.")
     if groups.max() + 1 < k:
@@ -59,8 +61,8 @@ def _by_group(key: Array, k: int, classes: Any, groups: Any) -> Array:
 
 @stage
 def _deal(key: Array, shares: Array, groups: Array, folds: Any) -> Array:
-    order = jax.random.permutation(key, len(shares))
-    order = order[jnp.argsort(-shares[order].sum(axis=1), stable=True)]
+    """The sizes are blurred for sorting, or groups that all differ would ignore the key."""
+    order = jnp.argsort(-shares.sum(axis=1) * jax.random.uniform(key, (len(shares),), minval=BLUR))
 
     def deal(held: Array, share: Array) -> tuple[Array, Array]:
         fold = jnp.argmin(jnp.where(held.any(axis=1), held @ share, -1))

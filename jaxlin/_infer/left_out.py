@@ -23,6 +23,8 @@ from jaxlin._problem.local import diagonal, hvp
 from jaxlin._problem.problem import Problem, over_rows
 from jaxlin._problem.totals import Largest, Moments
 
+LOOSE_BOUND = 0.1  # on a complement's relative error, which it overstates some tenfold
+
 
 class LeftOut(NamedTuple):
     score: Array
@@ -174,10 +176,14 @@ def _of_several(problem: Problem, theta: Array, at: Curvature) -> LeftOut:
             along = jnp.sum(U * slope[..., None], axis=1) * at.variance
             shifts = block.rows.whitened(whole).mean(axis=1)
             change += jnp.sum(shifts * along, axis=1, keepdims=True)
-        inflation = jnp.trace(jnp.linalg.inv(lax.stop_gradient(complement)), axis1=1, axis2=2)
+        inverse = jnp.linalg.inv(lax.stop_gradient(complement))
+        inflation = jnp.trace(jnp.abs(inverse), axis1=1, axis2=2)
         return score, change, 1 / (inflation - (h.shape[1] - 1))  # at most the least eigenvalue
 
     score, change, complement = problem.each(moved)
+    if problem.likelihood.quadratic:  # every row is trusted, so none may be mostly rounding
+        sound = at.error + tolerances(theta).eps <= LOOSE_BOUND * complement
+        change = change * jnp.where(sound | ~problem.rows.live, 1, jnp.nan)[:, None]
     reliable = _trusted(problem, score, change, complement)
     return LeftOut(score + change, reliable, losses_at(problem, score + change))
 

@@ -204,6 +204,26 @@ def test_bad_folds(folds, message):
         jl.cross_validate(jl.Model(jl.gaussian()), *sample(), folds=folds)
 
 
+def test_groups_of_different_sizes_get_random_and_even_folds():
+    groups = np.repeat(np.arange(30), np.arange(5, 35))
+    draws = [np.asarray(jl.kfold(jax.random.key(i), 585, 5, groups=groups)) for i in range(5)]
+    assert len({frozenset(fold.tobytes() for fold in folds) for folds in draws}) == 5
+    assert np.sum(draws, axis=2).max() < 1.15 * 585 / 5
+
+
+def test_loo_of_several_scores_gives_no_number_that_is_only_rounding():
+    def several(score, y):
+        return -((y - score) ** 2).sum() / 2
+
+    (X, y), pair = sample(), jl.likelihood(several, scores=2, targets=2, quadratic=True)
+    X[:, 2], Y = np.arange(len(X)) == 7, np.c_[y, y[::-1]]
+    with pytest.warns(UserWarning, match="NaN"):
+        found = jl.loo(jl.Model(pair), X, Y)
+    assert np.flatnonzero(~found.reliable).tolist() == [7] and np.isnan(found.score[7]).all()
+    one = jl.loo(jl.Model(jl.gaussian(1.0)), X, y)
+    assert_allclose(np.delete(found.score[:, 0], 7), np.delete(one.score, 7))
+
+
 def test_kfold():
     labels, groups = np.where(np.arange(60) % 4, "common", "rare"), np.arange(60) // 6
     plain, stratified = jl.kfold(KEY, 60, 7), jl.kfold(KEY, 60, 5, stratify=labels)
