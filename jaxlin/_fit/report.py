@@ -12,6 +12,7 @@ from jaxlin._input.validity import readable
 from jaxlin._jax.pytree import traced
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._model.model import Model
+from jaxlin._model.priors.correlated import CorrelatedPrior
 from jaxlin._model.status import Status
 from jaxlin._warnings import warn
 
@@ -45,6 +46,10 @@ ADVICE = {
 TOO_NARROW = (
     "But first check the likelihood's scale. Far below the residuals it leaves no curvature: give "
     "a wider one or scale=None, or use laplace()."
+)
+TOO_STIFF = (
+    "But first check the prior. Where it is millions of times narrower than the data in some "
+    "directions, float32 loses the others: use float64 data, or widen it."
 )
 NO_MINIMUM = (
     "no step was taken, and the objective does not curve upwards in every direction at the given "
@@ -90,6 +95,8 @@ def advice(status: Status, result: Any, counts: Counts = None) -> str:
         and not likelihood.smoothed
     ):
         return f"{ADVICE[status]} {TOO_NARROW}"
+    if status == Status.MAX_STEPS and isinstance(model.prior, CorrelatedPrior):
+        return f"{ADVICE[status]} {TOO_STIFF}"
     if status != Status.SEPARABLE:
         return ADVICE[status]
     for name in set(likelihood.estimate) & set(likelihood.positive):

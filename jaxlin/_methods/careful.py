@@ -201,6 +201,8 @@ class Careful(Method):
         theta = compensated.add(state.theta, pair(jnp.where(converged, state.step, 0)))
         many = converged & self.space.undetermined.any()
         status = jnp.where(many, int(Status.RANK_DEFICIENT), state.status)
+        if self.space.swamped is not None:
+            status = jnp.where(many & self.space.swamped, int(Status.MAX_STEPS), status)
         return before.ended(
             problem,
             theta.high + theta.low,

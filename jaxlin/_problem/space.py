@@ -21,6 +21,7 @@ class Space(NamedTuple):
 
     `dual` has `dualᵀ basis = I` on the live columns. In a `symmetric` problem they span only the
     scores' contrasts, and `shifts` holds the rest, whitened, in columns that are not live.
+    It is `swamped` if a dense prior's rounding hides some direction that the data do see.
     """
 
     basis: Array
@@ -29,6 +30,7 @@ class Space(NamedTuple):
     live: Array
     undetermined: Array
     shifts: Array | None = None
+    swamped: Array | None = None
 
     def project(self, theta: Array) -> Array:
         """Drop the part of θ that changes no score."""
@@ -137,7 +139,8 @@ def _with_prior(problem: Problem, root: Array) -> Space:
     penalty: Any = problem.penalty
     scores, axes = problem.likelihood.scores, penalty.free_axes()
     seen = jnp.eye(scores, dtype=root.dtype) - problem.likelihood.shift_invariant / scores
-    stacked, free = jnp.vstack([jnp.kron(root, seen), penalty.root]), ~penalty.pinned
+    data, free = jnp.kron(root, seen), ~penalty.pinned
+    stacked = jnp.vstack([data, penalty.root])
     stored = problem.weight**0.5 * problem.per_place(jnp.abs(problem.rows.centre), 0)
     noise = tolerances(root).eps * ((8 + 8 * len(axes) ** 0.5) * norms(stacked) + stored)
     basis, live, undetermined = subspace(
@@ -150,4 +153,6 @@ def _with_prior(problem: Problem, root: Array) -> Space:
     basis = jnp.where(live, axes @ basis, 0)
     lengths = jnp.where(live, norms(stacked @ basis), 1)
     reached = jnp.abs(axes) @ undetermined > tolerances(root).half
-    return Space(basis / lengths, basis * lengths, lengths, live, reached)
+    lost = penalty.free(data) - data @ basis @ basis.T
+    swamped = jnp.abs(lost).max() > tolerances(root).half * jnp.max(norms(data) + stored)
+    return Space(basis / lengths, basis * lengths, lengths, live, reached, swamped=swamped)

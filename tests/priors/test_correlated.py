@@ -349,3 +349,18 @@ def test_a_smooth_kernel_in_float32(length):
     with jax.enable_x64(False):
         found = jl.fit(jl.Model(jl.gaussian(1.0), jl.correlated_prior(kernel)), X, y)
     assert_allclose(found.coef, kernel @ centred.T @ dual, atol=1e-5)
+
+
+def test_a_prior_so_stiff_that_it_hides_the_data_gives_no_answer():
+    """However strong, a penalty on second differences leaves a straight line to the data."""
+    X, y = sample(n=200, d=30)
+    differences, line = np.diff(np.eye(30), 2, axis=0), np.c_[np.ones(30), np.arange(30)]
+    prior = jl.correlated_prior(precision=differences.T @ differences)
+    expected = line @ np.linalg.lstsq(with_constant(X @ line), y)[0][:2]
+
+    def fitted(factor):
+        return jl.fit(jl.Model(jl.gaussian(1.0), prior.widened(factor)), *map(np.float32, (X, y)))
+
+    fits = jax.vmap(fitted)(10.0 ** -np.arange(4, 10))
+    assert fits.coef.dtype == "float32" and fits.ok[0] and fits.status[-1] == jl.Status.MAX_STEPS
+    assert abs(fits.coef[fits.ok] - expected).max() < 1e-2 * abs(expected).max()
