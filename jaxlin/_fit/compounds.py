@@ -24,11 +24,12 @@ class Rotated(Compound):
     """These methods, on a wide problem that is first rotated into n features."""
 
     methods: Plan
+    pivoted: bool = False
 
     together = True
 
     def run(self, problem: Problem, before: Solution, max_steps: Any) -> Solution:
-        smaller, lift = wide.rotated(problem)
+        smaller, lift = wide.rotated(problem, self.pivoted)
         mean = problem.penalty.mean
         start = smaller.penalty.held(wide.rotate(lift.T, before.start - mean))
         found = follow(self.methods, smaller, jnp.nan_to_num(start), max_steps)

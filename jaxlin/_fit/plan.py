@@ -53,7 +53,7 @@ def _careful(problem: Problem, solver: Direct) -> Plan:
         if penalty.kinked:
             return (Unfinished,)
         if problem.wide and problem.isotropic:
-            return (Rotated((TruncatedNewton,)), Unfinished)
+            return (Rotated((TruncatedNewton,), pivoted=True), Unfinished)
         check_curvature_fits(d, d, 1, problem.dtype)
         return (TruncatedNewton, Unfinished)
     check_curvature_fits(n, d, likelihood.scores, problem.dtype)

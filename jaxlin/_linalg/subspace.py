@@ -80,7 +80,7 @@ def subspace(
             jnp.where(group, columns, 0), units, wide
         )
         columns -= explained @ (explained.T @ columns)
-        directions = metric[:, None] * _orthonormal((relations * units).T) * real
+        directions = metric[:, None] * orthonormal((relations * units).T) * real
         basis, live = jnp.hstack([basis, directions]), jnp.append(live, real)
         undetermined |= dependent & group & flat
     if mixed:
@@ -132,7 +132,7 @@ def _favour(units: Array) -> Array:
     return jnp.exp(logs / jnp.maximum(logs.max() / math.log(ALIKE), 1))
 
 
-def _orthonormal(matrix: Array) -> Array:
+def orthonormal(matrix: Array) -> Array:
     """The Q of a pivoted QR. Large rows go first, which keeps the small ones accurate."""
     order = jnp.argsort(-jnp.abs(matrix).max(axis=1))
     q, _, _ = _pivoted_qr(matrix[order])

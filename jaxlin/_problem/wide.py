@@ -7,18 +7,21 @@ import numpy as np
 from jax import Array
 
 from jaxlin._linalg.gram import Gram, spectrum
+from jaxlin._linalg.subspace import orthonormal
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._problem.problem import Problem
 
 
-def rotated(problem: Problem) -> tuple[Problem, Array]:
+def rotated(problem: Problem, pivoted: bool = False) -> tuple[Problem, Array]:
     """Rotate the features so that only n matter, in O(n²d).
 
     With `Zᵀ = Q R`, the answer is `mean + Q γ`, where γ fits the features `Rᵀ` under the same
-    prior. Returns that problem, and `Q` extended to carry the intercept.
+    prior. Returns that problem, and `Q` extended to carry the intercept. The slower `pivoted` QR
+    keeps the digits of small columns beside large ones.
     """
     rows, penalty, n = problem.rows, problem.penalty, len(problem.rows.X)
-    q, r = jnp.linalg.qr(rows.masked(rows.centred).T)
+    columns = rows.masked(rows.centred).T
+    q, r = (q := orthonormal(columns), q.T @ columns) if pivoted else jnp.linalg.qr(columns)
     kept = np.r_[:n, -1] if rows.intercept else np.arange(n)
     precision = problem.coordinates.table(penalty.precision)[kept].ravel()
     smaller = problem.replace(

@@ -213,3 +213,15 @@ def test_a_total_beside_its_parts_and_many_dummies(shape, dtype, size, tol):
         with jax.enable_x64(dtype == "float64"):
             coef = np.asarray(jl.fit(model, X, parts @ [3, 1] / size + rng.normal(size=n)).coef)
         assert abs(coef[0] + coef[1] - coef[2]) < tol * abs(coef[:3]).max()
+
+
+def test_wide_softmax_with_no_hessian_and_one_huge_column():
+    X, y = np.float32(np.random.default_rng(0).normal(size=(100, 900))), np.arange(100) % 12
+    X[:, 3] *= 1e7
+    model = jl.Model(jl.categorical(12), jl.gaussian_prior(1.0))
+    found = jl.fit(model, X, y)
+    scores = X.astype(float) @ np.asarray(found.coef, float) + np.asarray(found.intercept, float)
+    residuals = np.eye(12)[y] - jax.nn.softmax(scores)
+    small = np.arange(900) != 3
+    assert found.coef.dtype == "float32" and found.status == jl.Status.CONVERGED
+    assert_allclose(found.coef[small], (X.T @ residuals)[small], atol=2e-5)
