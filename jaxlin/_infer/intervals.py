@@ -9,7 +9,7 @@ from jax import Array, lax
 from jaxlin._infer import joint_predictive, predictive
 from jaxlin._infer.distributions import critical_value
 from jaxlin._input.padding import row_by_row
-from jaxlin._jax.stages import glue, stage
+from jaxlin._jax.stages import glue
 from jaxlin._linalg.roots import zero_of
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._problem.curvature import square_root
@@ -34,12 +34,12 @@ def central(
     """`noise` is `None`, or for estimated noise the total weight and the curvature's variances."""
     tail, width = _width(level, noise)
     if likelihood.scores > 1:
-        return row_by_row(_of_several, (likelihood, tail), score, variance)
+        return row_by_row(_of_several, (likelihood, tail), score, variance, heavy=True)
     if not observation:
         return row_by_row(_of_mean, (likelihood, width), score, variance)
     if likelihood.quadratic:
         return row_by_row(_of_gaussian, (likelihood, width), score, variance)
-    return row_by_row(_of_observation, (likelihood, tail), score, variance)
+    return row_by_row(_of_observation, (likelihood, tail), score, variance, heavy=True)
 
 
 @glue
@@ -56,7 +56,6 @@ def _width(xp: Any, level: Any, noise: Any) -> tuple[Any, Any]:
     return tail, critical_value(xp, tail, freedom.astype(tail.dtype)) * xp.sqrt(n / freedom)
 
 
-@stage
 def _of_mean(shared: tuple, score: Array, variance: Array) -> tuple[Array, Array]:
     likelihood, width = shared
     half = width.astype(score.dtype) * square_root(variance)
@@ -64,7 +63,6 @@ def _of_mean(shared: tuple, score: Array, variance: Array) -> tuple[Array, Array
     return jnp.minimum(*ends), jnp.maximum(*ends)
 
 
-@stage
 def _of_gaussian(shared: tuple, score: Array, variance: Array) -> tuple[Array, Array]:
     """The best score for a target is Gaussian about the true one."""
     likelihood, width = shared
@@ -104,7 +102,6 @@ def _target_at(likelihood: Likelihood, score: Array) -> Array:
     return jnp.exp(found) if positive else found
 
 
-@stage
 def _of_observation(shared: tuple, score: Array, variance: Array) -> tuple[Array, ...]:
     likelihood, tail = shared
     return tuple(
@@ -112,6 +109,5 @@ def _of_observation(shared: tuple, score: Array, variance: Array) -> tuple[Array
     )
 
 
-@stage
 def _of_several(shared: tuple, score: Array, covariance: Array) -> tuple[Array, Array]:
     return joint_predictive.mean_quantiles(shared[0], score, covariance, shared[1])

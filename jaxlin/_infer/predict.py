@@ -13,7 +13,6 @@ from jaxlin._infer.new_rows import bare_rows, new_rows, over_lanes, scores
 from jaxlin._infer.posterior import Posterior
 from jaxlin._input.padding import row_by_row
 from jaxlin._jax.meshes import on_any_mesh
-from jaxlin._jax.stages import stage
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Params
@@ -59,16 +58,14 @@ def predict(result: Fit | Posterior, X: Any, *, offset: Any = None) -> Array:
     return _apply(lambda rows, one: _by_row(_mean, rows, one), new_rows(fit, X, offset), result)
 
 
-def _by_row(fn: Any, rows: Any, one: Fit | Posterior, *y: Array) -> Array:
-    """`fn(likelihood, score, variance, *y)`, where a fit's variance is `None`."""
-    return row_by_row(fn, _fit_of(one).model.likelihood, *_moments(rows, one), *y)
+def _by_row(fn: Any, rows: Any, one: Fit | Posterior, *y: Array, shared: Any = None) -> Array:
+    """`fn(shared or likelihood, score, variance, *y)`, where a fit's variance is `None`."""
+    likelihood, averaged = _fit_of(one).model.likelihood, isinstance(one, Posterior)
+    moments = one._scores(rows) if isinstance(one, Posterior) else (scores(rows, one.params), None)
+    heavy = averaged and likelihood.scores > 1
+    return row_by_row(fn, shared or likelihood, *moments, *y, heavy=heavy)
 
 
-def _moments(rows: Any, one: Fit | Posterior) -> tuple[Array, Array | None]:
-    return one._scores(rows) if isinstance(one, Posterior) else (scores(rows, one.params), None)
-
-
-@stage
 def _mean(likelihood: Likelihood, score: Array, variance: Array | None) -> Array:
     if variance is None:
         return likelihood.means(score)
@@ -89,13 +86,12 @@ def classify(result: Fit | Posterior, X: Any, *, offset: Any = None) -> Array:
         )
 
     def one_lane(rows: Any, one: Fit | Posterior) -> Array:
-        shared = _fit_of(one).model.likelihood, _fit_of(one)._classes
-        return row_by_row(_label, shared, *_moments(rows, one))
+        lane = _fit_of(one)
+        return _by_row(_label, rows, one, shared=(lane.model.likelihood, lane._classes))
 
     return _apply(one_lane, new_rows(fit, X, offset), result)
 
 
-@stage
 def _label(shared: tuple[Likelihood, Array], score: Array, variance: Array | None) -> Array:
     likelihood, classes = shared
     odds = (decision if likelihood.scores == 1 else class_odds)(likelihood, score)
@@ -140,7 +136,6 @@ def loss(result: Fit | Posterior, X: Any, y: Any = None, *, offset: Any = None) 
     return _apply(lambda rows, one: _by_row(_loss, rows, one, rows.y), rows, result)
 
 
-@stage
 def _loss(likelihood: Likelihood, score: Array, variance: Array | None, y: Array) -> Array:
     coded, average = likelihood.coded(jnp, y), joint_predictive if score.ndim > 1 else predictive
     if variance is None:

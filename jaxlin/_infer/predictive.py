@@ -21,6 +21,7 @@ REACH = 10  # standard deviations
 NODES = 401
 CDF_NODES = 101  # fewer, because a quantile takes dozens of averages
 NARROWEST_STEP = 1e-4  # standard deviations; resolving a sharper one would gain nothing
+STRAIGHT = 2e-3  # of a tail's probability; a line through that misses by its square
 HALVINGS = 22  # enough to place a step well within that
 
 
@@ -133,14 +134,14 @@ def quantile(likelihood: Likelihood, score: Array, variance: Array, levels: Arra
 
     def excess(y: Array, args: Any) -> Array:
         likelihood, score, deviation, levels = args
-        return _cdf(likelihood, score, deviation, y) - levels
+        return (_cdf(likelihood, score, deviation, y) - levels) / jnp.minimum(levels, 1 - levels)
 
     args, guess = (likelihood, score, _deviation(variance), levels), jnp.zeros_like(levels) + score
     if support == "count":
         found = least_count(excess, guess, args)
     elif support == "positive":
-        found = jnp.exp(zero_of(lambda log_y, args: excess(jnp.exp(log_y), args), guess, args))
+        found = jnp.exp(zero_of(lambda u, args: excess(jnp.exp(u), args), guess, args, STRAIGHT))
     else:
-        found = zero_of(excess, guess, args)
+        found = zero_of(excess, guess, args, STRAIGHT)
     least = 0.0 if support in ("count", "positive") else -jnp.inf
     return jnp.where(variance == jnp.inf, jnp.where(levels < 0.5, least, jnp.inf), found)

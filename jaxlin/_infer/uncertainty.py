@@ -56,9 +56,10 @@ class Uncertainty(Replaceable):
             return xp.where(self.escapes(Z), np.inf, self.curvature.variances(Z))
         c, contrasts = self.curvature, self.coordinates.contrasts
         parts = [Z @ contrasts(c.basis), c.unseen(contrasts(Z.T).T)]
-        root = xp.hstack(parts).reshape(len(X), *shape, -1)
-        covariance = root * xp.append(c.variance, c.prior_variance) @ root.swapaxes(1, 2)
-        open_ = self.escapes(Z).reshape(len(X), -1).any(axis=1)
+        variances = xp.append(c.variance, c.prior_variance)
+        root = xp.hstack(parts).reshape(len(X), *shape, len(variances))
+        covariance = root * variances @ root.swapaxes(1, 2)
+        open_ = self.escapes(Z).reshape(len(X), *shape).any(axis=1)
         return xp.where(open_[:, None, None], np.inf, covariance)
 
     def escapes(self, Z: Any) -> Any:

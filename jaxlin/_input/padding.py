@@ -3,6 +3,7 @@
 Rows are padded with weight 0, and columns with coefficients pinned at 0. Both mean "absent".
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ import jax
 import numpy as np
 from jax import lax
 
+from jaxlin._jax.stages import glue, stage
 from jaxlin._jax.tracing import building, lane_count, on_host
 
 ROWS, COLUMNS = (64, 256, 1024, 4096), (16, 32, 64)
@@ -43,11 +45,23 @@ def trimmed(array: Any, length: int, axis: int = 0) -> jax.Array:
     return lax.slice_in_dim(array, 0, length, axis=axis)
 
 
-def row_by_row(fn: Callable[..., Any], shared: Any, *columns: Any) -> Any:
-    """`fn(shared, *columns)`, for a stage that treats each row alone. Padding repeats a row."""
-    n = len(columns[0])
+def row_by_row(fn: Callable[..., Any], shared: Any, *columns: Any, heavy: bool = False) -> Any:
+    """`fn(shared, *columns)` as a stage, if it treats each row alone. Padding repeats a row.
+
+    Padding would cost a `heavy` stage seconds, so that takes the rows in pieces of the least size.
+    """
+    n, staged = len(columns[0]), functools.partial(_stage(fn, heavy=heavy), shared)
     if not n or (shape := padded_shape(n, 1, columns)) is None:
-        return fn(shared, *columns)
-    rows = np.minimum(np.arange(shape[0]), n - 1)
-    results = fn(shared, *jax.tree.map(lambda column: np.asarray(column)[rows], columns))
+        return staged(*columns)
+
+    def piece(start: int) -> Any:
+        rows = np.minimum(np.arange(start, start + size), n - 1)
+        return staged(*jax.tree.map(lambda column: np.asarray(column)[rows], columns))
+
+    size = ROWS[0] if heavy else shape[0]
+    first, *rest = map(piece, range(0, n, size))
+    results = jax.tree.map(_joined, first, *rest) if rest else first
     return jax.tree.map(lambda result: trimmed(result, n), results)
+
+
+_stage, _joined = functools.cache(stage), glue(lambda xp, *parts: xp.concatenate(parts))

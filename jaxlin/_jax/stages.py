@@ -25,11 +25,14 @@ UNOPTIMISED = 2**17  # entries of the largest array
 LIGHTLY_OPTIMISED = 2**25  # entries of one lane's largest array, beyond which running takes longer
 
 
-def stage(fn: Function, *, over_rows: bool = False, sized_by: Callable | None = None) -> Function:
+def stage(
+    fn: Function, *, over_rows: bool = False, sized_by: Callable | None = None, heavy: bool = False
+) -> Function:
     """`jax.jit(fn)`, whose arguments are all pytrees, compiled with the effort that they merit.
 
     Work `over_rows` is done again for every lane, even if the lanes share the rows themselves.
     `sized_by(*args)` picks the arguments that set the effort, if large ones are hardly touched.
+    A `heavy` stage does so much for each entry that it always needs the optimiser.
     """
     inner = traced_once(fn)
 
@@ -41,6 +44,7 @@ def stage(fn: Function, *, over_rows: bool = False, sized_by: Callable | None = 
         values = list(map(all_lanes, leaves)) if traced(leaves) else leaves
         shapes = tuple(getattr(value, "shape", ()) for value in values)
         size, work = effort(jax.tree.leaves(sized_by(*args)) if sized_by else leaves, over_rows)
+        work += heavy * UNOPTIMISED
         if values is not leaves and traced(values):
             work = 0  # a derivative may yet end up inside a caller's program, where options cannot
         program = _program(fn, structure, shapes, size, work)

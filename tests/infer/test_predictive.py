@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
-from support import sample
+from support import compilations, sample
 
 import jaxlin as jl
 from jaxlin._infer import intervals, joint_predictive, predictive
@@ -195,3 +195,20 @@ def test_a_posterior_classifies_by_its_average_probabilities():
         expected = chances.argmax(axis=1) if chances.ndim > 1 else chances > 0.5
         assert_array_equal(jl.classify(belief, new), expected)
         assert np.any(jl.classify(belief.fit, new) != expected)
+
+
+def test_intervals_of_many_rows_go_in_pieces_that_share_one_program():
+    X, y = sample()
+    belief = jl.posterior(jl.Model(jl.student_t()), X, y)
+    few = belief.interval(X[:5], observation=True)
+    with compilations() as compiled:
+        many = belief.interval(np.tile(X[:5], (14, 1)), observation=True)
+    assert not any("_of_observation" in name for name in compiled)
+    assert_allclose(many, np.tile(few, 14))
+
+
+def test_a_posterior_of_several_scores_on_no_rows():
+    X, y = sample()[0], np.arange(60) % 3
+    belief = jl.posterior(jl.Model(jl.categorical(3), jl.gaussian_prior(1.0)), X, y)
+    assert jl.classify(belief, X[:0]).shape == jl.loss(belief, X[:0], y[:0]).shape == (0,)
+    assert jl.predict(belief, X[:0]).shape == belief.interval(X[:0])[0].shape == (0, 3)
