@@ -144,7 +144,8 @@ class Kinks(careful.Careful):
 
     def step(self, problem: Problem, path: Path, measured: Any) -> Path:  # type: ignore[override]
         sums, score, differs = measured
-        sums = sums._replace(size=jnp.minimum(sums.size, score))
+        # An exact fit's residuals are only the rounding of the scores, in twice the precision.
+        sums = sums._replace(size=jnp.clip(sums.size, tolerances(score).half * score, score))
         search = super().step(self.at_width(problem, path.width), path.search, sums)
         theta, converged = _end(search), search.status == int(Status.CONVERGED)
         moved = sum(now - then for now, then in zip(theta, _end(path.reached), strict=True))

@@ -91,3 +91,11 @@ def test_every_verb_warns_of_a_default_scale_that_hides_the_outliers(verb):
     with pytest.warns(UserWarning, match="not robust") as caught:
         verb(jl.Model(jl.huber(), jl.gaussian_prior(1.0)), X, y)
     assert len(caught) == 1 and caught[0].filename == __file__
+
+
+def test_an_exact_fit_with_many_minimisers():
+    for seed in range(5):
+        X, y = prices(seed, unit=1, n=6)
+        with pytest.warns(jl.FitWarning, match="RANK_DEFICIENT"):
+            found = jl.fit(jl.Model(jl.huber()), X, y)
+        assert_allclose(found.coef, np.linalg.lstsq(X - X.mean(axis=0), y)[0], atol=1e-10)
