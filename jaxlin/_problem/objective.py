@@ -5,6 +5,7 @@ weight is real, and hide only what would turn `0 × value` into NaN.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -32,7 +33,7 @@ def _guarded(terms: Callable[[Likelihood, Array, Array], Any]) -> Callable[[Any,
         loss, large = likelihood.loss(score, y), jnp.finfo(score.dtype).max ** 0.5
         return live | ((jnp.abs(loss) < large) & by_row(jnp.abs(score) < large, 1))
 
-    def only(keep: Array, values: Any, otherwise: float) -> Any:
+    def only(keep: Array, values: Any, otherwise: Any) -> Any:
         return jax.tree.map(lambda a: jnp.where(per_row(keep, a), a, otherwise), values)
 
     def plain(likelihood: Likelihood, score: Array, y: Array, live: Array) -> Any:
@@ -40,7 +41,12 @@ def _guarded(terms: Callable[[Likelihood, Array, Array], Any]) -> Callable[[Any,
 
     def safe(likelihood: Likelihood, score: Array, y: Array, live: Array) -> Any:
         keep = used(*lax.stop_gradient((likelihood, score, y)), live)
-        return only(keep, terms(likelihood, *only(keep, (score, y), 1)), 0)
+        # Only a row that is kept is sure to be tame: a beta density is infinite at y = 1.
+        first = keep & (jnp.arange(len(keep)) == jnp.argmax(keep))
+        fillers = (
+            only(first, a, 0).sum(axis=0) + ~keep.any() for a in lax.stop_gradient((score, y))
+        )
+        return only(keep, terms(likelihood, *map(partial(only, keep), (score, y), fillers)), 0)
 
     guarded = differentiated_as(plain, safe)
     return lambda problem, score: guarded(

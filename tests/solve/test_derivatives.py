@@ -111,6 +111,29 @@ def test_a_failed_lane_alone_has_no_derivative():
     assert_allclose(jax.jit(jax.vmap(jax.grad(slope, 1), (0, None)))(ys, 0.0), [-1, np.nan, np.nan])
 
 
+@pytest.mark.parametrize("prior", [jl.gaussian_prior, jl.laplace_prior])
+def test_an_invalid_scale_has_no_derivative(prior):
+    def slope(scale):
+        return jl.fit(jl.Model(jl.gaussian(1.0), prior(scale)), *sample()).coef[0]
+
+    found = jax.vmap(jax.grad(slope))(np.array([1, 0, np.inf, -1, np.nan]))
+    assert np.isnan(found).tolist() == [False, False, False, True, True]
+
+
+def beta(score, y, phi):
+    return jax.scipy.stats.beta.logpdf(y, *(phi * jax.nn.sigmoid(s) for s in (score, -score)))
+
+
+def test_padding_does_not_reach_a_density_that_is_infinite_at_0_and_1():
+    X, y = sample()
+    declared = jl.likelihood(beta, hyper={"phi": None}, positive=["phi"], support="positive")
+
+    def slope(scale):
+        return jl.fit(jl.Model(declared, jl.gaussian_prior(scale)), X, 1 / (1 + np.exp(-y))).coef[0]
+
+    assert_allclose(jax.grad(slope)(0.5), (slope(0.5001) - slope(0.4999)) / 2e-4, rtol=1e-5)
+
+
 def test_least_norm_is_differentiable_while_its_rank_holds():
     X, y = sample(n=4, d=6)
 

@@ -99,5 +99,5 @@ def gaussian_prior(scale: Any = None, *, precision: Any = None, mean: Any = 0.0)
 @glue
 def precision_of(xp: Any, scale: Any) -> Any:
     """`scale⁻²`, with a finite gradient at 0 and at infinity, and NaN for a negative scale."""
-    precision = (1 / xp.where(scale > 0, scale, 1)) ** 2
-    return xp.where(scale > 0, precision, xp.where(scale == 0, np.inf, np.nan))
+    precision = (1 / xp.where(scale == 0, 1, scale)) ** 2
+    return xp.where(scale == 0, np.inf, xp.where(scale < 0, precision + np.nan, precision))

@@ -64,8 +64,8 @@ class LaplacePrior(Prior):
 @glue
 def _reciprocal(xp: Any, value: Any) -> Any:
     """`1 / value`, with a finite gradient at 0 and at infinity, and NaN below 0."""
-    reciprocal = 1 / xp.where(value > 0, value, 1)
-    return xp.where(value > 0, reciprocal, xp.where(value == 0, np.inf, np.nan))
+    reciprocal = 1 / xp.where(value == 0, 1, value)
+    return xp.where(value == 0, np.inf, xp.where(value < 0, reciprocal + np.nan, reciprocal))
 
 
 @stage
