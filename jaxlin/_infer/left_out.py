@@ -196,10 +196,11 @@ def _trusted(problem: Problem, score: Array, change: Array, complement: Array) -
         objective.row_terms(problem, s) for s in (score, score + change)
     )
     rows, before, after = problem.rows, diagonal(before), diagonal(after)
-    unit = problem.unit(rows.sum(jnp.abs(g)).sum(), rows.sum(jnp.abs(before)).sum())
-    size = jnp.abs(change)
-    if not problem.likelihood.linked:  # where most rows are outliers, that is too wide
-        unit = jnp.minimum(unit, lax.rsqrt(rows.masked(before).max()))
+    slope, bend, size = rows.sum(jnp.abs(g)), rows.sum(jnp.abs(before)), jnp.abs(change)
+    if problem.likelihood.linked:
+        unit = problem.unit(slope.sum(), bend.sum())
+    else:  # each score has its own units, and where most rows are outliers that one is too wide
+        unit = jnp.minimum(problem.unit(slope, bend), lax.rsqrt(rows.masked(before).max(axis=0)))
     changed = jnp.abs(after - before) > jnp.maximum(jnp.abs(before), jnp.abs(after)) / 2
     long = (changed & (size > unit / 10)) | (size > unit)
     return ~long.reshape(len(score), -1).any(axis=1) & (complement > high_leverage.COMPLEMENT)

@@ -20,6 +20,7 @@ from jaxlin._problem.problem import Problem
 from jaxlin._problem.profile import Joint, marked, negligible, to_phi
 
 PATIENCE = 100
+RESTARTS = 3
 LONGEST = 2.0  # a first step on the log scale
 STEADY = 0.8  # of the last step: one that is not shrinking
 
@@ -103,12 +104,17 @@ def advance(
         last=converged,
         running=~ends,
     )
+    begun = search.value < jnp.inf
     back = search._replace(
-        step=BACKTRACK * search.step, stride=jnp.ones_like(stride), running=search.turns > 0
+        step=BACKTRACK * search.step, stride=jnp.ones_like(stride), running=begun
     )
     level = value <= search.value + tol.eps**0.75 * (jnp.abs(value) + problem.weight)
     better = ok & level & jnp.isfinite(value + newton).all()
     following = select(better | (ends & ~(value > search.value)), forward, back)
+    if fit is not None and not likelihood.log_concave:
+        # θ may have no minimum at a poor φ, as when a small size leaves no zeros to inflate.
+        again = ~(ok | begun) & jnp.isfinite(value + step).all() & (search.turns < RESTARTS)
+        following = select(again, search._replace(phi=phi, step=step), following)
     following = select(search.last, search._replace(running=jnp.bool_(False)), following)
     turns = search.turns + 1
     return following._replace(turns=turns, running=following.running & (turns < PATIENCE))
@@ -157,6 +163,8 @@ def _boundary(problem: Problem, search: Search, sums: Joint, futile: Array) -> A
     # A start in the wrong units is as narrow, but its slope pulls hard to widen it.
     noise, slope = marked(likelihood, [likelihood.noise]), sums.gradient / problem.weight
     collapsed &= jnp.where(noise, slope > -0.5, jnp.abs(slope) < 2)
+    if likelihood.linked:  # there a vast score is θ running off, unless φ has gone far too
+        collapsed &= distance > RESTARTS * LONGEST
     runs = (futile & ~(limits & (travelled > 0))) | far
     away = (runs & ~(noise & (travelled > 0))) | (collapsed & (distance >= 0))
     return jnp.where(away, jnp.where((travelled > 0) & ~noise, jnp.inf, -jnp.inf), 0)

@@ -5,8 +5,10 @@ resist. On separable data Newton's steps become such a ray, so each step is test
 outcome that a vast offset rules out is `settled`: it neither gains nor loses.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -33,11 +35,13 @@ class Evidence(NamedTuple):
 def examine(block: Problem, rays: Array, score: Array, unit: Array) -> Evidence:
     """Test the columns of `rays`, (p, m), on one block whose rows now have `score`."""
     rows, likelihood, tol = block.rows, block.likelihood, tolerances(rays)
-    if likelihood.quadratic or (rows.score_shape and likelihood.support != "classes"):
+    if likelihood.quadratic:
         return Evidence(jnp.bool_(False), jnp.bool_(False))
     rays = block.coordinates.table(block.penalty.unresisted(rays))
     move, offset = jnp.tensordot(rows.design, rays, 1), rows.offset[..., None]
     tie = 2 * tol.eps * unit + tol.tie * jnp.tensordot(jnp.abs(rows.design), jnp.abs(rays), 1)
+    if rows.score_shape and likelihood.support != "classes":
+        return _of_several(block, score, jnp.where(jnp.abs(move) <= tie, 0, move), unit)
     if rows.score_shape:
         # What counts is the move of the row's own classes against each of the others.
         own = rows.y[..., None] > 0
@@ -61,6 +65,26 @@ def examine(block: Problem, rays: Array, score: Array, unit: Array) -> Evidence:
     )
 
 
+def _of_several(block: Problem, score: Array, moves: Array, unit: Array) -> Evidence:
+    """For K scores that are not classes, each row is probed along its own move, (n, K, m)."""
+    likelihood, rows = block.likelihood, block.rows
+
+    def judged(move: Array) -> Evidence:
+        size = jnp.abs(move).max(axis=1)
+        direction = move / jnp.where(size > 0, size, 1)[:, None]
+
+        def along(t: Array) -> tuple[Array, Array]:
+            loss, slope = likelihood.slopes(score + t[..., None] * direction, rows.y)
+            return loss, jnp.sum(slope * direction, axis=-1)
+
+        loss, slope = along(0 * size)
+        better = (slope <= 0) & _levels_off(along, jnp.abs(score).max(axis=1), loss)
+        gains = rows.live & better & (slope < 0) & (size > REAL_MOVE * unit)
+        return Evidence(gains.any(), jnp.any(rows.live & ~better & (size != 0)))
+
+    return jax.vmap(judged, 2)(moves)
+
+
 def absent_classes(problem: Problem) -> Array:
     """The ray that lowers the intercept of each class with no rows."""
     ray = jnp.zeros_like(problem.penalty.mean)
@@ -77,11 +101,17 @@ def _ever_better(block: Problem, score: Array) -> tuple[Array, Array]:
     if likelihood.support == "binary":
         return y == 1, y == 0
     loss, slope = likelihood.slopes(score, y)
-    directions, info = jnp.array([[1], [-1]], score.dtype), jnp.finfo(score.dtype)
-    # The nearer probe is for a density in which 0 · exp(far) is NaN.
-    far = jnp.stack([FAR * (1 + jnp.abs(score)), jnp.full_like(score, 0.9 * np.log(info.max))])
-    far_loss, far_slope = likelihood.slopes(directions[:, None] * far, y)
-    level = (jnp.abs(far_slope) * far <= info.eps) & (far_loss <= loss + info.eps * jnp.abs(loss))
-    level = jnp.where(jnp.isnan(far_slope[:, 0]), level[:, 1], level[:, 0])
+    directions = jnp.array([[1], [-1]], score.dtype)
+    level = _levels_off(lambda t: likelihood.slopes(directions[:, None] * t, y), score, loss)
     up, down = (directions * slope <= 0) & level
     return up, down
+
+
+def _levels_off(at: Callable[[Array], tuple[Array, Array]], score: Array, loss: Array) -> Array:
+    """Whether the loss is level and no greater far out, given it and its slope `at` distances."""
+    info = jnp.finfo(score.dtype)
+    # The nearer probe is for a density in which 0 · exp(far) is NaN.
+    far = jnp.stack([FAR * (1 + jnp.abs(score)), jnp.full_like(score, 0.9 * np.log(info.max))])
+    far_loss, far_slope = at(far)
+    level = (jnp.abs(far_slope) * far <= info.eps) & (far_loss <= loss + info.eps * jnp.abs(loss))
+    return jnp.where(jnp.isnan(far_slope[..., 0, :]), level[..., 1, :], level[..., 0, :])
