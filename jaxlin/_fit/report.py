@@ -48,7 +48,7 @@ TOO_NARROW = (
     "a wider one or scale=None, or use laplace()."
 )
 TOO_STIFF = (
-    "But first check the prior. Where it is millions of times narrower than the data in some "
+    "Check the prior too. Where it is millions of times narrower than the data in some "
     "directions, float32 loses the others: use float64 data, or widen it."
 )
 NO_MINIMUM = (

@@ -60,9 +60,9 @@ def predict(result: Fit | Posterior, X: Any, *, offset: Any = None) -> Array:
 
 def _by_row(fn: Any, rows: Any, one: Fit | Posterior, *y: Array, shared: Any = None) -> Array:
     """`fn(shared or likelihood, score, variance, *y)`, where a fit's variance is `None`."""
-    likelihood, averaged = _fit_of(one).model.likelihood, isinstance(one, Posterior)
+    likelihood = _fit_of(one).model.likelihood
     moments = one._scores(rows) if isinstance(one, Posterior) else (scores(rows, one.params), None)
-    heavy = averaged and likelihood.scores > 1
+    heavy = moments[1] is not None and likelihood.scores > 1
     return row_by_row(fn, shared or likelihood, *moments, *y, heavy=heavy)
 
 

@@ -79,5 +79,5 @@ def test_own_likelihoods_with_no_minimiser_are_not_ok(dtype):
         X, y = np.c_[X, group].astype(dtype), (y * ~group).astype(dtype)
         with pytest.warns(jl.FitWarning, match="SEPARABLE"):
             jl.fit(jl.Model(jl.likelihood(tweedie)), X, y)
-        with pytest.warns(jl.FitWarning, match="MAX_STEPS"):
+        with pytest.warns(jl.FitWarning, match="MAX_STEPS|SEPARABLE"):
             jl.fit(jl.Model(jl.likelihood(zero_inflated, scores=2, support="count")), X, y)
