@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxlin._input.arrays import as_dtype, working_dtype
 from jaxlin._input.designs import Terms, check_formula, check_measured
-from jaxlin._input.padding import padded, padded_shape, trimmed
+from jaxlin._input.padding import MOST_SCORES, padded, padded_shape, trimmed
 from jaxlin._input.tables import Table, per_feature, shaped
 from jaxlin._input.validity import NO_WEIGHT, check_values, is_label, readable
 from jaxlin._jax.pytree import Replaceable, Static, pytree, traced
@@ -128,7 +128,8 @@ def read(
     if shape is None:
         data = Data(X, y, weights, offset)
     else:
-        if model.prior is not None and model.prior.dense:  # its matrix has the user's size
+        dense = model.prior is not None and model.prior.dense  # its matrix has the user's size
+        if dense or likelihood.scores > MOST_SCORES:
             shape = shape[0], d
         weights = np.ones(n, X.dtype) if weights is None else weights
         offset = np.zeros((n, *likelihood.score_shape), X.dtype) + (

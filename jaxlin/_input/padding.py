@@ -16,6 +16,7 @@ from jaxlin._jax.tracing import building, lane_count, on_host
 
 ROWS, COLUMNS = (64, 256, 1024, 4096), (16, 32, 64)
 MOST_ENTRIES = 2**16
+MOST_SCORES = 3  # for padding columns, whose work in a Hessian grows with the square of the scores
 MOST_LANES = 128  # beyond which the work on padding would outweigh a compilation
 
 
