@@ -35,7 +35,9 @@ class Evidence(NamedTuple):
 def examine(block: Problem, rays: Array, score: Array, unit: Array) -> Evidence:
     """Test the columns of `rays`, (p, m), on one block whose rows now have `score`."""
     rows, likelihood, tol = block.rows, block.likelihood, tolerances(rays)
-    if likelihood.quadratic:
+    # A mixture of real targets can slide into its widest part, past a far better minimum.
+    mixture = rows.score_shape and not (likelihood.linked or likelihood.log_concave)
+    if likelihood.quadratic or mixture:
         return Evidence(jnp.bool_(False), jnp.bool_(False))
     rays = block.coordinates.table(block.penalty.unresisted(rays))
     move, offset = jnp.tensordot(rows.design, rays, 1), rows.offset[..., None]
@@ -68,6 +70,7 @@ def examine(block: Problem, rays: Array, score: Array, unit: Array) -> Evidence:
 def _of_several(block: Problem, score: Array, moves: Array, unit: Array) -> Evidence:
     """For K scores that are not classes, each row is probed along its own move, (n, K, m)."""
     likelihood, rows = block.likelihood, block.rows
+    loss, slopes = likelihood.slopes(score, rows.y)
 
     def judged(move: Array) -> Evidence:
         size = jnp.abs(move).max(axis=1)
@@ -77,9 +80,10 @@ def _of_several(block: Problem, score: Array, moves: Array, unit: Array) -> Evid
             loss, slope = likelihood.slopes(score + t[..., None] * direction, rows.y)
             return loss, jnp.sum(slope * direction, axis=-1)
 
-        loss, slope = along(0 * size)
-        better = (slope <= 0) & _levels_off(along, jnp.abs(score).max(axis=1), loss)
-        gains = rows.live & better & (slope < 0) & (size > REAL_MOVE * unit)
+        terms = slopes * direction
+        better = (terms.sum(axis=1) <= 0) & _levels_off(along, jnp.abs(score).max(axis=1), loss)
+        falls = terms.sum(axis=1) < -tolerances(score).half * jnp.abs(terms).sum(axis=1)
+        gains = rows.live & better & falls & (size > REAL_MOVE * unit)
         return Evidence(gains.any(), jnp.any(rows.live & ~better & (size != 0)))
 
     return jax.vmap(judged, 2)(moves)

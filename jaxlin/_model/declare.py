@@ -118,6 +118,11 @@ def _check_shapes(support: str, targets: int, scores: int, reference: int | None
         raise ValueError(f"support must be one of {tuple(SUPPORTS)}, not {support!r}.")
     if support in ("trials", "weighted") and targets != 2:
         raise ValueError(f'support="{support}" has two numbers a row, so it needs targets=2.')
+    if support == "binary" and targets > 1:
+        raise ValueError(
+            'support="binary" has one label a row. For several, say support="count", or map '
+            "bernoulli() over them with jax.vmap."
+        )
     if support == "classes" and scores < 2:
         raise ValueError('support="classes" needs a score for each class: give scores=2 or more.')
     if reference is not None and (scores == 1 or reference not in range(scores)):
