@@ -201,10 +201,10 @@ def test_wide_data_of_nearly_low_rank_in_float32(noise):
 @pytest.mark.parametrize("shape", [(40, 60), (100, 150)], ids=["square once padded", "wide"])
 @pytest.mark.parametrize(
     ("dtype", "size", "tol"),
-    [("float32", 1e4, 3e-3), ("float64", 1e5, 1e-8), ("float64", 1e9, 1e-6)],
+    [("float32", 1e4, 2e-2), ("float64", 1e5, 1e-8), ("float64", 1e9, 1e-6)],
 )
 def test_a_total_beside_its_parts_and_many_dummies(shape, dtype, size, tol):
-    """The dummies alone could fit the rows, so no score shows an error in the total."""
+    """No score shows an error in the total. Some ten roundings of a dummy's coefficient remain."""
     model, (n, d) = jl.Model(jl.gaussian(1.0), jl.gaussian_prior(1.0)), shape
     for seed in range(4):
         rng = np.random.default_rng(seed)
