@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlin._jax.control import while_loop
+from jaxlin._linalg.factor import Factor
 from jaxlin._model.likelihood import Likelihood
 
 NODES = 2**11
@@ -74,11 +75,12 @@ class Integrand(NamedTuple):
         loss = self.likelihood.loss(self.score + z @ self.root.T, self.y)
         return loss + jnp.sum(z**2, axis=-1) / 2
 
-    def local(self, z: Array) -> tuple[Array, Array]:
+    def local(self, z: Array) -> tuple[Array, Factor]:
         """The cost's gradient, and its Hessian's factor with the loss's curvature made positive."""
         _, g, h = self.likelihood.terms(self.score + self.root @ z, self.y)
         values, vectors = jnp.linalg.eigh(self.root.T @ h @ self.root)
-        return z + g @ self.root, vectors * jnp.sqrt(1 + jnp.abs(values))
+        values = 1 + jnp.abs(values)
+        return z + g @ self.root, Factor(vectors, 1 / values, jnp.log(values).sum())
 
     def peak(self) -> Array:
         """By Newton's method, with the best of several lengths for each step."""
@@ -86,7 +88,7 @@ class Integrand(NamedTuple):
         def advance(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             z, _, steps = state
             gradient, factor = self.local(z)
-            step = factor @ (gradient @ factor / jnp.sum(factor**2, axis=0) ** 2)
+            step = factor.solve(gradient)
             trials = jnp.vstack([z, z - LENGTHS.astype(z.dtype)[:, None] * step])
             costs = self.cost(trials)
             best = jnp.argmin(jnp.where(jnp.isnan(costs), jnp.inf, costs))
@@ -108,10 +110,9 @@ def _sampled_loss(
     integrand = Integrand(likelihood, score, root, y)
     fixed = lax.stop_gradient(integrand)
     peak = fixed.peak()
-    factor, centre = fixed.local(peak)[1], peak * likelihood.log_concave
-    squares = jnp.sum(factor**2, axis=0)
-    z = jnp.vstack([peak + nodes @ (factor / squares).T, centre + nodes])
-    narrow = (jnp.log(squares).sum() - jnp.sum(((z - peak) @ factor) ** 2, axis=1)) / 2
+    (basis, variance, log_det), centre = fixed.local(peak)[1], peak * likelihood.log_concave
+    z = jnp.vstack([peak + nodes @ (basis * jnp.sqrt(variance)).T, centre + nodes])
+    narrow = (log_det - ((z - peak) @ basis) ** 2 @ (1 / variance)) / 2
     proposal = jnp.logaddexp(narrow, -jnp.sum((z - centre) ** 2, axis=1) / 2)
     return math.log(NODES) - jax.nn.logsumexp(-integrand.cost(z) - proposal)
 

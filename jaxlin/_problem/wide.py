@@ -21,7 +21,11 @@ def rotated(problem: Problem, pivoted: bool = False) -> tuple[Problem, Array]:
     """
     rows, penalty, n = problem.rows, problem.penalty, len(problem.rows.X)
     columns = rows.masked(rows.centred).T
-    q, r = (q := orthonormal(columns), q.T @ columns) if pivoted else jnp.linalg.qr(columns)
+    if pivoted:
+        q = orthonormal(columns)
+        r = q.T @ columns
+    else:
+        q, r = jnp.linalg.qr(columns)
     kept = np.r_[:n, -1] if rows.intercept else np.arange(n)
     precision = problem.coordinates.table(penalty.precision)[kept].ravel()
     smaller = problem.replace(
