@@ -61,15 +61,23 @@ def _by_evidence(
         return _usable(
             ok, fast, Assessment(-log_evidence(problem, theta, log_det), 1 / certain, certain)
         )
-    squares = problem.total(objective.block_squares, theta)
+    squares, rounding = problem.total(_block_squares, theta)
+    squares = jnp.where(noiseless | (squares < rounding), 0, squares)
     flat = jnp.minimum(problem.penalty.improper, rank).astype(theta.dtype)
     log_det -= problem.penalty.log_det()
     # With no noise, the only draws from the prior are the combinations that the data determine.
     freedom = jnp.where(noiseless, jnp.round(rank - shrinkage), problem.weight) - flat
-    variance = (jnp.where(noiseless, 0, squares) + 2 * problem.penalty.value(theta)) / freedom
+    variance = (squares + 2 * problem.penalty.value(theta)) / freedom
     return _usable(
         ok, fast, Assessment((freedom * jnp.log(variance) + log_det) / 2, variance, certain)
     )
+
+
+def _block_squares(block: Problem, theta: Array) -> tuple[Array, Array]:
+    """The squared residuals, and what the rounding of a noise-free `y` would make of them."""
+    rounding = jnp.finfo(theta.dtype).eps * block.reach(theta)
+    curvature = objective.curvatures(block, theta).sum()
+    return objective.block_squares(block, theta), curvature * rounding**2
 
 
 @over_rows

@@ -31,6 +31,17 @@ def test_evidence_matches_bayesian_ridge_from_any_start():
     assert_allclose(noiseless.model.prior.scale, 1, rtol=0.01)
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_noise_free_targets_in_a_dummy_trap_give_the_scale_of_the_least_norm_fit(dtype):
+    rng = np.random.default_rng(0)
+    dummies = np.eye(3)[rng.integers(0, 3, 60)]
+    X, coef = np.c_[rng.normal(size=(60, 2)), dummies], np.array([1, -2, 1, 0, -1])
+    model = jl.Model(jl.gaussian(), jl.gaussian_prior(1.0))
+    tuned = jl.tune(model, X.astype(dtype), (X @ coef + 3).astype(dtype)).model
+    assert tuned.likelihood.hyper["scale"] == 0
+    assert_allclose(tuned.prior.scale**2, coef @ coef / 4, rtol=1e-3)  # four directions are seen
+
+
 def test_loo_multiplies_the_scales_and_reports_infinity():
     (X, y), shape = sample("binary"), np.array([1.0, 3.0, np.inf])
 
