@@ -370,3 +370,48 @@ def test_the_path_of_any_prior(ridge, prior):
 def test_every_failure_is_marked(ridge, status):
     fits = jax.tree.map(lambda a: np.stack([a, 2 * a]), ridge).replace(status=np.array([0, status]))
     assert status.name.lower().replace("_", " ") in legend(plot.regularization_path(fits))
+
+
+def test_calibration_counts_a_weight_as_repeats():
+    fit = jl.fit(jl.Model(jl.bernoulli(), jl.gaussian_prior(1.0)), X, y > 0)
+    weights = np.arange(20) % 4
+    rows = np.repeat(np.arange(20), weights)
+    weighted = plot.calibration(fit, X, y > 0, weights=weights, bins=4)
+    repeated = plot.calibration(fit, X.iloc[rows], y.iloc[rows] > 0, bins=4, ax=plt.subplots()[1])
+    assert_allclose(line(weighted, "fit"), line(repeated, "fit"))
+    assert_allclose(*(ax.collections[0].get_segments() for ax in (weighted, repeated)))
+    with pytest.raises(ValueError, match="not negative"):
+        plot.calibration(fit, X, y > 0, weights=weights - 1)
+
+
+def test_diagnostics_leave_out_rows_of_no_weight():
+    rows = jl.diagnose(jl.Model(jl.gaussian()), X, y, weights=np.arange(20) % 4)
+    for kind in ("residuals", "influence", "quantiles"):
+        ax = plot.diagnostics(rows, kind=kind, ax=plt.subplots()[1])
+        assert ax.get_legend() is None and ax.collections[-1].get_offsets().count() == 2 * 15
+
+
+def test_a_heatmap_tells_close_ticks_apart():
+    axes = {"year": [2001.0, 2002.0], "level": [0.9, 0.9995, 0.9999, np.inf]}
+    ax = plot.sweep_heatmap(jl.sweep(lambda year, level: year / level, axes))
+    assert [t.get_text() for t in ax.get_xticklabels()] == ["2001", "2002"]
+    assert [t.get_text() for t in ax.get_yticklabels()] == ["0.9", "0.9995", "0.9999", "∞"]
+
+
+def test_a_spline_is_drawn_within_its_bounds():
+    data = jl.frames.design("price ~ bs(area, df=4)", X.join(y))
+    fit = jl.fit(jl.Model(jl.gaussian()), data)
+    ax = plot.regression(
+        fit, X.area, y, features=lambda x: data.transform(pd.DataFrame({"area": x[:, 0]})).X
+    )
+    ends = [X.area.argmin(), X.area.argmax()]
+    assert_allclose(line(ax, "fit")[[0, -1], 1], np.asarray(jl.predict(fit, data))[ends])
+
+
+def test_surfaces_take_a_design_and_an_unknown_hyperparameter():
+    data = jl.frames.design("price ~ area", X.join(y))
+    model = jl.Model(jl.student_t(scale=None), jl.gaussian_prior(0.5))
+    best = jl.fit(model, data)
+    for draw, label in ((plot.loss_surface, "minimum"), (plot.prior_and_likelihood, "MAP")):
+        ax = draw(model, data, ax=plt.subplots()[1])
+        assert_allclose(line(ax, label), [[best.coef[0], best.intercept]])

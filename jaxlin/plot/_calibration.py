@@ -7,7 +7,7 @@ import numpy as np
 from jaxlin._infer.checks import check_encoding
 from jaxlin._infer.predict import predict
 from jaxlin._input.designs import encoding_of
-from jaxlin._input.tables import aligned, target_of
+from jaxlin._input.tables import aligned, target_of, vector
 from jaxlin._jax.pytree import whole_number
 from jaxlin.plot import _canvas as canvas
 from jaxlin.plot import _inputs as inputs
@@ -22,6 +22,7 @@ def calibration(
     y: Any = None,
     *,
     bins: int = 10,
+    weights: Any = None,
     offset: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -33,13 +34,15 @@ def calibration(
         y: Their labels.
         bins: How many groups of equal size to sort the rows into. Rows with the same prediction
             stay together, so there may be fewer.
+        weights: How many times each row counts, as in `fit`.
         offset: As for `predict`.
         ax: Where to draw.
     """
     bins = whole_number("bins", bins)
     encoding = encoding_of(X, y)
-    y, offset = aligned(X, y=target_of(X, y), offset=offset)
+    y, weights, offset = aligned(X, y=target_of(X, y), weights=weights, offset=offset)
     labels = inputs.binary_labels(y)
+    weights = _weights(weights, len(labels))
     curves = {}
     for name, one in inputs.labelled(result, "fit").items():
         inputs.check_binary(fit := inputs.fit_of(one))
@@ -54,10 +57,9 @@ def calibration(
     ax = canvas.axes(ax)
     ax.plot([0, 1], [0, 1], color=canvas.GREY, linestyle="--", linewidth=1, label="perfect")
     for name, predicted in curves.items():
-        groups = _bins(predicted, min(bins, len(labels)))
-        x, share, count = np.array(
-            [(predicted[g].mean(), labels[g].mean(), len(g)) for g in groups]
-        ).T
+        groups = _bins(predicted, weights, min(bins, len(labels)))
+        count = np.array([weights[g].sum() for g in groups])
+        x, share = ([weights[g] @ v[g] for g in groups] / count for v in (predicted, labels))
         color = canvas.next_color(ax)
         ax.plot(x, share, color=color, marker="o", markersize=4, label=name)
         ax.vlines(x, *_wilson(share, count), color=color, linewidth=1, alpha=0.6)
@@ -66,15 +68,23 @@ def calibration(
     return ax
 
 
-def _bins(predicted: np.ndarray, count: int) -> list[np.ndarray]:
+def _weights(weights: Any, n: int) -> np.ndarray:
+    weights = np.ones(n) if weights is None else np.asarray(vector("weights", weights, n), float)
+    if not (np.all(weights >= 0) and 0 < weights.sum() < np.inf):
+        raise ValueError("weights must be finite and not negative, and some must be above 0.")
+    return weights
+
+
+def _bins(predicted: np.ndarray, weights: np.ndarray, count: int) -> list[np.ndarray]:
     """Rows in order of prediction, cut evenly. A cut inside a tie moves to its nearer end."""
     order = np.argsort(predicted)
+    order = order[weights[order] > 0]
     ranked, n = predicted[order], len(order)
     rounding = TIE_ULPS * np.spacing(ranked[1:])
     ends = np.r_[0, 1 + np.flatnonzero(np.diff(ranked) > rounding), n]
-    even = np.cumsum([len(part) for part in np.array_split(order, count)])
-    after = np.searchsorted(ends, even)
-    cuts = np.where(even - ends[after - 1] < ends[after] - even, ends[after - 1], ends[after])
+    below = np.r_[0, np.cumsum(weights[order])][ends]
+    even = below[-1] * np.arange(1, count) / count
+    cuts = ends[np.searchsorted((below[:-1] + below[1:]) / 2, even, side="right")]
     return np.split(order, np.setdiff1d(cuts, [0, n]))
 
 

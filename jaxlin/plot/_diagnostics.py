@@ -42,6 +42,8 @@ def diagnostics(result: Any, *, kind: str | None = None, ax: Axes | None = None)
             f"This picture shows one number a row, not shape {shapes[0]}. Pick a lane first, as in "
             "jax.tree.map(lambda a: a[0], result)."
         )
+    absent = np.where(np.isnan(rows.residual) & (rows.leverage == 0), np.nan, 0)  # of weight 0
+    rows = rows._replace(fitted=rows.fitted + absent, leverage=rows.leverage + absent)
     if kind is None and ax is None:
         import matplotlib.pyplot as plt  # here, so that a caller's own axes need no backend
 

@@ -36,7 +36,8 @@ def regression(
             curve for each lane. A posterior adds bands for the mean and for a new observation.
         X: The input, (n, 1) or (n,).
         y: Targets, (n,).
-        features: The map from the input, as (n, 1), to the columns that were fitted.
+        features: The map from the input, as (n, 1), to the columns that were fitted. The curves
+            then end with the data, beyond which a spline or a logarithm may have no value.
         residuals: Join each point to the curve.
         noise: Draw the density of `y` around the curve, at a few inputs.
         level: The probability inside a posterior's bands.
@@ -53,7 +54,8 @@ def regression(
             raise ValueError("noise needs a fit or a posterior whose targets are real numbers.")
     data, *_ = [inputs.points(X, y, 1, one, features) for one in results.values()]
     design = features or np.asarray
-    x, grid = data.X[:, 0], canvas.padded(data.X, RESOLUTION)
+    x = data.X[:, 0]
+    grid = np.linspace(min(x), max(x), RESOLUTION) if features else canvas.padded(x, RESOLUTION)
 
     ax = canvas.axes(ax)
     ax.scatter(x, data.y, s=16, color=canvas.INK, alpha=0.7, linewidth=0, zorder=3)

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxlin import Fit, fit
 from jaxlin._fit.objective import objective
+from jaxlin._input.designs import Encoded
 from jaxlin._labels import Names, column_names, feature_order
 from jaxlin._model.model import Model, Params, check_model, estimates_noise, in_order
 from jaxlin._model.status import Status
@@ -22,7 +23,7 @@ ROWS_AT_ONCE = 2**22
 def loss_surface(
     model: Model,
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     paths: Fit | Mapping[str, Fit] | None = None,
     weights: Any = None,
@@ -34,14 +35,14 @@ def loss_surface(
     Args:
         model: With one feature and an intercept, or two and none. A Gaussian's unknown noise is
             taken as 1, and any other unknown as its estimate.
-        X: Features.
+        X: Features, or a design.
         y: Targets.
         paths: A fit from `descent(..., record=True)`, or a mapping from labels to such fits.
         weights: As for `fit`.
         offset: As for `fit`.
         ax: Where to draw.
     """
-    labels = _labels(model, X)
+    labels, n = _shape(model, X)
     if model.likelihood.unknown and estimates_noise(model):
         model = model.replace(likelihood=model.likelihood.with_scale(1.0))
     fits = {} if paths is None else inputs.labelled(paths, "path")
@@ -51,7 +52,7 @@ def loss_surface(
     runaways = {name for name, one in fits.items() if _runs_away(one)}
     tame = [track[:3] if name in runaways else track for name, track in tracks.items()]
     u, v = _window(np.vstack([np.zeros(2), optimum, 1.5 * optimum, *tame]))
-    height = _over(objective(best.model, X, y, weights=weights, offset=offset), model, u, v, len(y))
+    height = _over(objective(best.model, X, y, weights=weights, offset=offset), model, u, v, n)
 
     ax = canvas.axes(ax)
     low, high = np.nanmin(height), np.quantile(height[np.isfinite(height)], 0.98)
@@ -71,7 +72,7 @@ def loss_surface(
 def prior_and_likelihood(
     model: Model,
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     weights: Any = None,
     offset: Any = None,
@@ -79,16 +80,15 @@ def prior_and_likelihood(
 ) -> Axes:
     """The prior's contours beside the likelihood's. The two bold ones touch at the MAP estimate.
 
-    The model needs a prior. The arguments are as for `loss_surface`.
+    The model needs a prior. An unknown hyperparameter is held at its estimate under that prior,
+    for the MLE too. The arguments are as for `loss_surface`.
     """
-    labels = _labels(model, X)
+    labels, n = _shape(model, X)
     if (prior := in_order(model, column_names(X)).prior) is None:
         raise ValueError("The model has no prior. Give one, such as gaussian_prior(1.0).")
-    known = (
-        model.likelihood.replace(estimate=()) if model.likelihood.estimated else model.likelihood
-    )
-    flat = Model(known, None, model.intercept)
-    mle, best = (fit(one, X, y, weights=weights, offset=offset) for one in (flat, model))
+    best = fit(model, X, y, weights=weights, offset=offset)
+    flat = Model(best.model.likelihood.replace(estimate=()), None, model.intercept)
+    mle = fit(flat, X, y, weights=weights, offset=offset)
     centre = np.resize(getattr(prior, "mean", 0.0), best.coef.shape)
     centre = _place(Params(centre, best.params.intercept))
     peak = _place((mle if mle.ok else best).params)
@@ -100,7 +100,7 @@ def prior_and_likelihood(
         ("likelihood", by_data, canvas.ORANGE, "-"),
         ("prior", lambda params: -prior.log_density(params, None), canvas.BLUE, "--"),
     ):
-        height = _over(function, model, u, v, len(y))
+        height = _over(function, model, u, v, n)
         low, touching = np.nanmin(height), float(function(best.params))
         if np.isfinite(low) and touching > low:
             levels = low + (touching - low) * np.array([1 / 3, 2 / 3, 1, 4 / 3, 5 / 3]) ** 2
@@ -112,8 +112,10 @@ def prior_and_likelihood(
     return _frame(ax, u, v, labels)
 
 
-def _labels(model: Model, X: Any) -> list[str]:
+def _shape(model: Model, X: Any) -> tuple[list[str], int]:
+    """The labels of the two parameters, and the number of rows."""
     check_model(model, None)
+    X = X.X if isinstance(X, Encoded) else X
     if model.likelihood.scores > 1:
         raise ValueError("A surface needs one score a row, and so two parameters in all.")
     if np.ndim(X) != 2 or np.shape(X)[1] + model.intercept != 2:
@@ -122,7 +124,7 @@ def _labels(model: Model, X: Any) -> list[str]:
             f"intercept=False. X has shape {np.shape(X)}, and intercept={model.intercept}."
         )
     names = inputs.feature_names(column_names(X), np.shape(X)[1])
-    return [f"coefficient of {name}" for name in names] + ["intercept"] * model.intercept
+    return [f"coefficient of {name}" for name in names] + ["intercept"] * model.intercept, len(X)
 
 
 def _place(params: Params) -> np.ndarray:

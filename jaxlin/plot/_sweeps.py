@@ -86,7 +86,7 @@ def sweep_heatmap(
     for side, label in ((ax.xaxis, across), (ax.yaxis, up)):
         ticks = _ticks(sweep.axes[label])
         shown = np.arange(len(ticks))[:: -int(np.ceil(len(ticks) / MOST_TICKS))][::-1]
-        side.set_ticks(shown, [_text(tick) for tick in ticks[shown]])
+        side.set_ticks(shown, _texts(ticks[shown]))
         side.set_label_text(label)
     canvas.legend(ax, loc="lower right", bbox_to_anchor=(1, 1), ncols=4, frameon=False)
     return ax
@@ -144,7 +144,16 @@ def _ticks(axis: Any) -> np.ndarray:
     return np.asarray(axis)
 
 
-def _text(tick: Any) -> str:
-    if not isinstance(tick, np.floating):
-        return str(tick)
-    return f"{float(f'{tick:.3g}'):g}".replace("inf", "∞")
+def _texts(ticks: np.ndarray) -> list[str]:
+    """Numbers get three digits, or as many as put each far nearer to itself than to another."""
+    if ticks.dtype.kind != "f":
+        return list(map(str, ticks))
+    finite = np.unique(ticks[np.isfinite(ticks)]).astype(float)
+    gaps = np.diff(finite, prepend=-np.inf, append=np.inf)
+    room = np.minimum(gaps[:-1], gaps[1:]) / 10
+
+    def rounded(values: np.ndarray, digits: int) -> np.ndarray:
+        return np.array([float(f"{value:.{digits}g}") for value in values])
+
+    digits = next(k for k in range(3, 18) if np.all(abs(rounded(finite, k) - finite) <= room))
+    return [f"{tick:.{max(digits, 6)}g}".replace("inf", "∞") for tick in rounded(ticks, digits)]
