@@ -296,3 +296,59 @@ def test_batches_must_share_one_design():
     batches = [design("y ~ scale(x)", part) for part in (ROWS[:3], ROWS[3:])]
     with pytest.raises(ValueError, match="batch 1 learnt other statistics"):
         jl.fit_stream(jl.Model(jl.gaussian()), lambda: [(d.X, d.y) for d in batches])
+
+
+def test_knots_may_come_in_any_order_but_not_from_beyond_the_rows():
+    train = design("y ~ bs(x, knots=[5, 2.5])", ROWS)
+    assert_allclose(train.X, patsy.dmatrix("bs(x, knots=[2.5, 5]) - 1", ROWS), atol=1e-12)
+    assert_allclose(train.transform(ROWS[2:3]).X, train.X[2:3])
+    with pytest.raises(ValueError, match="knots must lie between 1 and 7"):
+        design("y ~ bs(x, knots=[3, 8])", ROWS)
+    assert design("y ~ bs(x, knots=[3, 8], upper_bound=9)", ROWS).X.shape == (6, 5)
+
+
+@pytest.mark.parametrize(
+    ("term", "values", "expected"),
+    [
+        ("I(v == ' a')", [" a", "b", "a"], [1, 0, 1]),
+        ("v.isin([' a', 'c'])", [" a", "b", "c"], [1, 0, 1]),
+        ("v.str.contains(' b')", ["a b", "ab", "b"], [1, 0, 0]),
+        ("I(v + ' b' == 'a b')", ["a", "b", "c"], [1, 0, 0]),
+        ("v.between(0.1, 0.2)", np.float32([0.1, 0.2, 0.3]), [1, 1, 0]),
+        ("v.eq(0.1)", np.float32([0.1, 0.2, 0.3]), [1, 0, 0]),
+        ("v.map({'a': 1, 'b': 2, 'c': 4})", pd.Categorical(list("cab")), [4, 1, 2]),
+        ("v.fillna(0)", [True, None, False], [1, 0, 0]),
+        ("v.fillna('none')", pd.Categorical(["u", None, "u"]), [0, 1, 0]),
+        ("np.where(v.isna(), -1, np.where(v > 2, 1, 0))", [1, None, 3], [0, -1, 1]),
+        ("np.where(v.isna(), 'a', np.where(v > 2, 'b', 'a'))", [1, None, 3], [0, 0, 1]),
+    ],
+)
+def test_a_term_means_the_same_however_its_column_is_stored(term, values, expected):
+    assert_array_equal(column(f"y ~ {term}", ROWS[:3].assign(v=values)), expected)
+
+
+def test_a_name_that_python_would_respell():
+    frame = ROWS.rename(columns={"x": "dose_\N{MICRO SIGN}g"})
+    assert_allclose(column("y ~ np.log(dose_\N{MICRO SIGN}g)", frame), np.log(X))
+
+
+@pytest.mark.parametrize(
+    ("term", "cause"),
+    [("np.maximum(x, z, y)", "too many arguments"), ("scale(0 * x + 0.1)", "no spread")],
+)
+def test_a_call_that_would_give_a_plausible_wrong_column_raises(term, cause):
+    with pytest.raises(ValueError, match=cause):
+        design(f"y ~ {term}", ROWS)
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_new_rows_may_have_a_response_that_is_all_missing(library):
+    new = design("y ~ x", ROWS).transform(library({"y": [None, None], "x": [1.0, 2.0]}))
+    assert new.y is None and new.X.tolist() == [[1], [2]]
+
+
+def test_folds_may_cover_the_rows_that_a_design_dropped():
+    data = design("y ~ x", ROWS.assign(x=[1, None, 3, 6, 5, 7]), missing="drop")
+    folds, model = np.arange(6) % 3 == np.arange(3)[:, None], jl.Model(jl.gaussian(1.0))
+    whole, kept = (jl.cross_validate(model, data, folds=f) for f in (folds, folds[:, data.rows]))
+    assert_array_equal(whole.loss, kept.loss)

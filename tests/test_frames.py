@@ -181,7 +181,7 @@ def test_dot_and_awkward_names():
         ("price ~ x", {"x": [datetime.date(2024, 1, 1)] * 4}, "'x' holds date"),
         ("price ~ x", {"x": [1, 2.5, "n/a", 4]}, "numbers as text.*'n/a'"),
         ("price ~ x", {"x": ["a", " ", "b", "a"]}, "'x' is missing"),
-        ("price ~ scale(x)", {"x": [1] * 4}, r"scale\(x\) is missing or infinite in every row"),
+        ("price ~ scale(x)", {"x": [1] * 4}, r"scale\(x\). All rows have one value"),
         ("price ~ .", {"1": [1, 2, 3, 4]}, "column '1'"),
     ],
 )

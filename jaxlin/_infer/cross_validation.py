@@ -79,7 +79,8 @@ def cross_validate(
     asked = request(model, X, y, weights, offset, solver, init)
     for fold in _each(folds):
         aligned(X, y=y, weights=weights, folds=fold)
-    folds = _checked(folds, asked.input)
+    (by_row,) = aligned(X, folds=numbers("folds", folds).T)
+    folds = _checked(by_row.T, asked.input)
     return verb(_cross_validate, asked, folds, folds=folds)
 
 
@@ -91,7 +92,7 @@ def _each(folds: Any) -> list[Any]:
 
 
 def _checked(folds: Any, given: Input) -> Any:
-    folds, n, weights = numbers("folds", folds), given.n, given.table.weights
+    n, weights = given.n, given.table.weights
     if folds.ndim != 2 or folds.shape[1] != n or not len(folds) or folds.dtype != bool:
         raise ValueError(
             f"folds must be boolean, of shape (k, {n}) and true where a row is held out, not "

@@ -45,7 +45,8 @@ class Design(Encoded):
         """Encode new rows with the training categories, statistics and classes.
 
         Args:
-            new_frame: A frame with the formula's columns, in any order. The response is optional.
+            new_frame: A frame with the formula's columns, in any order. The response may be left
+                out, or be missing in every row. Missing in some, it is treated as a feature is.
             missing: As in `design`. By default, the choice that was made there.
         """
         recipe = copy.deepcopy(self._recipe)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from jaxlin.frames._arithmetic import ARITHMETIC, COMPARISONS, LOGIC, compare, floats, operate
 from jaxlin.frames._functions import FUNCTIONS, call, hint
+from jaxlin.frames._methods import COMPARING, attribute
 
 
 @dataclass
@@ -51,7 +52,7 @@ class Evaluation:
                     self.function(function), self.values(args), options, state, self.learning
                 )
             case ast.Attribute(owner, name):
-                return getattr(value(owner), name)
+                return attribute(self.as_stored(owner) if name in COMPARING else value(owner), name)
             case ast.Subscript(owner, index):
                 return value(owner)[value(index)]
             case ast.List(items):

@@ -2,8 +2,9 @@
 
 import ast
 import builtins
+import unicodedata
 from collections.abc import Collection
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -108,6 +109,16 @@ def _called(node: ast.AST) -> str:
     return node.func.id if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) else ""
 
 
+def _is_text(node: ast.AST) -> TypeGuard[Any]:
+    return isinstance(node, ast.Constant) and isinstance(node.value, str)
+
+
+def _works_on_characters(node: ast.AST) -> bool:
+    if isinstance(node, ast.BinOp):
+        return _is_text(node.left) or _is_text(node.right)
+    return isinstance(node, ast.Attribute) and node.attr in ("str", "char", "strings")
+
+
 class _Reader(ast.NodeTransformer):
     """Parses Python, and notes which identifier stands for each column that it reads."""
 
@@ -118,7 +129,12 @@ class _Reader(ast.NodeTransformer):
 
     def read(self, code: str) -> ast.expr:
         code = sanitize_variable_names(code, {}, self.backticked, template="_backticked_{}")
-        return self.visit(ast.parse(code, mode="eval").body)
+        tree = self.visit(ast.parse(code, mode="eval").body)
+        if not any(map(_works_on_characters, ast.walk(tree))):
+            for node in ast.walk(tree):  # a label loses its spaces, as the data's did
+                if _is_text(node):
+                    node.value = node.value.strip()
+        return tree
 
     def quoted(self, column: str) -> ast.expr:
         self.columns[alias := f"_column_{len(self.columns)}"] = column
@@ -126,6 +142,8 @@ class _Reader(ast.NodeTransformer):
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
         name = self.backticked.get(node.id, node.id)
+        if name not in self.available:  # Python reads a micro sign, for one, as a Greek letter
+            name = {unicodedata.normalize("NFKC", c): c for c in self.available}.get(name, name)
         if name in self.available or not (name in FUNCTIONS or hasattr(builtins, name)):
             self.columns[node.id] = name
         return node

@@ -33,8 +33,8 @@ def parse(formula: str, columns: Collection[str]) -> Parts:
     except (FormulaicError, SyntaxError) as error:
         raise ValueError(
             f"Cannot read the formula {formula!r}. Write arithmetic inside I(...). Put `backticks` "
-            f"around a name with spaces or punctuation, and Q('...') around a Python keyword. "
-            f"{error}"
+            "around a name with spaces or punctuation, and Q('...') around a Python keyword or a "
+            f"name with a sign such as ². {error}"
         ) from error
     offsets = {part.name: part for part in parts if part.function == "offset"}
     kept = []

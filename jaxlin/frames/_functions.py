@@ -42,10 +42,13 @@ FUNCTIONS: dict[str, Any] = TRANSFORMS | {
     "pair": side_by_side,
     "exp10": lambda x: 10.0**x,  # formulaic's is x**10
 }
+SCALING = FUNCTIONS["scale"], FUNCTIONS["standardize"]
 
 
 def call(function: Callable, args: list, options: dict, state: dict, learning: bool) -> Any:
     """Call a function on numbers, with the `state` that it learns, unless its result is absurd."""
+    if isinstance(function, np.ufunc) and len(args) > function.nin:  # it would write to the rest
+        raise ValueError(f"{function.__name__} has too many arguments. Nest several calls.")
     stateful = any(function is FUNCTIONS[name] for name in STATEFUL)
     if stateful or (isinstance(function, np.ufunc) and not function.__name__.startswith(LOGICAL)):
         args = [floats(arg, learning) for arg in args]
@@ -54,17 +57,32 @@ def call(function: Callable, args: list, options: dict, state: dict, learning: b
     given = inspect.signature(function).bind(*args, **options).arguments
     levels = range(k) if isinstance(k := given.get("levels"), int) else k
     width = max(len(() if levels is None else levels), given.get("df") or 0, given.get("degree", 0))
-    n = len(next(iter(given.values())))
-    check_size(
-        (max(n, width), width), np.dtype(float), purpose="It", remedy="Ask for fewer columns."
-    )
+    x, remedy = next(iter(given.values())), "Ask for fewer columns."
+    check_size((max(len(x), width), width), np.dtype(float), purpose="It", remedy=remedy)
     if learning and function is FUNCTIONS["poly"] and not given.get("raw"):
-        _check_degree(given["x"], width)
+        _check_degree(x, width)
+    if learning and function in SCALING and len(given) == 1 and np.ptp(x, axis=0).min() == 0:
+        raise ValueError("All rows have one value, so there is no spread to divide by.")
+    if learning and function is FUNCTIONS["bs"] and given.get("knots") is not None:
+        options = given | {"knots": _knots(**given)}
+        args = [options.pop("x")]
     if stateful:
         return function(*args, **options, _state=state)
     values = function(*args, **options)
     values._self_levels = levels  # formulaic's proxy keeps attributes that begin so
     return values
+
+
+def _knots(x: Any, knots: Any, lower_bound: Any = None, upper_bound: Any = None, **_: Any) -> list:
+    """Formulaic takes them on trust, and out of order they give no spline."""
+    low = np.nanmin(x) if lower_bound is None else lower_bound
+    high = np.nanmax(x) if upper_bound is None else upper_bound
+    if not all(low <= knot <= high for knot in knots):
+        raise ValueError(
+            f"The knots must lie between {low:g} and {high:g}. Drop the others, or give a "
+            "lower_bound and an upper_bound beyond them."
+        )
+    return sorted(knots)
 
 
 def declared_levels(values: Any) -> Collection | None:

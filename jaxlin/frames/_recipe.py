@@ -66,7 +66,7 @@ class Recipe:
             raise ValueError(f'missing must be "raise" or "drop", not {self.missing!r}.')
         training = self.spec.structure is None
         response = self.response
-        if response and not training and not columns.keys() >= set(response.columns):
+        if response and not training and _is_absent(response, columns):
             response = None
         used = [part for part in (response, *self.features, *self.offsets) if part]
         for part in used:
@@ -157,6 +157,12 @@ class Recipe:
                 f'{data.index[bad][0]} (counting from 0). Fix those rows, or pass missing="drop".'
             )
         return data[~bad] if bad.any() else data
+
+
+def _is_absent(part: Expression, columns: dict[str, nw.Series]) -> bool:
+    if not columns.keys() >= set(part.columns):
+        return True
+    return not part.fills and any(plain(name, columns[name]).isna().all() for name in part.columns)
 
 
 def _offset(part: Expression, data: pd.DataFrame) -> np.ndarray:
