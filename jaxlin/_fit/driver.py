@@ -48,7 +48,7 @@ def _runner(method: Any) -> Callable[..., Solution]:
         return iterate(method, problem, start, max_steps)
 
     at_once.__name__ = at_once.__qualname__ = getattr(method, "__name__", type(method).__name__)
-    whole = over_rows(at_once, method.apart)
+    whole = over_rows(at_once, method.apart, unoptimised=method.unoptimised)
 
     def run(problem: Problem, start: Any, max_steps: Any) -> Solution:
         if method.light and _is_quicker_in_parts(method, problem, start):

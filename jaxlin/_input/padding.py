@@ -49,9 +49,10 @@ def trimmed(array: Any, length: int, axis: int = 0) -> jax.Array:
 def row_by_row(fn: Callable[..., Any], shared: Any, *columns: Any, heavy: bool = False) -> Any:
     """`fn(shared, *columns)` as a stage, if it treats each row alone. Padding repeats a row.
 
-    Padding would cost a `heavy` stage seconds, so that takes the rows in pieces of the least size.
+    A `heavy` stage does so much for each row that it always needs the optimiser. Padding would
+    cost it seconds, so it takes the rows in pieces of the least size.
     """
-    n, staged = len(columns[0]), functools.partial(_stage(fn, heavy=heavy), shared)
+    n, staged = len(columns[0]), functools.partial(_stage(fn, heavy), shared)
     if not n or (shape := padded_shape(n, 1, columns)) is None:
         return staged(*columns)
 
@@ -65,4 +66,9 @@ def row_by_row(fn: Callable[..., Any], shared: Any, *columns: Any, heavy: bool =
     return jax.tree.map(lambda result: trimmed(result, n), results)
 
 
-_stage, _joined = functools.cache(stage), glue(lambda xp, *parts: xp.concatenate(parts))
+@functools.cache
+def _stage(fn: Callable[..., Any], heavy: bool) -> Callable[..., Any]:
+    return stage(fn, unoptimised=0) if heavy else stage(fn)
+
+
+_joined = glue(lambda xp, *parts: xp.concatenate(parts))

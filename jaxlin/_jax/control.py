@@ -3,19 +3,23 @@
 Python's compile nothing, and never reach a stage that no lane needs. Neither is differentiated.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import jax
 from jax import Array, lax
 from jax.tree_util import Partial
 
 from jaxlin._jax.lanes import any_lane, in_turn
 from jaxlin._jax.meshes import varying_like
 from jaxlin._jax.pytree import select, traced
-from jaxlin._jax.stages import stage
+from jaxlin._jax.stages import UNOPTIMISED, effort, stage
 from jaxlin._jax.tracing import building, known
 
 T = TypeVar("T")
+
+FALLBACK_UNOPTIMISED = 2**21  # entries of the lanes that need a fallback
 
 _select = stage(select)
 
@@ -44,7 +48,9 @@ def escalate(needed: Any, so_far: T, fn: Callable[..., T], *args: Any, together:
     def where_needed() -> T:
         if together:
             return _select(needed, fn(*args), so_far)
-        return _lane_by_lane(needed, so_far, Partial(fn), args)
+        _, work = effort(jax.tree.leaves(args), over_rows=True)
+        few = flags is not None and flags.mean() * work <= FALLBACK_UNOPTIMISED
+        return (_few_lanes if few else _many_lanes)(needed, so_far, Partial(fn), args)
 
     if flags is not None:
         return where_needed()
@@ -63,4 +69,4 @@ def _one_lane(needed: Array, so_far: T, fn: Callable[..., T], args: tuple) -> T:
     return cond(needed, lambda: fn(*args), lambda: so_far)
 
 
-_lane_by_lane = in_turn(_one_lane)
+_few_lanes, _many_lanes = in_turn(_one_lane, math.inf), in_turn(_one_lane, UNOPTIMISED)

@@ -17,7 +17,7 @@ from jax.custom_batching import custom_vmap
 from jaxlin._jax.derivatives import differentiated_as
 from jaxlin._jax.meshes import varying_like
 from jaxlin._jax.pytree import select, traced, with_leaves
-from jaxlin._jax.stages import Function, conventional, stage, traced_once
+from jaxlin._jax.stages import UNOPTIMISED, Function, conventional, stage, traced_once
 
 T = TypeVar("T")
 
@@ -27,12 +27,14 @@ CPU_ROOM, ACCELERATOR_ROOM = 2**17, 2**27
 GROUP_ROOM = 2**19  # entries of an array that a group of lanes works on
 
 
-def lane_stage(fn: Function, apart: Callable[..., Any]) -> Function:
+def lane_stage(
+    fn: Function, apart: Callable[..., Any], unoptimised: float = UNOPTIMISED
+) -> Function:
     """A stage whose lanes go one at a time if they differ in the part that `apart(*args)` picks.
 
     A few small lanes are vectorised even then. Derivatives always are.
     """
-    return _with_rule(fn, apart, functools.partial(_by_lane, apart=apart))
+    return _with_rule(fn, apart, functools.partial(_by_lane, apart=apart), unoptimised)
 
 
 def everything(*args: Any) -> tuple:
@@ -40,19 +42,22 @@ def everything(*args: Any) -> tuple:
     return args
 
 
-def in_turn(fn: Function) -> Function:
+def in_turn(fn: Function, unoptimised: float) -> Function:
     """A stage whose lanes always go one at a time, so that a `lax.cond` in it spares some."""
-    return _with_rule(fn, everything, _in_turn)
+    return _with_rule(fn, everything, _in_turn, unoptimised)
 
 
-def _with_rule(fn: Function, apart: Callable[..., Any], rule: Callable) -> Function:
-    plain, inner = stage(fn, over_rows=True), traced_once(fn)
+def _with_rule(
+    fn: Function, apart: Callable[..., Any], rule: Callable, unoptimised: float
+) -> Function:
+    staged = functools.partial(stage, over_rows=True, unoptimised=unoptimised)
+    plain, inner = staged(fn), traced_once(fn)
 
     @functools.wraps(fn)
     def mindful(*args: Any) -> Any:
         return differentiated_as(rule(inner), inner)(*args)
 
-    compiled = stage(mindful, over_rows=True)
+    compiled = staged(mindful)
     return cast(Function, lambda *args: (compiled if traced(apart(*args)) else plain)(*args))
 
 

@@ -26,13 +26,17 @@ LIGHTLY_OPTIMISED = 2**25  # entries of one lane's largest array, beyond which r
 
 
 def stage(
-    fn: Function, *, over_rows: bool = False, sized_by: Callable | None = None, heavy: bool = False
+    fn: Function,
+    *,
+    over_rows: bool = False,
+    sized_by: Callable | None = None,
+    unoptimised: float = UNOPTIMISED,
 ) -> Function:
     """`jax.jit(fn)`, whose arguments are all pytrees, compiled with the effort that they merit.
 
     Work `over_rows` is done again for every lane, even if the lanes share the rows themselves.
     `sized_by(*args)` picks the arguments that set the effort, if large ones are hardly touched.
-    A `heavy` stage does so much for each entry that it always needs the optimiser.
+    If one lane's are small, it skips the optimiser up to `unoptimised` entries in all lanes.
     """
     inner = traced_once(fn)
 
@@ -44,10 +48,10 @@ def stage(
         values = list(map(all_lanes, leaves)) if traced(leaves) else leaves
         shapes = tuple(getattr(value, "shape", ()) for value in values)
         size, work = effort(jax.tree.leaves(sized_by(*args)) if sized_by else leaves, over_rows)
-        work += heavy * UNOPTIMISED
+        optimised: bool | None = size > UNOPTIMISED or work > unoptimised
         if values is not leaves and traced(values):
-            work = 0  # a derivative may yet end up inside a caller's program, where options cannot
-        program = _program(fn, structure, shapes, size, work)
+            optimised = None  # a derivative may yet join a caller's program, where options cannot
+        program = _program(fn, structure, shapes, size, optimised)
         if not (jax.debug_nans.value or jax.debug_infs.value):
             return program(*args)
         with jax.debug_nans(False), jax.debug_infs(False):  # they mark "flat" and "no answer"
@@ -81,17 +85,20 @@ def effort(leaves: list, over_rows: bool) -> tuple[int, int]:
 
 
 @functools.lru_cache(PROGRAMS_KEPT)
-def _program(fn: Callable, _structure: Any, _shapes: tuple, size: int, work: int) -> Callable:
+def _program(
+    fn: Callable, _structure: Any, _shapes: tuple, size: int, optimised: bool | None
+) -> Callable:
     """A `jit` of its own for each shape, so that its code is freed when it leaves this cache."""
-    return jax.jit(conventional(fn), compiler_options=quick_options(size, work) if work else None)
+    options = None if optimised is None else quick_options(size, optimised)
+    return jax.jit(conventional(fn), compiler_options=options)
 
 
-def quick_options(size: int, work: int) -> dict[str, Any]:
+def quick_options(size: int, optimised: bool) -> dict[str, Any]:
     """Compiler options for a program that is not inside another."""
     if jax.default_backend() != "cpu" or size > LIGHTLY_OPTIMISED:
         return {}
     options: dict[str, Any] = {"xla_cpu_parallel_codegen_split_count": 2}
-    options["xla_backend_optimization_level"] = int(work > UNOPTIMISED)
+    options["xla_backend_optimization_level"] = int(optimised)
     if jaxlib.__version__.startswith("0.9."):
         options["xla_cpu_use_fusion_emitters"] = False  # later releases lack the choice
     return options

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlin._jax.stages import stage
+from jaxlin._jax.stages import UNOPTIMISED, stage
 from jaxlin._model.model import Params
 from jaxlin._model.status import Status, has_no_numbers
 from jaxlin._problem.problem import Problem, shared_rows
@@ -81,11 +81,13 @@ class Entry:
         apart: Picks the arguments in which lanes must agree to be vectorised.
         together: Whether, as a fallback, it runs on all lanes at once or on those that need it.
         light: Whether nearly all its time goes on passes, so that the rest needs no optimiser.
+        unoptimised: As in `stage`. A few passes of matrix products are slow to repay optimising.
     """
 
     apart: ClassVar[Callable[..., Any]] = staticmethod(shared_rows)
     together: ClassVar[bool] = False
     light: ClassVar[bool] = False
+    unoptimised: ClassVar[int] = UNOPTIMISED
 
     @staticmethod
     def needed(solution: Solution) -> Array:

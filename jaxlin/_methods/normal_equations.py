@@ -48,6 +48,7 @@ class NormalEquations(Method):
     refinable: Array
 
     once = together = light = True
+    unoptimised = 2**25
 
     @classmethod
     def prepare(cls, problem: Problem, before: Solution) -> Self:

@@ -84,7 +84,7 @@ def _make(likelihood: Likelihood, prior: Prior, data: Data, form: Static) -> Pro
     return problem.replace(gram=_gram(rows, problem.present, form))
 
 
-_make_at_once = stage(_make)
+_make_at_once = stage(_make, unoptimised=2**22)
 
 
 def _with_data(problem: Problem, data: Data) -> Problem:

@@ -175,9 +175,9 @@ def shared_rows(problem: Problem, *_: Any) -> tuple:
     return problem.rows.X, problem.rows.centre
 
 
-def over_rows(fn: Function, apart: Callable[..., Any] = shared_rows) -> Function:
+def over_rows(fn: Function, apart: Callable[..., Any] = shared_rows, **options: float) -> Function:
     """A stage `fn(problem, ...)` that makes passes. Over a stream, Python runs it instead."""
-    compiled = lane_stage(fn, apart)
+    compiled = lane_stage(fn, apart, **options)
 
     @functools.wraps(fn)
     def call(problem: Problem, *args: Any) -> Any:

@@ -96,7 +96,7 @@ class Program:
 
         run = one_box if mesh is None else _on_each_device(one_box, mesh)
         size = sum(np.size(constant) for constant in self.constants)
-        options = quick_options(size, CHUNK_BYTES) if self.is_outermost else None
+        options = quick_options(size, optimised=True) if self.is_outermost else None
         self.run = jax.jit(run, compiler_options=options or None)
 
     def memory(self) -> int:

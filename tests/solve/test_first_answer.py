@@ -15,6 +15,8 @@ from support import compilations, program, sample
 
 import jaxlin as jl
 from jaxlin._input import padding
+from jaxlin._input.data import read
+from jaxlin._jax import stages
 from jaxlin._methods import method
 
 OLS, SCALES = jl.Model(jl.gaussian()), np.array([0.1, 1, 10])
@@ -41,6 +43,22 @@ def test_no_fallback_is_compiled_unless_a_lane_needs_it(kind):
             np.array([1, np.inf])
         )
     assert FALLBACKS.search(" ".join(seen))
+
+
+@pytest.mark.parametrize(("flat", "optimised"), [(2, False), (1000, True)])
+def test_a_fallback_is_optimised_only_if_many_lanes_need_it(flat, optimised):
+    (X, y), scales = sample("real", 1000, 3), np.where(np.arange(1024) < flat, np.inf, 1.0)
+    with mock.patch.object(stages, "_program", wraps=stages._program) as made:
+        fits = jax.vmap(lambda scale: jl.fit(ridge(scale), X[:, [0, 0, 1]], y))(scales)
+    assert np.sum(fits.status == jl.Status.RANK_DEFICIENT) == flat
+    chosen = {call.args[0].__name__: call.args[-1] for call in made.call_args_list}
+    assert chosen["_one_lane"] == optimised
+
+
+def test_many_scores_pad_their_rows_and_not_their_columns():
+    (X, _), model = sample(n=60, d=3), ridge(1.0, jl.categorical(5))
+    given = read(model, X, np.arange(60) % 5, None, None, pad=True)
+    assert given.data.X.shape == (64, 3)
 
 
 def test_verbs_share_their_stages():
