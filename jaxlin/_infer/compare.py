@@ -33,7 +33,7 @@ def compare(smaller: Summary, larger: Summary) -> Test:
         F 5.3333 on 1 df, p-value 0.104
     """
     _check_kinds(smaller, larger)
-    test, same_n, same_y, worse = _compared(smaller, larger)
+    test, same_n, same_y, worse, blurred = _compared(smaller, larger)
     if traced(test):
         return test
     if not np.all(same_n & same_y):
@@ -45,6 +45,11 @@ def compare(smaller: Summary, larger: Summary) -> Test:
         )
     if np.any(worse):
         warn("The larger model fits worse, so the smaller is not nested in it.")
+    if np.any(blurred):
+        warn(
+            "With so many rows, float32 rounds the log-likelihoods by a good part of their "
+            "difference. Use 64-bit mode, or larger.test(terms)."
+        )
     if smaller._style.sandwich or larger._style.sandwich:
         warn(
             "compare relies on the likelihood, and ignores sandwich and clustered errors. To "
@@ -73,10 +78,11 @@ def _check_kinds(smaller: Any, larger: Any) -> None:
 
 
 @glue
-def _compared(xp: Any, smaller: Summary, larger: Summary) -> tuple[Test, Any, Any, Any]:
-    """The test, whether the rows' number and targets agree, and whether the larger is worse."""
+def _compared(xp: Any, smaller: Summary, larger: Summary) -> tuple[Any, ...]:
+    """The test, and whether: n agrees, y agrees, the larger is worse, and rounding blurs it."""
     n, dtype = larger.n, larger.n.dtype
-    rounding = 1e3 * max(np.finfo(table.n.dtype).eps for table in (smaller, larger))
+    eps = max(np.finfo(table.n.dtype).eps for table in (smaller, larger))
+    rounding = 1e3 * eps
     same_n = abs(smaller.n - n) <= rounding * n
     ours, theirs = (t._details.moments.reshape(*t.n.shape, -1) for t in (smaller, larger))
     same_y = (abs(ours - theirs) <= rounding * abs(theirs).sum(axis=-1, keepdims=True)).all(axis=-1)
@@ -85,6 +91,7 @@ def _compared(xp: Any, smaller: Summary, larger: Summary) -> tuple[Test, Any, An
     ratio, freedom = 2 * (larger.log_likelihood - smaller.log_likelihood), None
     worse = ratio < -rounding * (abs(larger.log_likelihood) + n)
     statistic = xp.maximum(ratio, 0)
+    blurred = 2 * eps * abs(larger.log_likelihood) > xp.maximum(ratio, 1) / 10
     if estimates_noise(smaller.fit.model) and estimates_noise(larger.fit.model):
         freedom = n - larger.dof
         statistic = xp.expm1(statistic / n) * freedom / df  # RSS₀ / RSS₁ is exp(ratio / n)
@@ -92,4 +99,4 @@ def _compared(xp: Any, smaller: Summary, larger: Summary) -> tuple[Test, Any, An
     statistic = xp.where(usable, statistic, np.nan).astype(dtype)
     p_value = joint_tail(xp, statistic, df, freedom).astype(dtype)
     df, name = xp.nan_to_num(df).astype(np.int32), "χ²" if freedom is None else "F"
-    return Test(statistic, df, p_value, _name=name), same_n, same_y, worse
+    return Test(statistic, df, p_value, _name=name), same_n, same_y, worse, blurred & usable

@@ -28,6 +28,7 @@ from jaxlin._model.status import HasStatus, Status
 from jaxlin._problem import objective, statistics
 from jaxlin._problem.assemble import rows_of
 from jaxlin._problem.rows import Rows
+from jaxlin._problem.totals import weighted_sum
 
 
 @pytree
@@ -173,7 +174,8 @@ def _summary(
 ) -> tuple[Array, ...]:
     """Each fold's mean loss, the mean of all, its standard error, and the status."""
     rows = rows_of(likelihood, data, False)
-    found, sizes = statistics.targets(likelihood, jax.lax.stop_gradient(rows)), folds @ rows.weights
+    found = statistics.targets(likelihood, jax.lax.stop_gradient(rows))
+    sizes = weighted_sum(rows.weights, folds.T.astype(totals.dtype))
     unreadable = jnp.any(rows.live & ~jnp.isfinite(rows.X).all(axis=1))
     valid = ~(found.invalid | found.coding.mixed | unreadable) & jnp.all(sizes > 0)
     loss = totals / sizes * jnp.where(valid, 1, jnp.nan)

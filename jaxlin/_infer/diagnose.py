@@ -152,10 +152,10 @@ def _influence(
     standard = goodness.pearson(likelihood, *seen)
     assert residual is not None and standard is not None
     share, tol = rows.one_repeat, tolerances(score)
-    dof = rows.sum(leverage / jnp.where(rows.live, share, 1))
+    dof = rows.accurate_sum(leverage / jnp.where(rows.live, share, 1))
     alone = ~(1 - leverage > tol.factor)
     complement = jnp.where(alone, 1, 1 - leverage)
-    squares, spare = rows.sum(standard**2), problem.weight - dof
+    squares, spare = rows.accurate_sum(standard**2), problem.weight - dof
     dispersion = without = squares / spare if noisy or dispersed else 1
     blank, beyond = jnp.where(alone, jnp.nan, 0), jnp.zeros_like(score)
     if noisy:

@@ -12,6 +12,7 @@ from jaxlin._problem import objective
 from jaxlin._problem.local import diagonal
 from jaxlin._problem.problem import Problem, over_rows
 from jaxlin._problem.rows import per_row
+from jaxlin._problem.totals import weighted_sum
 
 ROUNDING = 4  # epsilons of a score's terms, up to which a residual is no residual
 
@@ -41,24 +42,27 @@ def goodness(problem: Problem, fitted: Likelihood, theta: Array) -> Goodness:
         if values is None:
             return None
         tame = per_row(rows.live, values) | jnp.isfinite(values)
-        return jnp.tensordot(rows.weights, jnp.where(tame, values, 0), 1).sum()
+        return weighted_sum(rows.weights, jnp.where(tame, values, 0)).sum()
 
     _, g, h = objective.row_terms(problem, score)
     h, residuals = jnp.abs(diagonal(h)), pearson(plain, score, y)
     terms = problem.reach(theta) + jnp.abs(theta) @ problem.per_place(jnp.abs(rows.centre), 0)
     rounding = ROUNDING * tolerances(theta).eps * (terms + jnp.abs(score))
-    mean = rows.sum(y) / n
+    mean = rows.accurate_sum(y) / n
     counted = y[:, 1] > 0 if fitted.support == "trials" else jnp.ones(len(y))
     return Goodness(
         n=n,
         log_likelihood=-objective.total_loss(problem.replace(likelihood=fitted), score),
         deviance=total(_deviances(plain, score, y)),
         pearson=total(None if residuals is None else residuals**2),
-        observations=rows.sum(counted) * (fitted.scores - 1 if fitted.support == "classes" else 1),
-        squares=jnp.tensordot(rows.weights, g**2 / jnp.where(h > 0, h, 1), 1).sum(),
+        observations=rows.accurate_sum(counted)
+        * (fitted.scores - 1 if fitted.support == "classes" else 1),
+        squares=weighted_sum(rows.weights, g**2 / jnp.where(h > 0, h, 1)).sum(),
         rounding=rows.sum(h * rounding**2).sum(),
         gradient=problem.total(objective.block_gradient, theta),
-        moments=lax.stop_gradient(jnp.stack([mean, jnp.sqrt(rows.sum((y - mean) ** 2) / n)])),
+        moments=lax.stop_gradient(
+            jnp.stack([mean, jnp.sqrt(rows.accurate_sum((y - mean) ** 2) / n)])
+        ),
     )
 
 

@@ -17,6 +17,7 @@ from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.support import by_row
 from jaxlin._problem.problem import Problem, over_rows
 from jaxlin._problem.rows import Rows, per_row
+from jaxlin._problem.totals import weighted_sum
 
 
 class Scored(NamedTuple):
@@ -71,13 +72,13 @@ def _weighted(block: Problem, values: Array) -> Array:
 
 def total_loss(problem: Problem | Scored, score: Array) -> Array:
     """The weighted loss at these scores."""
-    return row_losses(problem, score) @ problem.rows.weights
+    return weighted_sum(problem.rows.weights, row_losses(problem, score))
 
 
 def squared_residuals(problem: Problem, score: Array) -> Array:
     """`Σ weight · g² / h`, for one score a row. For a Gaussian it is RSS / σ²."""
     _, g, h = row_terms(problem, score)
-    return problem.rows.weights @ (g**2 / jnp.where(h > 0, h, 1))
+    return weighted_sum(problem.rows.weights, g**2 / jnp.where(h > 0, h, 1))
 
 
 def block_loss(block: Problem | Scored, theta: Array) -> Array:

@@ -21,7 +21,7 @@ from jaxlin._linalg import compensated
 from jaxlin._linalg.compensated import Pair, pair
 from jaxlin._linalg.gram import inner_products
 from jaxlin._problem.blocks import LAST, Blocks, block_rows, pass_rows, strip_count
-from jaxlin._problem.totals import Root, triangles
+from jaxlin._problem.totals import Root, triangles, weighted_sum
 
 T = TypeVar("T")
 
@@ -76,6 +76,10 @@ class Rows(Replaceable):
     def sum(self, values: Array) -> Array:
         """The weighted sum. As a product it is one operation, where a reduction is three."""
         return jnp.tensordot(self.weights, self.masked(values), 1)
+
+    def accurate_sum(self, values: Array) -> Array:
+        """The same, for more rows than a block's."""
+        return weighted_sum(self.weights, self.masked(values))
 
     def times(self, theta: Array) -> Array:
         """`Z θ`, for θ of shape (p,) or (p, k)."""

@@ -11,6 +11,19 @@ from jaxlin._linalg.compensated import Pair
 
 T = TypeVar("T")
 
+SHORT_SUM = 256  # terms
+
+
+def weighted_sum(weights: Array, values: Array) -> Array:
+    """`weights @ values`, for a total that is reported or compared with another.
+
+    A product adds its terms in turn, and equal ones all round one way. In float32 that leaves
+    three digits of 200,000 losses, so a long sum is a reduction, which adds them as a tree.
+    """
+    if values.dtype == jnp.float64 or len(weights) <= SHORT_SUM:
+        return jnp.tensordot(weights, values, 1)
+    return jnp.sum(jnp.moveaxis(values, 0, -1) * weights, axis=-1)
+
 
 class Largest(NamedTuple):
     """A result that blocks combine by taking the maximum."""
@@ -36,7 +49,7 @@ class Moments(NamedTuple):
 
     @classmethod
     def of(cls, values: Array, weights: Array) -> "Moments":
-        weight, total = weights.sum(), values @ weights
+        weight, total = weights.sum(), weighted_sum(weights, values)
         return cls(weight, total, (values - _mean(total, weight)) ** 2 @ weights)
 
     @property

@@ -1,0 +1,45 @@
+"""In float32, totals over many rows keep their digits, even where most terms are equal."""
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+
+import jaxlin as jl
+
+N = 200_000
+random = np.random.default_rng(0)
+X = (random.random((N, 2)) < 0.5).astype(np.float32)
+LABELS = (random.random(N) < 0.3).astype(np.float32)
+LOGIT = jl.Model(jl.bernoulli())
+
+
+def test_a_likelihood_ratio_finds_nothing_in_noise():
+    peer = sm.Logit(LABELS, sm.add_constant(X.astype(float))).fit(disp=0)
+    small, large = (jl.summary(LOGIT, columns, LABELS) for columns in (X[:, :0], X))
+    assert large.log_likelihood.dtype == np.float32
+    assert_allclose(large.log_likelihood, peer.llf, rtol=5e-7)
+    assert_allclose(jl.compare(small, large).statistic, peer.llr, atol=0.15)
+
+
+def test_an_f_test_finds_a_small_effect_on_a_rating():
+    rating = (
+        np.random.default_rng(1).integers(1, 5, N) + X[:, 0] * (np.arange(N) % 40 == 0)
+    ).astype("f4")
+    peer = sm.OLS(rating, sm.add_constant(X.astype(float))).fit()
+    small, large = (jl.summary(jl.Model(jl.gaussian()), part, rating) for part in (X[:, :0], X))
+    assert_allclose(jl.compare(small, large).statistic, peer.fvalue, atol=0.15)
+
+
+def test_the_evidence_of_no_effect():
+    model = LOGIT.replace(prior=jl.gaussian_prior(0.0))
+    short, long = (jl.posterior(model, X.astype(t), LABELS.astype(t)) for t in ("f4", "f8"))
+    assert_allclose(short.log_evidence, long.log_evidence, rtol=1e-6)
+
+
+def test_compare_warns_where_float32_cannot_hold_the_difference():
+    weights = np.full(100, 1e5, np.float32)
+    x, y = np.float32(np.arange(100) % 2)[:, None], np.float32(np.arange(100) < 50)
+    small, large = (jl.summary(LOGIT, part, y, weights=weights) for part in (x[:, :0], x))
+    with pytest.warns(UserWarning, match="float32 rounds the log-likelihoods"):
+        jl.compare(small, large)
