@@ -71,6 +71,13 @@ def rows(kind):
     belief = jl.posterior(logit, *shard(X, y), at=result.params)
     again = jl.fit(logit.replace(prior=belief.as_prior()), *shard(X, y), init=result.params)
     assert_allclose(again.coef, result.coef, rtol=1e-7)
+    assert_allclose(belief.interval(*shard(X)), belief.interval(X), rtol=1e-9)
+    table = jl.summary(logit, *shard(X, y))
+    assert_allclose(table.test(lambda p: p.coef[0]).stderr, table.stderr.coef[0], rtol=1e-9)
+    streamed = jl.fit_stream(logit, lambda: [shard(X, y)])
+    assert_allclose(streamed.coef, result.coef, rtol=1e-7)
+    matrix = jl.target_weights(ridge, *shard(X), X[:2])
+    assert_allclose(matrix, with_constant(X[:2]) @ np.linalg.pinv(with_constant(X)), atol=1e-12)
 
 
 def models():

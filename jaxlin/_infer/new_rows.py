@@ -1,5 +1,6 @@
 """Checking the rows that a result is applied to, and applying it to every lane."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from jaxlin._input.data import one_hot, table_for
 from jaxlin._input.designs import Encoded, encoding_of
 from jaxlin._input.tables import per_feature, predictors
 from jaxlin._input.validity import check_values, readable
+from jaxlin._jax.meshes import on_any_mesh
 from jaxlin._jax.pytree import placed
 from jaxlin._jax.stages import glue, namespace
 from jaxlin._model.model import Params, as_arrays
@@ -100,3 +102,10 @@ def over_lanes(fn: Callable[[Any], Any], result: Any) -> Any:
     for _ in range(np.ndim(result.status)):
         fn = jax.vmap(fn)
     return placed(fn(result))
+
+
+def applied(fn: Callable[[Any, Any], Any], rows: Any, result: Any) -> Any:
+    """`fn(rows, lane)` for each lane of a result, on whatever mesh holds them."""
+    return on_any_mesh(
+        lambda rows, result: over_lanes(functools.partial(fn, rows), result), rows, result
+    )

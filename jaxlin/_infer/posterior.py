@@ -16,7 +16,7 @@ from jaxlin._infer.adopt import adopt
 from jaxlin._infer.as_prior import as_prior
 from jaxlin._infer.checks import check_curvature, check_level
 from jaxlin._infer.evidence import log_evidence
-from jaxlin._infer.new_rows import NewRows, new_rows, over_lanes, scores
+from jaxlin._infer.new_rows import NewRows, applied, new_rows, over_lanes, scores
 from jaxlin._infer.uncertainty import Uncertainty, uncertainty_of
 from jaxlin._input.arrays import check_key
 from jaxlin._input.limits import check_size
@@ -89,14 +89,14 @@ class Posterior(HasStatus):
         intervals.check(self.fit.model.likelihood, observation)
         rows, level = new_rows(self.fit, X, offset), hyperparameter("level", level)
 
-        def one_lane(one: Posterior) -> tuple[Array, Array]:
+        def one_lane(rows: NewRows, one: Posterior) -> tuple[Array, Array]:
             model, counts = one.fit.model, (one._weight, one._uncertainty.curvature.variance)
             noise = counts if estimates_noise(model) else None
             return intervals.central(
                 model.likelihood, *one._scores(rows), level, observation, noise
             )
 
-        return over_lanes(one_lane, self)
+        return applied(one_lane, rows, self)
 
     def as_prior(self) -> Prior:
         """This posterior as a `correlated_prior` over all parameters, for the data that come next.

@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxlin._fit.result import Fit
 from jaxlin._infer import joint_predictive, predictive
-from jaxlin._infer.new_rows import bare_rows, new_rows, over_lanes, scores
+from jaxlin._infer.new_rows import applied, bare_rows, new_rows, scores
 from jaxlin._infer.posterior import Posterior
 from jaxlin._input.padding import row_by_row
 from jaxlin._jax.meshes import on_any_mesh
@@ -27,19 +27,12 @@ def score(result: Fit | Posterior | Params, X: Any, *, offset: Any = None) -> Ar
     """
     if not isinstance(result, Params):
         fit = _fit_of(result)
-        return _apply(lambda rows, one: scores(rows, one.params), new_rows(fit, X, offset), fit)
+        return applied(lambda rows, one: scores(rows, one.params), new_rows(fit, X, offset), fit)
     rows, params, batch = bare_rows(result, X, offset)
     fn = functools.partial(on_any_mesh, scores, rows)
     for _ in range(batch):
         fn = jax.vmap(fn)
     return jnp.asarray(fn(params))
-
-
-def _apply(fn: Any, rows: Any, result: Any) -> Array:
-    """`fn(rows, lane)` for each lane of a result."""
-    return on_any_mesh(
-        lambda rows, result: over_lanes(functools.partial(fn, rows), result), rows, result
-    )
 
 
 def predict(result: Fit | Posterior, X: Any, *, offset: Any = None) -> Array:
@@ -55,7 +48,7 @@ def predict(result: Fit | Posterior, X: Any, *, offset: Any = None) -> Array:
     """
     fit = _fit_of(result)
     predictive.check_mean(fit.model.likelihood)
-    return _apply(lambda rows, one: _by_row(_mean, rows, one), new_rows(fit, X, offset), result)
+    return applied(lambda rows, one: _by_row(_mean, rows, one), new_rows(fit, X, offset), result)
 
 
 def _by_row(fn: Any, rows: Any, one: Fit | Posterior, *y: Array, shared: Any = None) -> Array:
@@ -89,7 +82,7 @@ def classify(result: Fit | Posterior, X: Any, *, offset: Any = None) -> Array:
         lane = _fit_of(one)
         return _by_row(_label, rows, one, shared=(lane.model.likelihood, lane._classes))
 
-    return _apply(one_lane, new_rows(fit, X, offset), result)
+    return applied(one_lane, new_rows(fit, X, offset), result)
 
 
 def _label(shared: tuple[Likelihood, Array], score: Array, variance: Array | None) -> Array:
@@ -133,7 +126,7 @@ def decision(likelihood: Any, score: Array) -> Array:
 def loss(result: Fit | Posterior, X: Any, y: Any = None, *, offset: Any = None) -> Array:
     """Each row's negative log-likelihood. For a posterior, that of the predictive distribution."""
     rows = new_rows(_fit_of(result), X, offset, y)
-    return _apply(lambda rows, one: _by_row(_loss, rows, one, rows.y), rows, result)
+    return applied(lambda rows, one: _by_row(_loss, rows, one, rows.y), rows, result)
 
 
 def _loss(likelihood: Likelihood, score: Array, variance: Array | None, y: Array) -> Array:

@@ -16,6 +16,7 @@ from jaxlin._infer.covariance import Covariance
 from jaxlin._infer.new_rows import over_lanes
 from jaxlin._infer.wald import Test, linearised, wald
 from jaxlin._input.limits import check_size
+from jaxlin._jax.meshes import on_any_mesh
 from jaxlin._jax.pytree import Replaceable, Static, pytree, static
 from jaxlin._jax.stages import glue
 from jaxlin._model.model import Params
@@ -152,7 +153,7 @@ class Summary(HasStatus, Replaceable):
             found = found.replace(**{name: shaped(getattr(found, name)) for name in values})
             return _verdict(found, details.exact, Static(one.statistic is None))
 
-        test = over_lanes(one_lane, self)
+        test = on_any_mesh(lambda table: over_lanes(one_lane, table), self)
         check_tested(self.status, test.statistic)
         return test
 

@@ -9,6 +9,7 @@ from jax import Array
 from jaxlin._fit.fit import fit
 from jaxlin._infer.predict import score
 from jaxlin._input.designs import Encoded
+from jaxlin._jax.meshes import on_any_mesh
 from jaxlin._jax.pytree import traced
 from jaxlin._jax.stages import stage
 from jaxlin._linalg.tolerances import tolerances
@@ -37,10 +38,14 @@ def target_weights(model: Model, X: Any, X_new: Any, *, weights: Any = None) -> 
             "Predictions are linear in y only for a likelihood that is quadratic in the score "
             "and in its one target, such as gaussian(), and a Gaussian prior or none."
         )
+    matrix = on_any_mesh(_derivative, model, X, X_new, weights)
+    return jnp.where(linear, matrix, jnp.nan) if traced(linear) else matrix
+
+
+def _derivative(model: Model, X: Any, X_new: Any, weights: Any) -> Array:
     n = len(X.X if isinstance(X, Encoded) else X)
     y = jnp.zeros(n, fit(model, X, jnp.zeros(n, bool), weights=weights).coef.dtype)
-    matrix = jax.jacrev(lambda y: score(fit(model, X, y, weights=weights), X_new))(y)
-    return jnp.where(linear, matrix, jnp.nan) if traced(linear) else matrix
+    return jax.jacrev(lambda y: score(fit(model, X, y, weights=weights), X_new))(y)
 
 
 def _is_linear(model: Model) -> Any:

@@ -106,7 +106,8 @@ class Batches:
             raise type(error)(f"In batch {number}: {error}") from None
         if self.first is None:
             X = np.zeros((0, table.X.shape[1]), working_dtype(*table[:4]))
-            self.first = table._replace(X=X, y=table.y[:0], weights=None, offset=None)
+            y = np.zeros((0, *table.y.shape[1:]), table.y.dtype)
+            self.first = table._replace(X=X, y=y, weights=None, offset=None)
         labels = canonicalize_dtype(np.promote_types(self.first.labels, table.labels))
         self.first = self.first._replace(names=self.first.names or table.names, labels=labels)
         if table.X.shape[1] != self.first.X.shape[1]:
