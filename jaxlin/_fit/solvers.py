@@ -104,10 +104,11 @@ def descent(
     batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
     if batch_size is not None and not hasattr(key, "dtype"):
         raise ValueError("batch_size needs a key to draw batches with: pass key=jax.random.key(0).")
+    tol = None if tol is None else hyperparameter("tol", tol)
     if tol is not None and not traced(tol) and not tol >= 0:
         raise ValueError(f"tol must be 0 or more, not {tol}.")
     return Descent(
-        tol=None if tol is None else hyperparameter("tol", tol),
+        tol=tol,
         key=key,
         optimizer=optimizer,
         max_steps=max_steps,

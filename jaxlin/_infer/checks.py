@@ -35,7 +35,7 @@ def check_curvature(asked: Request, purpose: str, *, on_face: bool = False) -> N
 
 
 def check_level(level: Any) -> None:
-    if not traced(level) and not 0 < level < 1:
+    if not traced(level) and not 0 < np.asarray(level) < 1:
         raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not be {level}.")
 
 

@@ -153,9 +153,9 @@ def converted(array: Any, dtype: np.dtype, live: Any = None) -> tuple[Any, Round
     """`array` as `dtype`, and what that did to its `live` rows, if it could do anything."""
     if array.dtype == dtype:
         return array, None
-    xp: Any = jnp if traced((array, live)) else np
     with np.errstate(all="ignore"):
         result = array.astype(dtype)
+        xp: Any = jnp if traced((result, live)) else np
         if array.dtype.itemsize < dtype.itemsize or not array.ndim or not array.size:
             return result, None
         array, rounded = xp.asarray(array), xp.asarray(result)

@@ -58,7 +58,7 @@ def placed(tree: T) -> T:
 
 def whole_number(name: str, value: Any, advice: str = "") -> int:
     """A count that sets a shape or the length of a loop."""
-    if traced(value) or not hasattr(value, "__index__") or value < 1:
+    if traced(value) or not hasattr(value, "__index__") or operator.index(value) < 1:
         raise ValueError(
             f"{name} must be a fixed whole number of at least 1, not {value!r}. {advice}".strip()
         )

@@ -14,6 +14,7 @@ from jaxlin._jax.pytree import placed, traced, whole_number
 from jaxlin._jax.stages import glue
 from jaxlin._jax.tracing import building
 from jaxlin._labels import Names
+from jaxlin._model.hyper import hyperparameter
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model
 from jaxlin._model.priors.gaussian import gaussian_prior
@@ -148,7 +149,7 @@ def _scales(scales: Any, likelihood: Likelihood, rows: splits.Dataset, standardi
     if scales is None:
         typical = splits.typical_coefficient(likelihood, rows, standardize)
         return np.append(SCALES * 10.0 ** np.round(np.log10(float(typical))), np.inf)
-    scales = numbers("scales", scales).astype(float)
+    scales = hyperparameter("scales", numbers("scales", scales))
     if scales.ndim != 1 or not scales.size or not (traced(scales) or np.all(scales >= 0)):
         raise ValueError(f"scales must be a list of numbers from 0 to inf, not {scales}.")
     return scales

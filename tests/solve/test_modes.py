@@ -131,3 +131,21 @@ def test_results_are_placed_whichever_axes_vmap_maps():
     found = jax.vmap(lambda a, b: placed((a, b, np.ones(1))), (0, 1))(lanes, lanes.T)
     assert all(isinstance(leaf, jax.Array) for leaf in found)
     assert np.array_equal(found[0], found[1])
+
+
+def test_jit_may_close_over_jax_arrays_of_any_dtype():
+    """Inside `jit`, arithmetic on such an array gives a tracer, though the array is none."""
+    rows, counts = jnp.asarray(np.round(3 * X), int), jnp.arange(len(X)) % 3
+    level, steps, scales = jnp.asarray(0.9), jnp.asarray(50), jnp.asarray(SCALES)
+
+    def interval(scale):
+        model, solver = jl.Model(jl.poisson(), jl.gaussian_prior(scale)), jl.newton(max_steps=steps)
+        return jl.posterior(model, rows, counts, solver=solver).interval(rows, level=level)
+
+    def others():
+        solver = jl.descent(optax.sgd(0.01), tol=level)
+        study = jl.mle_vs_map(jl.gaussian(1.0), X, Y, key=jax.random.key(0), scales=scales)
+        return jl.fit(jl.Model(jl.poisson()), rows, counts, solver=solver), study.cells.scale
+
+    assert_allclose(jax.jit(interval)(1.0), interval(1.0), rtol=1e-9)
+    assert jax.eval_shape(others)[1].shape[1] == len(scales)
