@@ -51,6 +51,11 @@ TOO_STIFF = (
     "Check the prior too. Where it is millions of times narrower than the data in some "
     "directions, float32 loses the others: use float64 data, or widen it."
 )
+REDUNDANT = (
+    "many estimates fit equally well, and these are any of them. Either the columns of X are "
+    "linearly dependent, or the scores can stand in for {}, as an intercept or a full set of "
+    "dummies can for cut points. Drop the redundant columns, or set intercept=False."
+)
 NO_MINIMUM = (
     "no step was taken, and the objective does not curve upwards in every direction at the given "
     "parameters, so they are no minimum. Fit from there with init=params, or add a prior."
@@ -97,6 +102,9 @@ def advice(status: Status, result: Any, counts: Counts = None) -> str:
         return f"{ADVICE[status]} {TOO_NARROW}"
     if status == Status.MAX_STEPS and isinstance(model.prior, CorrelatedPrior):
         return f"{ADVICE[status]} {TOO_STIFF}"
+    locations = [name for name in likelihood.estimate if name not in likelihood.positive]
+    if status == Status.RANK_DEFICIENT and locations:
+        return REDUNDANT.format(" or ".join(locations))
     if status != Status.SEPARABLE:
         return ADVICE[status]
     for name in set(likelihood.estimate) & set(likelihood.positive):

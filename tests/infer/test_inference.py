@@ -160,7 +160,7 @@ def test_an_intercept_beside_cut_points_is_undetermined():
     (X, y), likelihood = sample(), ordinal(3)
     y = np.digitize(y, [0, 1])
     proper = jl.summary(jl.Model(likelihood, intercept=False), X, y)
-    with pytest.warns(jl.FitWarning, match="RANK_DEFICIENT"):
+    with pytest.warns(jl.FitWarning, match="RANK_DEFICIENT.*stand in for cuts"):
         table = jl.summary(jl.Model(likelihood), X, y)
     assert_allclose(table.stderr.coef, proper.stderr.coef, rtol=1e-5)
     assert table.stderr.intercept == np.inf and np.isinf(table.hyper_stderr["cuts"]).all()
