@@ -15,6 +15,7 @@ from jaxlin._jax.pytree import Replaceable, pytree, static, traced
 from jaxlin._jax.stages import conventional, glue
 from jaxlin._linalg.semidefinite import fixed
 from jaxlin._linalg.tolerances import tolerances
+from jaxlin._linalg.triangles import left_svd
 from jaxlin._model.model import Params
 from jaxlin._problem.curvature import square_root
 
@@ -96,7 +97,7 @@ def wald(
     root = fixed(xp, xp.nan_to_num(Z @ curvature.basis * square_root(curvature.variance)))
     lengths = xp.linalg.norm(root, axis=1)
     lengths = xp.where(lengths > 0, lengths, np.inf)
-    vectors, values, _ = xp.linalg.svd(root / lengths[:, None], full_matrices=False)
+    vectors, values = left_svd(root / lengths[:, None])
     real = values > small
     whitening = (vectors / lengths[:, None] / xp.where(real, values, np.inf)).T
     inner = covariance.of(whitening @ Z)

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import lax
 
+from jaxlin._linalg.triangles import left_svd
+
 
 def fixed(xp: Any, value: Any) -> Any:
     return value if xp is np else lax.stop_gradient(value)
@@ -50,8 +52,7 @@ def split(xp: Any, matrix: Any, eps: Any, *, scaled: bool = True, root: Any = No
     if root is None:
         values, vectors = xp.linalg.eigh(fixed(xp, xp.nan_to_num(matrix)))
     else:
-        root = fixed(xp, xp.nan_to_num(root / units[:, None]))
-        vectors, lengths, _ = xp.linalg.svd(root, full_matrices=False)
+        vectors, lengths = left_svd(xp.nan_to_num(root / units[:, None]))
         values, vectors, rounding = lengths[::-1] ** 2, vectors[:, ::-1], rounding**1.75
     rounding = rounding * xp.maximum(values[-1], 1)
     null = values <= xp.maximum(rounding, -4 * values[0])

@@ -5,10 +5,13 @@ a third of the machine from the passes over the data that follow. Pieces cost ab
 """
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from jax.custom_batching import sequential_vmap
 
 FACTORED_ALONE, SOLVED_ALONE = 127, 1023  # columns of a matrix; entries of a right-hand side
 ROTATED_ALONE = range(41, 91)  # columns for which an SVD by QR steps is, and the usual one is not
@@ -50,8 +53,19 @@ def _divided(rows: Array, lower: Array) -> Array:
     return lax.map(solve, groups).reshape(-1, len(lower))[: len(rows)]
 
 
-def left_svd(lower: Array) -> tuple[Array, Array]:
-    """`U` and the singular values."""
-    by_steps = _in_pieces(lower) and len(lower) in ROTATED_ALONE
-    found = lax.linalg.svd(lower, algorithm=lax.linalg.SvdAlgorithm.QR if by_steps else None)
-    return found[0], found[1]
+def left_svd(matrix: Any) -> tuple[Any, Any]:
+    """The thin `U` and the singular values, in NumPy or JAX. They have no derivative.
+
+    A CPU takes the lanes in turn. Given a batch, jaxlib 0.9 waits for a thread that one core lacks.
+    """
+    if isinstance(matrix, np.ndarray):
+        return np.linalg.svd(matrix, full_matrices=False)[:2]
+    svd = sequential_vmap(_left_svd) if jax.default_backend() == "cpu" else _left_svd
+    return svd(lax.stop_gradient(matrix))
+
+
+def _left_svd(matrix: Array) -> tuple[Array, Array]:
+    by_steps = _in_pieces(matrix) and len(matrix) in ROTATED_ALONE
+    algorithm = lax.linalg.SvdAlgorithm.QR if by_steps else None
+    vectors, values, _ = lax.linalg.svd(matrix, full_matrices=False, algorithm=algorithm)
+    return vectors, values
