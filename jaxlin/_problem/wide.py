@@ -10,6 +10,7 @@ from jaxlin._linalg.gram import Gram, spectrum
 from jaxlin._linalg.subspace import orthonormal
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._problem.problem import Problem
+from jaxlin._problem.rows import Rows
 
 
 def rotated(problem: Problem, pivoted: bool = False) -> tuple[Problem, Array]:
@@ -20,18 +21,15 @@ def rotated(problem: Problem, pivoted: bool = False) -> tuple[Problem, Array]:
     keeps the digits of small columns beside large ones.
     """
     rows, penalty, n = problem.rows, problem.penalty, len(problem.rows.X)
-    columns = rows.masked(rows.centred).T
-    if pivoted:
-        q = orthonormal(columns)
-        r = q.T @ columns
-    else:
-        q, r = jnp.linalg.qr(columns)
+    q, r = _span(rows, pivoted)
+    present = np.arange(n) < n - rows.intercept
     kept = np.r_[:n, -1] if rows.intercept else np.arange(n)
-    precision = problem.coordinates.table(penalty.precision)[kept].ravel()
+    precision = problem.coordinates.table(penalty.precision)[kept]
+    precision = (precision.at[n - 1].set(jnp.inf) if rows.intercept else precision).ravel()
     smaller = problem.replace(
         penalty=penalty.replace(precision=precision, mean=jnp.zeros_like(precision)),
         rows=rows.replace(X=r.T, offset=rows.scores(penalty.mean), centre=jnp.zeros_like(r[0])),
-        present=jnp.ones(n, bool),
+        present=jnp.asarray(present),
         shiftable=None if problem.shiftable is None else problem.shiftable[kept],
         column_max=jnp.abs(r).max(axis=1),
         # The rotation spreads the rounding of the largest column over all of them.
@@ -43,6 +41,23 @@ def rotated(problem: Problem, pivoted: bool = False) -> tuple[Problem, Array]:
         shared = problem.gram.spectrum and spectrum(matrix, smaller.present)
         smaller = smaller.replace(gram=Gram(matrix, shared))
     return smaller, jnp.pad(q, (0, 1)).at[-1, -1].set(1) if rows.intercept else q
+
+
+def _span(rows: Rows, pivoted: bool) -> tuple[Array, Array]:
+    """`Q` and `R`. Centred rows span only n − 1 directions, so the last column of `Q` is then 0.
+
+    A direction that held nothing but the centre's rounding would make the problem look singular.
+    """
+    centred = spanning = rows.masked(rows.centred)
+    if not (pivoted or rows.intercept):
+        return jnp.linalg.qr(centred.T)
+    if rows.intercept:
+        heaviest = jnp.argmax(rows.weights)
+        gaps = rows.masked(centred - centred[heaviest])
+        spanning = gaps.at[heaviest].set(gaps[-1])[:-1]
+    q = orthonormal(spanning.T) if pivoted else jnp.linalg.qr(spanning.T)[0]
+    q = jnp.pad(q, ((0, 0), (0, int(rows.intercept))))
+    return q, q.T @ centred.T
 
 
 def keeps_digits(problem: Problem, theta: Array, seen: Array) -> Array:
