@@ -29,7 +29,7 @@ from jaxlin._problem import statistics
 from jaxlin._problem.assemble import Form, assemble, rows_of, working_model
 from jaxlin._problem.curvature import check_curvature_fits
 from jaxlin._problem.problem import Problem
-from jaxlin._problem.totals import combine
+from jaxlin._problem.totals import Running, combine
 from jaxlin._warnings import warn
 
 
@@ -125,7 +125,7 @@ class _Job:
             self.sums = _add_chunk(Partial(fn), problem, chunk, args, self.sums)
 
     def end_pass(self) -> None:
-        self.remembered.append(self.sums)
+        self.remembered.append(self.sums and self.sums.total)
         if self.stream.passes == 1:
             if self.statistics[1].coding.mixed:
                 raise ValueError(
@@ -187,4 +187,4 @@ def _add_chunk(fn: Callable, problem: Problem, chunk: Data, args: list, so_far: 
     y = problem.likelihood.coded(jax.numpy, chunk.y)
     rows = problem.rows.replace(X=chunk.X, y=y, weights=chunk.weights, offset=chunk.offset)
     sums = problem.replace(rows=rows).total(fn, *args)
-    return sums if so_far is None else combine(so_far, sums)
+    return Running.of(sums) if so_far is None else so_far.plus(sums)

@@ -12,6 +12,7 @@ from jax import Array
 from jaxlin._infer.covariance import Information
 from jaxlin._jax.lanes import everything
 from jaxlin._jax.pytree import Static
+from jaxlin._linalg.compensated import segment_sum
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._problem import objective
@@ -61,7 +62,7 @@ def _meat(
         matrix = problem.total(lambda b: (psi := gradients(b)).T * b.rows.weights @ psi)
         return Meat(matrix * (n / spare if kind.value == "HC1" else 1), floor(matrix.trace()), None)
     psi = weights[:, None] * problem.each(gradients)
-    sums = jax.ops.segment_sum(psi, groups, len(groups))
+    sums = segment_sum(psi, groups)
     count = jnp.sum(jax.ops.segment_sum(weights, groups, len(groups)) > 0, dtype=theta.dtype)
     factor = count / jnp.where(count > 1, count - 1, jnp.nan)
     matrix = sums.T @ sums * factor * ((n - 1) / spare if kind.value == "HC1" else 1)

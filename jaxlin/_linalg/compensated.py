@@ -4,10 +4,14 @@ Every product that matters is of two half-length numbers and so is exact. A comp
 multiplications with additions therefore cannot change the result.
 """
 
+import functools
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
+
+SHORT_SEGMENTS = 2**12  # terms
 
 
 class Pair(NamedTuple):
@@ -49,6 +53,20 @@ def total(a: Pair, axis: int) -> Pair:
     """The sum along an axis."""
     zero = pair(jnp.zeros((), a.high.dtype))
     return lax.reduce(a, zero, add, (axis,))
+
+
+def segment_sum(values: Array, groups: Array) -> Array:
+    """Each group's sum. Terms add in turn, so a long float32 sum goes in two parts.
+
+    The leading part of each term lies on a grid that is coarse enough for those to add exactly.
+    """
+    plain = functools.partial(jax.ops.segment_sum, segment_ids=groups, num_segments=len(groups))
+    if values.dtype == jnp.float64 or len(groups) <= SHORT_SEGMENTS:
+        return plain(values)
+    fixed = lax.stop_gradient(values)
+    grid = jnp.ldexp(jnp.float32(1), jnp.maximum(jnp.frexp(plain(jnp.abs(fixed)))[1] - 22, -126))
+    leading = jnp.round(fixed / grid[groups]) * grid[groups]
+    return plain(leading) + plain(values - leading)
 
 
 def _halves(a: Array) -> tuple[Array, Array]:

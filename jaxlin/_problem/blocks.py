@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from jaxlin._input.padding import MOST_ENTRIES
 from jaxlin._jax.meshes import varying_like
-from jaxlin._problem.totals import combine, neutral
+from jaxlin._problem.totals import Running, combine, neutral
 
 T = TypeVar("T")
 
@@ -94,8 +94,8 @@ class Blocks:
     def total(self, of_block: Callable[[Array], T]) -> T:
         """Combine `of_block(i)` over all blocks."""
         of_block, typed = jax.checkpoint(of_block), varying_like(lambda: of_block(FIRST))
-        nothing = neutral(jax.eval_shape(of_block, FIRST))
-        return self._loop(lambda i, so_far: typed(combine(so_far, of_block(i))), typed(nothing))
+        nothing = Running.of(neutral(jax.eval_shape(of_block, FIRST)))
+        return self._loop(lambda i, so_far: typed(so_far.plus(of_block(i))), typed(nothing)).total
 
     def each(self, of_block: Callable[[Array], T]) -> T:
         """Join `of_block(i)`, whose arrays have an entry for each row. Scalars combine."""

@@ -91,7 +91,7 @@ def block_joint(block: Problem, theta: Array) -> Joint:
     hessian, (gradient, cross) = jax.jacfwd(first, has_aux=True)(phi)
     loss, g, h = objective.row_terms(block, score)
     return Joint(
-        rows.sum(loss),
+        rows.accurate_sum(loss),
         jnp.where(inside, gradient, 0),
         jnp.where(inside[:, None] & inside, hessian, 0),
         jnp.where(inside[:, None], jax.vmap(rows.transpose, -1)(cross), 0),

@@ -78,7 +78,7 @@ class Rows(Replaceable):
         return jnp.tensordot(self.weights, self.masked(values), 1)
 
     def accurate_sum(self, values: Array) -> Array:
-        """The same, for more rows than a block's."""
+        """The same, for a total that is reported or compared with another."""
         return weighted_sum(self.weights, self.masked(values))
 
     def times(self, theta: Array) -> Array:

@@ -15,7 +15,7 @@ SHORT_SUM = 256  # terms
 
 
 def weighted_sum(weights: Array, values: Array) -> Array:
-    """`weights @ values`, for a total that is reported or compared with another.
+    """`weights @ values`, to nearly every digit.
 
     A product adds its terms in turn, and equal ones all round one way. In float32 that leaves
     three digits of 200,000 losses, so a long sum is a reduction, which adds them as a tree.
@@ -84,6 +84,39 @@ def combine(a: T, b: T) -> T:
         return compensated.add(a, b) if isinstance(a, Pair) else a + b
 
     return jax.tree.map(merge, a, b, is_leaf=_is_whole)
+
+
+class Running(NamedTuple):
+    """A `total` of many blocks, with what rounding has `lost` from its plain float32 arrays.
+
+    That is Kahan's sum. It also keeps XLA from adding a block's product to the total row by row,
+    which would leave two digits of a million equal terms.
+    """
+
+    total: Any
+    lost: list[Array | None]
+
+    @classmethod
+    def of(cls, total: Any) -> "Running":
+        nodes = jax.tree.leaves(total, _is_whole)
+        short = [not _is_whole(node) and node.dtype == jnp.float32 for node in nodes]
+        return cls(
+            total, [jnp.zeros_like(n) if s else None for n, s in zip(nodes, short, strict=True)]
+        )
+
+    def plus(self, block: Any) -> "Running":
+        nodes, structure = jax.tree.flatten(self.total, _is_whole)
+        sums = list(map(_added, nodes, self.lost, jax.tree.leaves(block, _is_whole)))
+        total = jax.tree.unflatten(structure, [node for node, _ in sums])
+        return Running(total, [lost for _, lost in sums])
+
+
+def _added(so_far: Any, lost: Array | None, term: Any) -> tuple[Any, Array | None]:
+    if lost is None:
+        return combine(so_far, term), None
+    term += lost
+    total = so_far + term
+    return total, jnp.where(jnp.isfinite(total), term - (total - so_far), 0)
 
 
 def neutral(shapes: T) -> T:

@@ -43,3 +43,32 @@ def test_compare_warns_where_float32_cannot_hold_the_difference():
     small, large = (jl.summary(LOGIT, part, y, weights=weights) for part in (x[:, :0], x))
     with pytest.warns(UserWarning, match="float32 rounds the log-likelihoods"):
         jl.compare(small, large)
+
+
+def test_cell_means_with_no_intercept():
+    cells = np.float32(X[:, :1] == [0, 1])
+    prices = cells @ np.float32([9.99, 14.99]) - 2 * LABELS
+    model, means = (
+        jl.Model(jl.gaussian(), intercept=False),
+        cells.T @ prices.astype(float) / cells.sum(0),
+    )
+    assert_allclose(jl.fit(model, cells, prices).coef, means, rtol=5e-5)
+    assert_allclose(jl.fit_stream(model, lambda: [(cells, prices)]).coef, means, rtol=5e-5)
+
+
+def test_the_size_of_many_small_counts_is_found():
+    counts = np.random.default_rng(1).negative_binomial(20, 20 / (21 + X[:, 0] / 2))
+    short, long = (
+        jl.fit(jl.Model(jl.negative_binomial()), X.astype(t), counts.astype(t))
+        for t in ("f4", "f8")
+    )
+    assert_allclose(*(fit.model.likelihood.hyper["size"] for fit in (short, long)), rtol=1e-2)
+
+
+def test_clustered_errors_do_not_depend_on_the_order_of_rows():
+    groups, order = np.minimum(np.arange(N) % 80, 39), np.argsort(LABELS)
+    mixed, ordered = (
+        jl.summary(LOGIT, X[rows], LABELS[rows], groups=groups[rows]).stderr.intercept
+        for rows in (slice(None), order)
+    )
+    assert_allclose(ordered, mixed, rtol=1e-3)
