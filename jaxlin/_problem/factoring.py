@@ -67,7 +67,8 @@ def curvature(point: Point, use: Use = _itself, shortcut: Use | None = None) -> 
     return differentiated_as(lambda point: _examine(point, use, shortcut or use), formula)(point)
 
 
-def _examine(point: Point, use: Use = _itself, shortcut: Use = _itself) -> Any:
+def _examine(point: Point, use: Use = _itself, shortcut: Use = _itself, rough: bool = False) -> Any:
+    """If `rough`, `fast()` asks for fewer digits, since a derivative would otherwise have none."""
     problem, theta, ok, fast = point
     if fast.value:  # no lane is to be spared a fallback, so lanes may share the verdict too
         ok = np.True_
@@ -84,11 +85,12 @@ def _examine(point: Point, use: Use = _itself, shortcut: Use = _itself) -> Any:
     else:
         found, doubtful = _from_hessian(problem, theta, ok)
     if fast.value:
-        return shortcut(problem, theta, _blanked(found, doubtful))
+        tol = tolerances(problem)
+        return shortcut(problem, theta, _blanked(found, tol.derivative if rough else tol.factor))
     return escalate(doubtful, shortcut(problem, theta, found), _used, problem, theta, Partial(use))
 
 
-frozen = constant(lambda point: _examine(point))  # the curvature, with no derivative
+frozen = constant(lambda point: _examine(point, rough=True))  # the curvature, with no derivative
 
 
 def _used(problem: Problem, theta: Array, use: Use) -> Any:
@@ -96,8 +98,8 @@ def _used(problem: Problem, theta: Array, use: Use) -> Any:
 
 
 @stage
-def _blanked(found: Curvature, doubtful: Array) -> Curvature:
-    blank = jnp.where(doubtful, jnp.nan, 0)
+def _blanked(found: Curvature, allowed: float) -> Curvature:
+    blank = jnp.where(found.error <= allowed, 0, jnp.nan)
     return found._replace(variance=found.variance + blank, log_det=found.log_det + blank)
 
 
@@ -125,8 +127,7 @@ def _from_gram(problem: Problem, ok: Array) -> tuple[Curvature, Array]:
 
     rough = gram.error(factor, h, bound)
     error = escalate(~(rough <= tolerances(rough).factor / AMPLE), rough, sharper, together=True)
-    found, doubtful = _judged(factor, error, ok)
-    return found, doubtful | (ok & ~is_uniform(problem))
+    return _judged(factor, jnp.where(is_uniform(problem), error, jnp.inf), ok)
 
 
 def _factored(problem: Problem, theta: Array, ok: Array) -> tuple[Curvature, Array]:
@@ -145,13 +146,15 @@ def _rotation(problem: Problem, theta: Array, ok: Array) -> tuple[Curvature, Arr
     else:
         found, doubtful = _from_gram(smaller, ok)
     span = wide.rotate(lift, jnp.eye(len(found.basis), dtype=theta.dtype))
+    flat = problem.shared_precision == 0
     return found._replace(
         basis=wide.rotate(lift, found.basis),
         span=span,
         dual=span,
         prior_variance=prior_variances(problem, reached(span, span)),
         undetermined=jnp.zeros(len(theta), bool),
-    ), doubtful | (ok & (problem.shared_precision == 0))
+        error=jnp.where(flat, jnp.inf, found.error),
+    ), doubtful | (ok & flat)
 
 
 _from_hessian, _rotated = over_rows(_factored, everything), stage(_rotation)

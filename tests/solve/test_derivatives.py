@@ -200,3 +200,24 @@ def test_each_rows_influence_in_a_dummy_trap_under_a_wide_prior_in_float32(mode)
     hat = (vt[:3].T * s[:3] / (s[:3] ** 2 + scale**-2)) @ u[:, :3].T
     residuals = y - y.mean() - (X - X.mean(axis=0)) @ hat @ y
     assert distance(found, hat * residuals) < 1e-4
+
+
+@pytest.mark.parametrize("features", ["independent", "of low rank"])
+def test_fast_differentiates_a_wide_head_with_an_intercept_in_float32(features):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(25, 512)), rng.normal(size=25)
+    if features == "of low rank":
+        X = np.maximum(X[:, :8] @ rng.normal(size=(8, 64)) / 3 + 0.2, 0)
+
+    def ours(X, scale):
+        model = jl.Model(jl.gaussian(0.5), jl.gaussian_prior(scale))
+        return jl.fit(model, X, y.astype(X.dtype), solver=jl.fast()).coef.sum()
+
+    def dual(X, scale):
+        Z = X - X.mean(axis=0)
+        return jnp.sum(
+            Z.T @ jnp.linalg.solve(Z @ Z.T + (0.5 / scale) ** 2 * np.eye(25), y - y.mean())
+        )
+
+    found, expected = jax.grad(ours)(X.astype("f4"), 2.0), jax.grad(dual)(X, 2.0)
+    assert_allclose(found, expected, atol=1e-3 * np.abs(expected).max())
