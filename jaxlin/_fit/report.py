@@ -43,6 +43,10 @@ ADVICE = {
     Status.UNCERTIFIED: "fast() could not vouch for its answer: the problem may be ill "
     "conditioned, rank deficient or separable. Leave the solver to jaxlin, or add a prior.",
 }
+INVALID_PRIOR = (
+    "The prior is invalid: one of its arrays is NaN or out of range. To learn a prior, keep free "
+    "parameters, such as a scale's logarithm, and make the prior from them inside your function."
+)
 TOO_NARROW = (
     "But first check the likelihood's scale. Far below the residuals it leaves no curvature: give "
     "a wider one or scale=None, or use laplace()."
@@ -73,6 +77,8 @@ def report(
     if np.any(statuses == Status.INVALID_INPUT):
         if table is not None:
             check_table(model.likelihood, table)
+        if model.prior is not None and readable(model.prior) and not model.prior.is_valid():
+            raise ValueError(INVALID_PRIOR)
         raise ValueError(ADVICE[Status.INVALID_INPUT])
     worst = Status(statuses.max())
     if worst != Status.CONVERGED and not (quiet and worst == Status.MAX_STEPS):

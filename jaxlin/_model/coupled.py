@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxlin._jax.control import cond
 from jaxlin._jax.pytree import pytree
@@ -96,11 +96,12 @@ class CoupledPenalty(Penalty):
         return self._turned(lambda v: mixing @ (v @ mixing), own)
 
     def log_det(self) -> Array:
-        return log_det(self.root, self.axes, ~self.pinned & ~self.flat_axes)
+        return log_det(self.root, self.axes, ~self.pinned & ~self.flat_axes, self.outside)
 
 
-def log_det(root: Array, axes: Array, proper: Array) -> Array:
-    """That of `rootᵀ root` along the `proper` axes."""
+def log_det(root: Array, axes: Array, proper: Array, outside: Any = False) -> Array:
+    """That of `rootᵀ root` along the `proper` axes. If all inside are, they do not matter."""
+    axes = jnp.where(jnp.all(proper | outside), lax.stop_gradient(axes), axes)
     triangle = jnp.linalg.qr(jnp.vstack([root @ axes * proper, jnp.diag(~proper)]), mode="r")
     return 2 * jnp.log(jnp.abs(jnp.diag(triangle))).sum()
 

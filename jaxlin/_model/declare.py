@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxlin._jax.pytree import whole_number
-from jaxlin._model.hyper import check_hyper, hyperparameter, names_in
+from jaxlin._model.hyper import check_closure, check_hyper, hyperparameter, names_in
 from jaxlin._model.likelihood import Likelihood, RowFunction
 from jaxlin._model.support import SUPPORTS
 
@@ -78,6 +78,7 @@ def likelihood(
     """
     if not callable(log_prob):
         raise TypeError(f"log_prob must be a function of (score, y), not {log_prob!r}.")
+    check_closure(log_prob)
     targets, scores = whole_number("targets", targets), whole_number("scores", scores)
     _check_shapes(support, targets, scores, reference)
     values = {k: v if v is None else hyperparameter(k, v) for k, v in (hyper or {}).items()}

@@ -1,22 +1,27 @@
 """Named hyperparameters, as likelihoods and priors hold and check them."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxlin._jax.pytree import traced
+from jaxlin._jax.tracing import innermost, transformed
+from jaxlin._warnings import warn
 
 
 def hyperparameter(name: str, value: Any) -> Any:
     """Give `1`, `1.0` and `np.float32(1)` one type, so that they share one compiled program."""
     if traced(value):
-        array = value if isinstance(value, jax.Array) else jax.numpy.asarray(value)
-        return array if array.dtype.kind == "f" else array.astype(float)
+        array = value if isinstance(value, jax.Array) else jnp.asarray(value)
+        floating = jnp.issubdtype(array.dtype, jnp.floating)  # half precision could not square it
+        return array.astype(jnp.promote_types(array.dtype, np.float32) if floating else float)
     if np.ma.is_masked(value):
         raise ValueError(f"{name} has masked values. Fill them in.")
-    if np.asarray(value).dtype.kind not in "biuf":
+    if (dtype := np.asarray(value).dtype).kind not in "biuf" and dtype != jnp.bfloat16:
         raise TypeError(f"{name} must be a real number or an array of them, not {value!r}.")
     return np.array(value, np.float64)
 
@@ -47,3 +52,18 @@ def check_hyper(
             rule = "above 0" if name in limits else "finite and above 0"
             rule = rule if name in positive else "a number"
             raise ValueError(f"{whose}{name} must be {rule}, not {hyper[name]}.")
+
+
+def check_closure(log_prob: Any) -> None:
+    """A density is a key to compiled programs, so `vmap` and `grad` cannot reach into it."""
+    if not transformed():
+        return
+    held = [*getattr(log_prob, "args", ()), *getattr(log_prob, "keywords", {}).values()]
+    for cell in getattr(log_prob, "__closure__", None) or ():
+        with contextlib.suppress(ValueError):  # a name that is yet to be assigned
+            held += jax.tree.leaves(cell.cell_contents)
+    if any(innermost(value) is not value for value in held):
+        warn(
+            "log_prob closes over a value that vmap or grad varies, which they cannot follow into "
+            "a fit. Make it an argument of log_prob, and pass it in hyper={...}."
+        )

@@ -364,3 +364,12 @@ def test_a_prior_so_stiff_that_it_hides_the_data_gives_no_answer():
     fits = jax.vmap(fitted)(10.0 ** -np.arange(4, 10))
     assert fits.coef.dtype == "float32" and fits.ok[0] and fits.status[-1] == jl.Status.MAX_STEPS
     assert abs(fits.coef[fits.ok] - expected).max() < 1e-2 * abs(expected).max()
+
+
+def test_a_prior_that_is_trained_as_a_pytree_keeps_its_axes():
+    (X, y), model = sample(d=4), jl.Model(NOISE, jl.correlated_prior(covariance(4)))
+    slopes = jax.grad(lambda model: jl.posterior(model, X, y).log_evidence)(model).prior
+    assert np.any(slopes.root) and not np.any(slopes.axes)
+    stretched = model.prior.replace(axes=1.02 * model.prior.axes)
+    with pytest.raises(ValueError, match="The prior is invalid"):
+        jl.posterior(model.replace(prior=stretched), X, y)

@@ -149,3 +149,33 @@ def test_jit_may_close_over_jax_arrays_of_any_dtype():
 
     assert_allclose(jax.jit(interval)(1.0), interval(1.0), rtol=1e-9)
     assert jax.eval_shape(others)[1].shape[1] == len(scales)
+
+
+@pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16])
+def test_a_scale_in_half_precision_is_only_a_number(dtype):
+    def coef(scale):
+        return jl.fit(jl.Model(jl.gaussian(0.01), jl.gaussian_prior(scale)), X, Y).coef
+
+    scales = jnp.array([2**-9, 2**13], dtype)
+    expected = [coef(float(scale)) for scale in scales]
+    assert_allclose(jax.vmap(coef)(scales), expected, rtol=1e-6)
+    assert_allclose(coef(scales[0]), expected[0])
+
+
+@pytest.mark.parametrize("transform", [jax.grad, jax.vmap])
+@pytest.mark.parametrize("declare", [jl.likelihood, jl.prior])
+def test_a_density_that_closes_over_a_varying_value_is_warned_of(declare, transform):
+    def made(scale):
+        declare(lambda value, *_: -((value / scale) ** 2))
+        return scale.sum()
+
+    with pytest.warns(UserWarning, match="pass it in hyper"):
+        transform(made)(SCALES)
+
+
+def test_lanes_take_their_svds_in_turn():
+    """A batch of them deadlocks jaxlib 0.9 on one core."""
+    fn = jax.vmap(lambda X, scale: evidence(scale, jl.gaussian(1.0), X))
+    text = jax.jit(fn).lower(np.stack([X, 2 * X]), SCALES).as_text()
+    batches = re.findall(r"lapack_.gesdd.*num_batch_dims = \"(\d)\"", text)
+    assert batches and set(batches) == {"0"}

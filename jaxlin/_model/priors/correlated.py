@@ -86,7 +86,8 @@ class CorrelatedPrior(Prior):
         return coupled(layout, covered, self.mean, self.root, self.axes, self.pinned, self.flat)
 
     def is_valid(self) -> Any:
-        return (abs(self.root) < np.inf).all() & (abs(self.mean) < np.inf).all()
+        unit = abs((self.axes**2).sum(axis=0) - 1) < 1e-3  # an optimiser may have moved them
+        return (abs(self.root) < np.inf).all() & ((abs(self.mean) < np.inf) & unit).all()
 
     def is_proper(self) -> Any:
         return (self.flat == 0).all()
