@@ -17,8 +17,9 @@ def hyperparameter(name: str, value: Any) -> Any:
     """Give `1`, `1.0` and `np.float32(1)` one type, so that they share one compiled program."""
     if traced(value):
         array = value if isinstance(value, jax.Array) else jnp.asarray(value)
-        floating = jnp.issubdtype(array.dtype, jnp.floating)  # half precision could not square it
-        return array.astype(jnp.promote_types(array.dtype, np.float32) if floating else float)
+        if not jnp.issubdtype(array.dtype, jnp.floating):
+            return array.astype(float)
+        return array if array.dtype.itemsize >= 4 else array.astype(np.float32)  # it gets squared
     if np.ma.is_masked(value):
         raise ValueError(f"{name} has masked values. Fill them in.")
     if (dtype := np.asarray(value).dtype).kind not in "biuf" and dtype != jnp.bfloat16:
