@@ -55,7 +55,8 @@ def make_problem(model: Model, data: Data, *, plain: bool = False, gram: bool = 
     gram &= d <= n or prior.isotropic or prior.dense
     path = gram and prior.isotropic and model.prior is not None and traced(model)
     form = Form(model.intercept, prior.isotropic, plain, gram, path)
-    make = _make if data.X.size > UNOPTIMISED else _make_at_once
+    at_once = _make_each if traced(data.X) else _make_at_once
+    make = _make if data.X.size > UNOPTIMISED else at_once
     return _with_data(make(likelihood, prior, data, Static(form)), data)
 
 
@@ -84,7 +85,8 @@ def _make(likelihood: Likelihood, prior: Prior, data: Data, form: Static) -> Pro
     return problem.replace(gram=_gram(rows, problem.present, form))
 
 
-_make_at_once = stage(_make, unoptimised=2**22)
+# Lanes with tables of their own read each entry once. A shared table is read again for each lane.
+_make_at_once, _make_each = stage(_make), stage(_make, unoptimised=2**22)
 
 
 def _with_data(problem: Problem, data: Data) -> Problem:
