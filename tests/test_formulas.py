@@ -313,6 +313,7 @@ def test_knots_may_come_in_any_order_but_not_from_beyond_the_rows():
         ("I(v == ' a')", [" a", "b", "a"], [1, 0, 1]),
         ("v.isin([' a', 'c'])", [" a", "b", "c"], [1, 0, 1]),
         ("v.str.contains(' b')", ["a b", "ab", "b"], [1, 0, 0]),
+        ("v.replace(' ', '', regex=True)", ["a b", "ab", "c"], [0, 0, 1]),
         ("I(v + ' b' == 'a b')", ["a", "b", "c"], [1, 0, 0]),
         ("v.between(0.1, 0.2)", np.float32([0.1, 0.2, 0.3]), [1, 1, 0]),
         ("v.eq(0.1)", np.float32([0.1, 0.2, 0.3]), [1, 0, 0]),

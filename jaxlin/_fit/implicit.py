@@ -22,7 +22,7 @@ from jaxlin._methods.method import Solution
 from jaxlin._model.model import Params
 from jaxlin._problem import objective
 from jaxlin._problem.curvature import Curvature
-from jaxlin._problem.factoring import Point, frozen
+from jaxlin._problem.factoring import Point, roughly_frozen
 from jaxlin._problem.problem import Problem, over_rows
 from jaxlin._problem.stationarity import Parts, least_norm, solved, stationarity
 
@@ -61,7 +61,7 @@ def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple:
     theta, params = optimum(*primals)
     width = None if problem.likelihood.smoothed is None else final_width(problem, solution.theta)
     point = Point.at(smooth(problem, width), solution, fast)
-    curvature = frozen(point)
+    curvature = roughly_frozen(point)
     null = Static(NullSpace.of(point, curvature))
     change = _response(problem, moving(tangents[0]), theta, point.ok, width, curvature, null)
     return (theta, params), change

@@ -62,7 +62,8 @@ def _by_evidence(
             ok, fast, Assessment(-log_evidence(problem, theta, log_det), 1 / certain, certain)
         )
     squares, rounding = problem.total(_block_squares, theta)
-    squares = jnp.where(noiseless | (squares < rounding), 0, squares)
+    exact = (squares < rounding) & (problem.count > rank)  # with rows to spare, that is no accident
+    squares = jnp.where(noiseless | exact, 0, squares)
     flat = jnp.minimum(problem.penalty.improper, rank).astype(theta.dtype)
     log_det -= problem.penalty.log_det()
     # With no noise, the only draws from the prior are the combinations that the data determine.

@@ -90,7 +90,8 @@ def _examine(point: Point, use: Use = _itself, shortcut: Use = _itself, rough: b
     return escalate(doubtful, shortcut(problem, theta, found), _used, problem, theta, Partial(use))
 
 
-frozen = constant(lambda point: _examine(point, rough=True))  # the curvature, with no derivative
+frozen = constant(lambda point: _examine(point))  # the curvature, with no derivative
+roughly_frozen = constant(lambda point: _examine(point, rough=True))
 
 
 def _used(problem: Problem, theta: Array, use: Use) -> Any:
@@ -145,12 +146,13 @@ def _rotation(problem: Problem, theta: Array, ok: Array) -> tuple[Curvature, Arr
         found, doubtful = _factored(smaller, wide.rotate(lift.T, theta - problem.penalty.mean), ok)
     else:
         found, doubtful = _from_gram(smaller, ok)
-    span = wide.rotate(lift, jnp.eye(len(found.basis), dtype=theta.dtype))
+    identity = jnp.eye(len(found.basis), dtype=theta.dtype)
+    span = wide.rotate(lift, identity)
     flat = problem.shared_precision == 0
     return found._replace(
         basis=wide.rotate(lift, found.basis),
         span=span,
-        dual=span,
+        dual=wide.rotate(wide.dual(problem, lift), identity),
         prior_variance=prior_variances(problem, reached(span, span)),
         undetermined=jnp.zeros(len(theta), bool),
         error=jnp.where(flat, jnp.inf, found.error),

@@ -14,6 +14,7 @@ from jaxlin._problem import objective
 from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.local import hvp
 from jaxlin._problem.problem import Problem
+from jaxlin._problem.rows import per_row
 
 
 class Parts(NamedTuple):
@@ -65,10 +66,14 @@ def least_norm(problem: Problem, theta: Array, curvature: Curvature) -> Array:
 
 
 def _split_gradient(block: Problem, theta: Array, step: Array | None) -> tuple[Array, Array]:
-    """`Z₀ᵀg` and `(Z − Z₀)ᵀg`."""
-    slopes = objective.weighted_slopes(block, theta)
+    """`Z₀ᵀg` and `(Z − Z₀)ᵀg`. Rows of weight 0 may lie outside the span, so join the latter."""
+    rows, still = block.rows, lax.stop_gradient(block.rows)
+    g = objective.row_slopes(block, objective.row_scores(block, theta))
+    slopes = per_row(rows.weights, g) * g
     hidden = 0 if step is None else _slopes_along(block, theta, step)
-    return lax.stop_gradient(block.rows).transpose(slopes), block.rows.turned(slopes + hidden)
+    absent = per_row(jnp.where(rows.live, 0, rows.weights), g) * lax.stop_gradient(g)
+    entering = still.transpose(absent)
+    return still.transpose(slopes) - entering, rows.turned(slopes + hidden) + entering
 
 
 def _turned(block: Problem, theta: Array, direction: Array, where: Array) -> Array:

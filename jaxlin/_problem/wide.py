@@ -60,6 +60,15 @@ def _span(rows: Rows, pivoted: bool) -> tuple[Array, Array]:
     return q, q.T @ centred.T
 
 
+def dual(problem: Problem, lift: Array) -> Array:
+    """`D` with `Z = Z lift Dᵀ`. The centre's rounding lies outside `Q`, and joins the intercept."""
+    if not problem.rows.intercept:
+        return lift
+    rows = problem.rows
+    mean = rows.weights @ rows.masked(rows.design) / problem.weight
+    return lift.at[:, -1].add(mean - lift @ (mean @ lift))
+
+
 def keeps_digits(problem: Problem, theta: Array, seen: Array) -> Array:
     """Whether `θ = mean + Zᵀα` survives the rounding of that product, with the columns scaled.
 

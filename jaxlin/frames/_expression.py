@@ -116,6 +116,8 @@ def _is_text(node: ast.AST) -> TypeGuard[Any]:
 def _works_on_characters(node: ast.AST) -> bool:
     if isinstance(node, ast.BinOp):
         return _is_text(node.left) or _is_text(node.right)
+    if isinstance(node, ast.keyword):
+        return node.arg == "regex"
     return isinstance(node, ast.Attribute) and node.attr in ("str", "char", "strings")
 
 

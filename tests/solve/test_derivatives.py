@@ -221,3 +221,14 @@ def test_fast_differentiates_a_wide_head_with_an_intercept_in_float32(features):
 
     found, expected = jax.grad(ours)(X.astype("f4"), 2.0), jax.grad(dual)(X, 2.0)
     assert_allclose(found, expected, atol=1e-3 * np.abs(expected).max())
+
+
+def test_the_influence_of_adding_a_row_to_wide_data():
+    (X, y), weights = sample(n=12, d=80), 1.0 * (np.arange(12) != 5)
+    Z, model = np.c_[X, np.ones(12)], jl.Model(jl.gaussian(1.0), jl.gaussian_prior(1.0))
+
+    def by_hand(w):
+        return jnp.linalg.solve(Z.T * w @ Z + np.diag(np.arange(81) < 80), Z.T @ (w * y))[:80]
+
+    found = jax.jacrev(lambda w: jl.fit(model, X, y, weights=w).coef)(weights)
+    assert_allclose(found, jax.jacfwd(by_hand)(weights), atol=1e-9)

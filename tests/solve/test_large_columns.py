@@ -225,3 +225,11 @@ def test_wide_softmax_with_no_hessian_and_one_huge_column():
     small = np.arange(900) != 3
     assert found.coef.dtype == "float32" and found.status == jl.Status.CONVERGED
     assert_allclose(found.coef[small], (X.T @ residuals)[small], atol=2e-5)
+
+
+def test_an_interval_on_wide_data_with_large_means_in_float32():
+    rng = np.random.default_rng(0)
+    X, y = np.float32(1e4 + rng.normal(size=(12, 80))), np.float32(rng.normal(size=12))
+    belief = jl.posterior(jl.Model(jl.gaussian(1.0), jl.gaussian_prior(1e3)), X, y)
+    lower, upper = belief.interval(X)  # a row that is fitted exactly is known to within its noise
+    assert_allclose(upper - lower, 2 * 1.959964, rtol=1e-3)

@@ -86,7 +86,7 @@ class CorrelatedPrior(Prior):
         return coupled(layout, covered, self.mean, self.root, self.axes, self.pinned, self.flat)
 
     def is_valid(self) -> Any:
-        unit = abs((self.axes**2).sum(axis=0) - 1) < 1e-3  # an optimiser may have moved them
+        unit = abs((self.axes**2).sum(axis=0) - 1) < 1e-2  # an optimiser may have moved them
         return (abs(self.root) < np.inf).all() & ((abs(self.mean) < np.inf) & unit).all()
 
     def is_proper(self) -> Any:
