@@ -16,6 +16,7 @@ from jaxlin._jax.stages import glue
 
 GRID, FINE_GRID = 31, 301
 FIRST = 0.03  # the least point of the grid above 0
+NEGLIGIBLE_COST = 0.05  # nats: the most by which an end may be worse, and count as level
 GOLDEN = (3 - 5**0.5) / 2
 
 
@@ -98,5 +99,6 @@ def _finish(xp: Any, state: Search) -> tuple[Any, Any, Any]:
     vertex = (a**2 * fc - c**2 * fa) / (a * fc - c * fa) / 2
     u, least = state.bracket[1] + xp.where((a < vertex) & (vertex < c), vertex, 0), state.heights[1]
     ends = state.costs[np.array([0, -1])]
-    level = (ends <= least + 64 * np.finfo(u.dtype).eps * (1 + abs(least))) & (ends < np.inf)
+    rounding = xp.minimum(64 * np.finfo(u.dtype).eps * (1 + abs(least)), NEGLIGIBLE_COST)
+    level = (ends <= least + rounding) & (ends < np.inf)
     return abs(xp.sinh(u)), level, (least < np.inf) & ~state.saw_nan

@@ -18,6 +18,7 @@ from jax import Array
 from jaxlin._jax.control import while_loop
 from jaxlin._jax.pytree import select
 from jaxlin._jax.stages import stage
+from jaxlin._linalg.compensated import Pair, pair
 from jaxlin._linalg.l1 import Conditions, beside_ridge, length, norms_of
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods.method import Solution
@@ -83,14 +84,13 @@ def pushed(face: Face, space: Space) -> tuple[Face, Array]:
     return face.replace(mean=mean, slope=face.slope + face.finite_precision * mean), ray
 
 
-def _measure(block: Problem, theta: Array) -> tuple[Slopes, Array]:
-    """With the Hessian's diagonal."""
+def _measure(block: Problem, theta: Array) -> tuple[Slopes, Pair, Array]:
+    """With the gradient to twice the digits, which sorted rows need, and the Hessian's diagonal."""
     rows = block.rows
     _, g, h = block.likelihood.terms(rows.scores(theta), rows.y)
     own = jnp.abs(diagonal(h)) + flat_damping(g, h)
-    return Slopes.of(rows, g, own), jnp.tensordot(
-        rows.masked(rows.design) ** 2, rows.weighted(own), (0, 0)
-    ).ravel()
+    squares = jnp.tensordot(rows.masked(rows.design) ** 2, rows.weighted(own), (0, 0))
+    return Slopes.of(rows, g, own), rows.accurate_transpose(pair(g)), squares.ravel()
 
 
 @stage
@@ -101,6 +101,7 @@ def _moved(
     found: Solution,
     ray: Array,
     slopes: Slopes,
+    of_data: Pair,
     own: Array,
 ) -> Search:
     penalty, theta = kinked(problem), state.best.theta
@@ -110,7 +111,7 @@ def _moved(
     norms = norms_of(own + penalty.ridge)
     floor = beside_ridge(slopes.noise(problem, target), own, penalty.ridge)
     conditions = Conditions(penalty.threshold, norms, floor)
-    gradient = slopes.gradient + penalty.ridge * target
+    gradient = of_data.high + of_data.low + penalty.ridge * target
     noise = conditions.noise(target.at[problem.coef_count :].set(0))
     entered = (state.sign != 0) & (theta == 0)
     deficient = (found.status == int(Status.RANK_DEFICIENT)) & ~unbounded

@@ -72,3 +72,26 @@ def test_clustered_errors_do_not_depend_on_the_order_of_rows():
         for rows in (slice(None), order)
     )
     assert_allclose(ordered, mixed, rtol=1e-3)
+
+
+@pytest.mark.parametrize("criterion", ["evidence", "loo"])
+def test_tune_keeps_a_slight_effect_on_large_prices(criterion):
+    prices = 250_000 + 300 * X[:, 0] + 20_000 * np.random.default_rng(1).normal(size=N)
+    model = jl.Model(jl.gaussian(), jl.gaussian_prior(1.0))
+    short, long = (
+        jl.tune(model, X.astype(t), prices.astype(t), criterion=criterion) for t in ("f4", "f8")
+    )
+    assert long.coef[0] > 150
+    assert_allclose(short.coef, long.coef, atol=45)  # half a standard error
+
+
+@pytest.mark.filterwarnings("ignore::jaxlin.FitWarning")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_lasso_on_all_dummies_may_have_its_rows_sorted_by_label(dtype):
+    model = LOGIT.replace(prior=jl.laplace_prior(rate=1.0))
+    for rng in map(np.random.default_rng, range(4)):
+        dummies = np.eye(4, dtype=dtype)[rng.integers(0, 4, 4000)]
+        y = (dummies @ rng.normal(0, 0.4, 4) + rng.logistic(size=4000) > 0).astype(dtype)
+        mixed, ordered = (jl.fit(model, dummies[i], y[i]) for i in (slice(None), np.argsort(y)))
+        assert mixed.ok and ordered.ok
+        assert_allclose(jl.score(ordered, np.eye(4)), jl.score(mixed, np.eye(4)), atol=1e-4)
