@@ -17,6 +17,9 @@ from jaxlin._linalg.l1 import Conditions, Minimum, Quadratic, length, rounding, 
 from jaxlin._linalg.triangles import lower_factor, whitening
 
 STEPS_PER_COORDINATE = 20
+# Equal terms, as of dummies, round one way, and may hide a tie by this many times the usual noise.
+# In float32 that would take in zeros that are no ties.
+DRIFT = {"float64": 256}
 REFINEMENTS = 3  # Newton steps in a row
 
 
@@ -114,7 +117,7 @@ def _choose(conditions: Conditions, state: _State) -> _Choice:
     (theta, _, active, _), (rate, norms, floor) = state.point, conditions
     slopes, blur = subgradient(state.gradient, theta, rate), conditions.blur(theta)
     rough = active & (jnp.abs(slopes) > (floor + blur) * norms) & (state.refinements < REFINEMENTS)
-    excess = conditions.excess(state.gradient, theta) + floor
+    excess = conditions.excess(state.gradient, theta) + floor * DRIFT.get(floor.dtype.name, 1)
     excess = jnp.where(active | state.tried, -jnp.inf, excess)
     j = jnp.argmax(excess)
     newton = _any(rough) | (state.refinements < 0)
