@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxlin._jax.meshes import varying_like
@@ -51,7 +52,14 @@ def preconditioner(root: Array) -> tuple[Array, Array]:
 
 
 def subspace(
-    root: Array, noise: Array, scale: Array, *, intercept: bool, mixed: bool, wide: Any = False
+    root: Array,
+    noise: Array,
+    scale: Array,
+    *,
+    intercept: bool,
+    mixed: bool,
+    wide: Any = False,
+    seen: Any = None,
 ) -> Subspace:
     """Find the subspace.
 
@@ -62,12 +70,16 @@ def subspace(
         intercept: Whether the last column is the constant.
         mixed: Whether some coordinates may be flat while others are not.
         wide: Whether too few rows have any weight to tell the columns apart.
+        seen: (K, K), if each column has K coefficients and the data fix only `Z θ seen`. `scale`
+            and the result then have an entry for each coefficient.
     """
-    d, flat = len(scale), scale == jnp.inf
+    d, flat, scores = len(noise), scale == jnp.inf, 1 if seen is None else len(seen)
     columns = root[:, :d] / jnp.where(noise > 0, noise, 1)
     if intercept:
         constant = root[:, d] / norms(root[:, d])
         columns -= jnp.outer(constant, constant @ columns)
+    if seen is not None:
+        columns, noise, d = jnp.kron(columns, seen), jnp.repeat(noise, scores), d * scores
 
     # What flat coordinates can explain costs nothing, so they go first.
     groups = [flat, ~flat & (scale > 0)] if mixed else [scale > 0]
@@ -87,8 +99,9 @@ def subspace(
         first = jnp.argsort(~live)[: min(columns.shape)]
         basis, live = basis[:, first], live[first]
     if intercept:
-        basis = jnp.pad(basis, (0, 1)).at[-1, -1].set(1)
-        live, undetermined = jnp.append(live, True), jnp.append(undetermined, False)
+        last, every = np.arange(-scores, 0), np.ones(scores, bool)
+        basis = jnp.pad(basis, (0, scores)).at[last, last].set(1)
+        live, undetermined = jnp.append(live, every), jnp.append(undetermined, ~every)
     return Subspace(basis, live, undetermined)
 
 

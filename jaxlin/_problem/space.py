@@ -76,34 +76,47 @@ def _space_from(problem: Problem, root: Array) -> Space:
         return _with_prior(problem, root)
     precision = problem.coordinates.table(problem.penalty.precision)
     if not problem.rows.score_shape:
-        return _for_one_score(problem, root, precision)
+        return _independent(problem, root, precision)
     if problem.symmetric:
-        return _of_contrasts(problem, _for_one_score(problem, root, precision[:, -1]))
-    each = jax.vmap(functools.partial(_for_one_score, problem, root), 1, -1)(precision)
+        return _of_contrasts(problem, _independent(problem, root, precision[:, -1]))
+    if problem.shiftable is not None and problem.likelihood.shift_invariant:
+        # Where classes differ in their pins, a shift of all scores can combine with a dummy trap.
+        return _independent(problem, root, precision.ravel(), _seen(problem))
+    each = jax.vmap(functools.partial(_independent, problem, root), 1, -1)(precision)
     apart = jnp.eye(precision.shape[1], dtype=root.dtype)[:, None]  # each score has its columns
     basis, dual = ((m[:, None] * apart).reshape(precision.size, -1) for m in each[:2])
     return Space(basis, dual, *(part.ravel() for part in each[2:5]))
 
 
-def _for_one_score(problem: Problem, root: Array, precision: Array) -> Space:
-    """Decide the rank. A column is dependent if rounding could make it so, in any units.
+def _seen(problem: Problem) -> np.ndarray:
+    """The projection of a row's K scores onto what its loss depends on."""
+    scores = problem.likelihood.scores
+    return (np.eye(scores) - problem.likelihood.shift_invariant / scores).astype(problem.dtype)
 
-    Rounding is that of the factorisation, relative to the column's spread, and that of storing
-    the data, relative to the column's mean.
+
+def _independent(problem: Problem, root: Array, precision: Array, seen: Any = None) -> Space:
+    """The space under a diagonal `precision`: for one score, or for K and what is `seen` of them.
+
+    A column is dependent if rounding could make it so, in any units. Rounding is that of the
+    factorisation, relative to the column's spread, and that of storing the data, relative to the
+    column's mean.
     """
     rows, eps, d = problem.rows, tolerances(root).eps, len(problem.present)
+    coefs = d if seen is None else problem.coef_count
     size = jnp.minimum(problem.count, problem.present.sum(dtype=root.dtype) + rows.intercept)
     noise = (8 + 8 * size**0.5) * norms(root[:, :d]) + problem.weight**0.5 * jnp.abs(rows.centre)
     basis, live, undetermined = subspace(
         root,
         eps * noise,
-        precision[:d] ** -0.5,
+        precision[:coefs] ** -0.5,
         intercept=rows.intercept,
         mixed=not problem.isotropic,
         wide=problem.wide or size < problem.present.sum() + rows.intercept,
+        seen=seen,
     )
     if rows.intercept:
-        live = live.at[-1].set(precision[-1] < jnp.inf)
+        live = live.at[coefs - len(precision) :].set(precision[coefs:] < jnp.inf)
+    root = root if seen is None else jnp.kron(root, seen)
     basis = jnp.where(live, basis, 0)
     prior_root = jnp.sqrt(jnp.where(precision < jnp.inf, precision, 0))[:, None]
     lengths = jnp.where(live, jnp.hypot(norms(root @ basis), norms(prior_root * basis)), 1)
@@ -137,9 +150,7 @@ def _of_contrasts(problem: Problem, one: Space) -> Space:
 def _with_prior(problem: Problem, root: Array) -> Space:
     """Under a dense penalty, its root counts as more rows, and all that is not pinned is flat."""
     penalty: Any = problem.penalty
-    scores, axes = problem.likelihood.scores, penalty.free_axes()
-    seen = jnp.eye(scores, dtype=root.dtype) - problem.likelihood.shift_invariant / scores
-    data, free = jnp.kron(root, seen), ~penalty.pinned
+    axes, data, free = penalty.free_axes(), jnp.kron(root, _seen(problem)), ~penalty.pinned
     stacked = jnp.vstack([data, penalty.root])
     stored = problem.weight**0.5 * problem.per_place(jnp.abs(problem.rows.centre), 0)
     noise = tolerances(root).eps * ((8 + 8 * len(axes) ** 0.5) * norms(stacked) + stored)

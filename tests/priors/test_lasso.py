@@ -66,6 +66,19 @@ def test_every_smooth_likelihood_with_weights_and_a_rate_for_each_feature(likeli
     assert_optimal(result, X, y, rate, weights)
 
 
+def test_softmax_on_all_dummies_has_the_least_norm_within_a_few_steps():
+    """Adding to all of one class's dummies changes nothing, and nor does shifting one dummy."""
+    rng = np.random.default_rng(0)
+    X = np.c_[np.eye(4)[rng.integers(4, size=400)], rng.random(400) < 0.3]
+    y = np.digitize(X @ [0.5, -0.7, 0, 0.2, 0.3] + rng.logistic(size=400), [-1, 1])
+    with pytest.warns(jl.FitWarning, match="RANK_DEFICIENT"):
+        result = jl.fit(lasso(1.0, jl.categorical(3)), X, y)
+    assert result.steps < 40
+    assert_optimal(result, X, y, 1.0)
+    limit = jl.fit(lasso(1.0, jl.categorical(3), precision=1e-5), X, y)
+    assert_allclose(result.coef, limit.coef, atol=1e-5)
+
+
 def test_statuses():
     X, y = sample(d=4)
     twins = np.c_[X, X[:, 0]]
