@@ -17,9 +17,6 @@ from jaxlin._linalg.l1 import Conditions, Minimum, Quadratic, length, rounding, 
 from jaxlin._linalg.triangles import lower_factor, whitening
 
 STEPS_PER_COORDINATE = 20
-# Equal terms, as of dummies, round one way, and may hide a tie by this many times the usual noise.
-# In float32 that would take in zeros that are no ties.
-DRIFT = {"float64": 256}
 REFINEMENTS = 3  # Newton steps in a row
 
 
@@ -114,10 +111,10 @@ def minimise(quadratic: Quadratic, rate: Array, start: ActiveSet) -> tuple[Minim
 
 def _choose(conditions: Conditions, state: _State) -> _Choice:
     """Newton's step while the active coordinates are not stationary, and then the worst zero."""
-    (theta, _, active, _), (rate, norms, floor) = state.point, conditions
+    (theta, _, active, _), (rate, norms, floor, drift) = state.point, conditions
     slopes, blur = subgradient(state.gradient, theta, rate), conditions.blur(theta)
     rough = active & (jnp.abs(slopes) > (floor + blur) * norms) & (state.refinements < REFINEMENTS)
-    excess = conditions.excess(state.gradient, theta) + floor * DRIFT.get(floor.dtype.name, 1)
+    excess = conditions.excess(state.gradient, theta) + floor * drift
     excess = jnp.where(active | state.tried, -jnp.inf, excess)
     j = jnp.argmax(excess)
     newton = _any(rough) | (state.refinements < 0)
@@ -125,7 +122,7 @@ def _choose(conditions: Conditions, state: _State) -> _Choice:
 
 
 def _step(hessian: Array, conditions: Conditions, state: _State) -> _State:
-    (theta, basis, active, inflation), (rate, norms, floor) = state.point, conditions
+    (theta, basis, active, inflation), (rate, norms, floor, _) = state.point, conditions
     newton, enters, j, slopes, blur = state.choice
     noise = floor[j] + blur
     entering = enters & (jnp.arange(len(theta)) == j)

@@ -59,7 +59,8 @@ def _ridged(quadratic: Quadratic, ridge: Array) -> Quadratic:
     hessian = quadratic.hessian
     noise = beside_ridge(quadratic.noise, hessian.diagonal(), ridge)
     hessian = hessian + jnp.diag(ridge) if isinstance(hessian, Array) else Ridged(hessian, ridge)
-    return Quadratic(hessian, quadratic.gradient + ridge * quadratic.at, quadratic.at, noise)
+    gradient = quadratic.gradient + ridge * quadratic.at
+    return quadratic._replace(hessian=hessian, gradient=gradient, noise=noise)
 
 
 def _from(start: Array, quadratic: Quadratic, ridge: Array, rate: Array) -> Minimum:

@@ -47,12 +47,14 @@ class Quadratic(NamedTuple):
     Attributes:
         hessian: (p, p), or anything with `hessian @ v`, `diagonal()` and `block(places)`.
         noise: The rounding in each entry of `gradient`, over its column's norm.
+        drift: How many times that may hide a tie.
     """
 
     hessian: Any
     gradient: Array
     at: Array
     noise: Array
+    drift: Any = 1
 
     @property
     def norms(self) -> Array:
@@ -68,12 +70,13 @@ class Conditions(NamedTuple):
     rate: Array
     norms: Array
     floor: Array  # the noise at θ = 0
+    drift: Any = 1
 
     @classmethod
     def of(cls, quadratic: Quadratic, rate: Array) -> "Conditions":
         norms = quadratic.norms
         at = rounding(rate) * length(norms * quadratic.at)
-        return cls(rate, norms, jnp.broadcast_to(quadratic.noise + at, norms.shape))
+        return cls(rate, norms, jnp.broadcast_to(quadratic.noise + at, norms.shape), quadratic.drift)
 
     def noise(self, theta: Array) -> Array:
         return self.floor + self.blur(theta)

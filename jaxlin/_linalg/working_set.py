@@ -37,7 +37,8 @@ def minimise(quadratic: Quadratic, rate: Array, start: Array, size: int) -> Mini
         theta = state.found.theta
         places = _largest(conditions.excess(state.gradient, theta), size)
         block, within = quadratic.hessian.block(places), theta[places]
-        part = Quadratic(block, state.gradient[places], within, conditions.floor[places])
+        gradient, noise = state.gradient[places], conditions.floor[places]
+        part = Quadratic(block, gradient, within, noise, quadratic.drift)
         found, _ = active_set.minimise(part, rate[places], active_set.factored(block, within))
 
         theta = theta.at[places].set(found.theta)

@@ -16,6 +16,7 @@ from jaxlin._problem.problem import Problem
 from jaxlin._problem.rows import Rows
 
 FORMED = 512  # places in θ up to which a Hessian is cheaper to form than to go round
+DRIFT = 256  # times the usual noise: equal terms, as of dummies, all round one way
 
 
 class Unformed(NamedTuple):
@@ -122,7 +123,9 @@ def kinked(problem: Problem) -> KinkedPenalty:
 def solve(problem: Problem, theta: Array, hessian: Any, slopes: Slopes) -> Minimum:
     """Minimise the model at θ. The intercept moves from 0, so that its size costs no digits."""
     penalty, at = kinked(problem), theta.at[problem.coef_count :].set(0)
-    model = Quadratic(hessian, slopes.gradient, at, slopes.noise(problem, theta))
+    # On wide data every zero may depend on the rest, and float32 would find ties that are none.
+    drift = 1 if problem.wide and problem.dtype == jnp.float32 else DRIFT
+    model = Quadratic(hessian, slopes.gradient, at, slopes.noise(problem, theta), drift)
     found = elastic_net.minimise(model, penalty.ridge, penalty.threshold)
     floor = slopes.curvature * problem.noise_floor / model.norms**2
     return found._replace(

@@ -97,12 +97,14 @@ def test_a_lasso_on_all_dummies_may_have_its_rows_sorted_by_label(dtype):
         assert_allclose(jl.score(ordered, np.eye(4)), jl.score(mixed, np.eye(4)), atol=1e-4)
 
 
-def test_a_lasso_on_all_dummies_sees_its_tie_in_float64():
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_lasso_on_all_dummies_sees_its_tie(dtype):
     """With two effects above 0 and two below, a common shift costs nothing."""
     model = jl.Model(jl.gaussian(1.0), jl.laplace_prior(rate=1.0))
     for rng in map(np.random.default_rng, range(6)):
         dummies = np.eye(4)[rng.integers(0, 4, 4000)]
         y = np.round(3 + dummies @ [0.6, -0.2, 0.2, -0.6] + rng.normal(size=4000))
         with pytest.warns(jl.FitWarning, match="RANK_DEFICIENT"):
-            fit = jl.fit(model, dummies[np.argsort(y)], np.sort(y))
-        assert abs(fit.coef.sum()) < 1e-9
+            fit = jl.fit(model, dummies[np.argsort(y)].astype(dtype), np.sort(y).astype(dtype))
+        assert fit.coef.dtype == dtype
+        assert abs(fit.coef.sum()) < 100 * np.finfo(dtype).eps
