@@ -3,6 +3,8 @@ import datetime
 import pickle
 import subprocess
 import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import jax
@@ -302,3 +304,11 @@ def test_the_core_names_a_bad_column(make, garden, error, message):
     result = jl.fit(LINE, good, price)
     with pytest.raises(error, match=message):
         jl.predict(result, bad)
+
+
+def test_formulas_in_threads_leave_warnings_on():
+    frame = pd.DataFrame({"y": np.arange(200.0), "x": np.arange(200.0) % 7, "g": list("ab") * 100})
+    with warnings.catch_warnings(action="error"), ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: design("y ~ np.log(x) + g", frame, missing="drop"), range(16)))
+        with pytest.raises(UserWarning):
+            warnings.warn("heard", stacklevel=1)

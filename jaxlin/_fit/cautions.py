@@ -14,6 +14,7 @@ from jaxlin._warnings import warn
 
 TOO_WIDE, TOO_NARROW = 4, 30  # times the residuals' own scale
 OUTLIER = 5  # the same
+MISLEADING = 2  # the same, or its reciprocal, where errors and intervals go by the scale
 NORMAL_MAD = 0.6745
 NO_CURVATURE = (
     "If nearly all rows are outliers, the objective has no curvature in some direction: give the "
@@ -44,8 +45,11 @@ def check_inferred(likelihood: Likelihood, status: Any, inferred: Any) -> None:
         warn(f"Some results are NaN, though the fit is sound. {cause}")
 
 
-def check_scale(likelihood: Likelihood, table: Table, solution: Solution) -> None:
-    """A robust likelihood's scale says what an outlier is, and its default knows no units."""
+def check_scale(likelihood: Likelihood, table: Table, solution: Solution, infers: bool) -> None:
+    """A robust likelihood's scale says what an outlier is, and its default knows no units.
+
+    For a verb that `infers` from the curvature, it also says how large the noise is.
+    """
     scale, (n, d) = likelihood.noise_scale, table.X.shape
     if not (isinstance(scale, DefaultScale) and n and readable(table[:4], solution)):
         return
@@ -65,8 +69,12 @@ def check_scale(likelihood: Likelihood, table: Table, solution: Solution) -> Non
     # Too wide, and outliers keep their pull. Too narrow, and there are many false minima.
     wide = scale > TOO_WIDE * own and np.any((gaps > OUTLIER * own) & (gaps < OUTLIER * scale))
     if wide or (own > TOO_NARROW * scale and not likelihood.log_concave):
-        warn(
-            f"The likelihood's scale has its default of {float(scale):g}, but the residuals' own "
-            f"is about {own:.2g}, so the fit is not robust and depends on the units of y. Give "
-            "a scale, or scale=None to estimate it."
-        )
+        effect = "the fit is not robust and depends on the units of y"
+    elif infers and max(own / scale, scale / own) > MISLEADING:
+        effect = "errors, intervals and the evidence depend on the units of y"
+    else:
+        return
+    warn(
+        f"The likelihood's scale has its default of {float(scale):g}, but the residuals' own is "
+        f"about {own:.2g}, so {effect}. Give a scale, or scale=None to estimate it."
+    )

@@ -12,6 +12,7 @@ from jaxlin._jax.pytree import Replaceable, pytree, static, traced
 from jaxlin._jax.stages import glue
 from jaxlin._model.model import Model, Params
 from jaxlin._model.status import HasStatus, Status
+from jaxlin._warnings import warn
 
 
 class History(NamedTuple):
@@ -57,12 +58,29 @@ class Fit(HasStatus, Replaceable):
         shape = (*np.shape(self.status), *self.model.likelihood.score_shape)
         return jax.device_put(np.zeros(shape, self.coef.dtype))
 
+    def __getstate__(self) -> tuple[dict, Any]:
+        return vars(self), _dtypes(self.params)
+
+    def __setstate__(self, state: tuple[dict, Any]) -> None:
+        """With 64-bit mode off, JAX rounds an array as it is unpickled, and says nothing."""
+        vars(self).update(state[0])
+        if state[1] != _dtypes(self.params):
+            warn(
+                "This fit was made in float64, and loading it has rounded it to float32, which "
+                "can ruin its predictions. Turn on 64-bit mode in this process too. For worker "
+                "processes, set JAX_ENABLE_X64=1 in the environment."
+            )
+
     def __repr__(self) -> str:
         status: Any = self.status
         if isinstance(status, Array) and not traced(status) and not status.ndim:
             status = Status(int(status)).name
         fields = {"status": status, "steps": self.steps, "names": self.names, **vars(self.params)}
         return f"Fit({', '.join(f'{k}={v}' for k, v in fields.items() if v is not None)})"
+
+
+def _dtypes(tree: Any) -> list:
+    return [getattr(leaf, "dtype", None) for leaf in jax.tree.leaves(tree)]
 
 
 def package(

@@ -93,7 +93,8 @@ def _unless_nan(xp: Any, status: Array, inferred: Array) -> Array:
     return xp.where(is_ok(status) & xp.isnan(inferred).any(), int(Status.UNCERTIFIED), status)
 
 
-def solve(asked: Request, problem: Problem | None = None) -> Solved:
+def solve(asked: Request, problem: Problem | None = None, *, infers: bool = False) -> Solved:
+    """`infers` says whether the verb goes on to an uncertainty."""
     model, given, solver, init = asked
     if problem is None:
         problem = make_problem(model, given.data, gram=isinstance(solver, Direct) or solver.stops)
@@ -103,7 +104,7 @@ def solve(asked: Request, problem: Problem | None = None) -> Solved:
         solution, history = descend(model, given.data, problem, init, solver)
         solved = Solved(problem, solution, history=history)
         solved = solved.differentiable() if solver.stops else solved
-    check_scale(model.likelihood, given.table, solved.solution)
+    check_scale(model.likelihood, given.table, solved.solution, infers)
     estimates = solved.problem.likelihood.estimates
     model = model.replace(likelihood=model.likelihood.with_hyper(estimates))
     if estimates_noise(model):

@@ -99,7 +99,7 @@ def diagnose(
 
 
 def _diagnose(asked: Request) -> Diagnostics:
-    solved = solve(asked)
+    solved = solve(asked, infers=True)
     point, fitted = solved.point, solved.fitted_problem.likelihood
     score = objective.scores(point.problem, point.theta)
     rows = point.problem.rows.replace(y=_information(point.problem, score))

@@ -16,10 +16,12 @@ from jaxlin._input.designs import Encoded, encoding_of
 from jaxlin._input.tables import per_feature, predictors
 from jaxlin._input.validity import check_values, readable
 from jaxlin._jax.meshes import on_any_mesh
-from jaxlin._jax.pytree import placed
+from jaxlin._jax.pytree import Static, placed
 from jaxlin._jax.stages import glue, namespace
 from jaxlin._model.model import Params, as_arrays
 from jaxlin._warnings import warn
+
+ONE_LANE = Static(0)
 
 
 class NewRows(NamedTuple):
@@ -29,10 +31,13 @@ class NewRows(NamedTuple):
 
 
 @glue
-def scores(xp: Any, rows: NewRows, params: Params) -> Array:
-    """`X @ coef + intercept + offset`, for one lane."""
-    score = rows.X @ params.coef.astype(rows.X.dtype) + rows.offset
-    return score if params.intercept is None else score + params.intercept.astype(score.dtype)
+def scores(xp: Any, rows: NewRows, params: Params, batch: Static = ONE_LANE) -> Array:
+    """`X @ coef + intercept + offset`, for parameters with this many `batch` dimensions."""
+    coef, lanes = params.coef.astype(rows.X.dtype), batch.value
+    score = (coef @ rows.X.T if coef.ndim == lanes + 1 > 1 else rows.X @ coef) + rows.offset
+    if params.intercept is None:
+        return score
+    return score + xp.expand_dims(params.intercept.astype(score.dtype), lanes)
 
 
 def new_rows(fit: Fit, X: Any, offset: Any, *y: Any) -> NewRows:
@@ -51,13 +56,14 @@ def new_rows(fit: Fit, X: Any, offset: Any, *y: Any) -> NewRows:
             "This fit was made with an offset, so give the new rows' offset too, or offset=0."
         )
     coef = as_arrays(fit.params).coef
-    rows = _converted(coef, coef.shape[-1 - len(likelihood.score_shape)], X, offset, target)
+    d = coef.shape[-1 - len(likelihood.score_shape)]
+    rows = _converted(coef, d, _dtype(coef, X), X, offset, target)
     if readable(rows):
         check_values(likelihood, rows.X, rows.y, None, rows.offset, names)
     return rows._replace(y=one_hot(likelihood, rows.y)) if y else rows
 
 
-def bare_rows(params: Params, X: Any, offset: Any) -> tuple[NewRows, Params, int]:
+def bare_rows(params: Params, X: Any, offset: Any) -> tuple[NewRows, Params, Static]:
     """The same for bare parameters, with those as arrays and their number of batch dimensions.
 
     They do not say whether a matrix holds K scores or many lanes, so that goes by the shapes.
@@ -80,19 +86,25 @@ def bare_rows(params: Params, X: Any, offset: Any) -> tuple[NewRows, Params, int
         params = Params(
             params.coef, namespace(params.intercept).broadcast_to(params.intercept, lanes)
         )
-    rows = _converted(params.coef, shape[-1 - several] if shape else -1, X, offset, None)
+    d, dtype = shape[-1 - several] if shape else -1, _dtype(params.coef, X)
+    if not any(isinstance(a, Array) for a in jax.tree.leaves((params, X, offset))):
+        dtype = params.coef.dtype  # NumPy keeps float64 with 64-bit mode off, until the last step
+    rows = _converted(params.coef, d, dtype, X, offset, None)
     if readable(rows):
         check_values(None, rows.X, None, None, rows.offset, names)
-    return rows, params, len(shape) - 1 - several
+    return rows, params, Static(len(shape) - 1 - several)
 
 
-def _converted(coef: Any, d: int, X: Any, offset: Any, y: Any) -> NewRows:
+def _dtype(coef: Any, X: Any) -> np.dtype:
+    return working_dtype(coef, *([X] if X.dtype.kind == "f" else []))
+
+
+def _converted(coef: Any, d: int, dtype: np.dtype, X: Any, offset: Any, y: Any) -> NewRows:
     if X.shape[1] != d:
         raise ValueError(
             f"X has {X.shape[1]} columns, but coef has shape {coef.shape}. "
             "Give X the features that the model was fitted to."
         )
-    dtype = working_dtype(coef, *([X] if X.dtype.kind == "f" else []))
     rows = NewRows(X, np.zeros(()) if offset is None else offset, y)
     return jax.tree.map(lambda part: part if part.dtype == dtype else part.astype(dtype), rows)
 

@@ -152,7 +152,7 @@ def posterior(
 
 
 def _posterior(asked: Request, at: Params | None) -> Posterior:
-    solved, found = solve(asked).with_curvature() if at is None else adopt(asked, at)
+    solved, found = solve(asked, infers=True).with_curvature() if at is None else adopt(asked, at)
     problem = solved.fitted_problem
     if estimates_noise(asked.model):
         found = _scaled(found, problem.likelihood.noise_scale)

@@ -1,6 +1,5 @@
 """Using a result on new rows. Every function returns shape (*batch, n), or (*batch, n, K)."""
 
-import functools
 from typing import Any
 
 import jax
@@ -28,11 +27,7 @@ def score(result: Fit | Posterior | Params, X: Any, *, offset: Any = None) -> Ar
     if not isinstance(result, Params):
         fit = _fit_of(result)
         return applied(lambda rows, one: scores(rows, one.params), new_rows(fit, X, offset), fit)
-    rows, params, batch = bare_rows(result, X, offset)
-    fn = functools.partial(on_any_mesh, scores, rows)
-    for _ in range(batch):
-        fn = jax.vmap(fn)
-    return jnp.asarray(fn(params))
+    return jnp.asarray(on_any_mesh(scores, *bare_rows(result, X, offset)))
 
 
 def predict(result: Fit | Posterior, X: Any, *, offset: Any = None) -> Array:

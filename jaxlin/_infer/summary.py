@@ -147,7 +147,7 @@ def _check_residuals(result: Summary) -> None:
 
 
 def _summary(style: Style, asked: Request, level: Array, groups: Array | None) -> Summary:
-    solved, at = solve(asked).with_curvature()
+    solved, at = solve(asked, infers=True).with_curvature()
     fit, null = solved.fit(asked.input), null_fit(asked, solved)
     found = goodness(solved.problem, solved.fitted_problem.likelihood, solved.theta)
     baseline = goodness(null.problem, null.problem.likelihood, null.theta)

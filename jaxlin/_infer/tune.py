@@ -129,7 +129,8 @@ def _tune(goal: Goal, asked: Request) -> Fit:
     factor = _optimal(task, factor, noiseless)
 
     tuned = task.at(factor)
-    solved = solve(asked._replace(model=model.replace(prior=tuned)), with_prior(problem, tuned))
+    asked = asked._replace(model=model.replace(prior=tuned))
+    solved = solve(asked, with_prior(problem, tuned), infers=goal.criterion == "evidence")
     found = assess(solved, goal, noiseless)
     fit = solved.fit(given)
     status, params, widening, noise = _conclude(

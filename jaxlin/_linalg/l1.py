@@ -76,7 +76,9 @@ class Conditions(NamedTuple):
     def of(cls, quadratic: Quadratic, rate: Array) -> "Conditions":
         norms = quadratic.norms
         at = rounding(rate) * length(norms * quadratic.at)
-        return cls(rate, norms, jnp.broadcast_to(quadratic.noise + at, norms.shape), quadratic.drift)
+        return cls(
+            rate, norms, jnp.broadcast_to(quadratic.noise + at, norms.shape), quadratic.drift
+        )
 
     def noise(self, theta: Array) -> Array:
         return self.floor + self.blur(theta)

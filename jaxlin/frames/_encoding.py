@@ -27,16 +27,19 @@ def encode(spec: ModelSpec, factors: dict[str, Any], n: int) -> tuple[np.ndarray
     remedy = "Merge rare levels, cross fewer terms, or encode fewer rows at once."
     check_size((n, width), np.dtype(float), purpose="The formula", remedy=remedy)
     check_count(width, MOST_COLUMNS, "columns", purpose="The formula", remedy=remedy)
+    for name, values in factors.items():  # formulaic would only warn
+        levels = levels_of(spec, name) or declared_levels(values)
+        if levels is not None and len(levels):
+            check_seen(name, table_of(values).iloc[:, 0], levels)
     try:
         matrix = spec.get_model_matrix(pd.DataFrame(index=range(n)), context=factors)
     except (FormulaicError, TypeError) as error:
         raise ValueError(f"Cannot encode {spec.formula}. {error}") from error
     spec = matrix.model_spec
-    for name, values in factors.items():
-        if levels := levels_of(spec, name):
-            check_seen(name, table_of(values).iloc[:, 0], levels)
-            if hidden := [level for level in levels[intercept:] if str(level).startswith("__")]:
-                raise ValueError(f"A level cannot begin with '__'. Rename {listed(hidden)}.")
+    for name in factors:
+        levels = levels_of(spec, name) or []
+        if hidden := [level for level in levels[intercept:] if str(level).startswith("__")]:
+            raise ValueError(f"A level cannot begin with '__'. Rename {listed(hidden)}.")
     for term, columns in terms_of(spec):
         if not columns:
             raise ValueError(

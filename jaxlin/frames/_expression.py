@@ -128,10 +128,17 @@ class _Reader(ast.NodeTransformer):
         self.available = available
         self.backticked: dict[str, str] = {}
         self.columns: dict[str, str] = {}
+        self.bound: set[str] = set()  # by a lambda or a comprehension
 
     def read(self, code: str) -> ast.expr:
         code = sanitize_variable_names(code, {}, self.backticked, template="_backticked_{}")
-        tree = self.visit(ast.parse(code, mode="eval").body)
+        tree = ast.parse(code, mode="eval").body
+        for node in ast.walk(tree):
+            if isinstance(node, ast.arg):
+                self.bound.add(node.arg)
+            elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                self.bound.add(node.id)
+        tree = self.visit(tree)
         if not any(map(_works_on_characters, ast.walk(tree))):
             for node in ast.walk(tree):  # a label loses its spaces, as the data's did
                 if _is_text(node):
@@ -146,7 +153,8 @@ class _Reader(ast.NodeTransformer):
         name = self.backticked.get(node.id, node.id)
         if name not in self.available:  # Python reads a micro sign, for one, as a Greek letter
             name = {unicodedata.normalize("NFKC", c): c for c in self.available}.get(name, name)
-        if name in self.available or not (name in FUNCTIONS or hasattr(builtins, name)):
+        known = name in FUNCTIONS or name in self.bound or hasattr(builtins, name)
+        if name in self.available or not known:
             self.columns[node.id] = name
         return node
 

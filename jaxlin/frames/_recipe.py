@@ -1,7 +1,6 @@
 """Learning an encoding from one frame, and applying it to others."""
 
 import difflib
-import warnings
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -71,8 +70,7 @@ class Recipe:
         used = [part for part in (response, *self.features, *self.offsets) if part]
         for part in used:
             part.check_rowwise()
-        # NumPy and formulaic only warn of bad values and unseen categories, which are errors here.
-        with warnings.catch_warnings(action="ignore"):
+        with np.errstate(all="ignore"):  # a bad value is an error or a dropped row, with its name
             data = self.complete_rows(whole := self.read(columns, used), used)
             rows, y = data.index.to_numpy(np.intp, copy=True), None
             factors = {part.name: part.evaluate(data) for part in self.features}

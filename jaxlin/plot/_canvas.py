@@ -1,6 +1,5 @@
 """What every picture shares: axes, colours, legends, and the marks for failure."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -89,9 +88,9 @@ def spread_curve(ax: Axes, x: Any, values: Any, status: Any, **style: Any) -> No
 
     NaN is left out. `inf` ranks above every number, and a quantile that it reaches is not drawn.
     """
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)  # a row that is all NaN
-        capped = np.minimum(values, largest := np.finfo(float).max, dtype=float)
+    capped = np.minimum(values, largest := np.finfo(float).max, dtype=float)
+    capped[np.isnan(capped).all(axis=1)] = largest
+    with np.errstate(all="ignore"):
         quantiles = np.nanquantile(capped, [BAND[0], 0.5, BAND[1]], axis=1)
     low, median, high = np.where(quantiles < largest * np.finfo(float).eps, quantiles, np.nan)
     defaults: dict[str, Any] = {"color": next_color(ax), "marker": "o", "markersize": 3}

@@ -99,6 +99,19 @@ def test_every_form_of_the_same_data_gives_one_fit():
     assert_array_equal(jl.predict(pickle.loads(pickle.dumps(result)), X), jl.predict(result, X))
 
 
+def test_a_float64_fit_is_not_rounded_silently_where_64_bit_mode_is_off():
+    seconds = 1.7e9 + np.arange(30.0)[:, None]
+    result = jl.fit(jl.Model(jl.gaussian()), seconds, np.sqrt(np.arange(30)))
+    expected, stored = np.array(jl.predict(result, seconds)), pickle.dumps(result)
+    kept = jax.tree.map(np.array, result.params)
+    both = jax.tree.map(lambda a: np.stack([a, -a]), kept)
+    with jax.enable_x64(False):
+        assert_allclose(jl.score(kept, seconds), expected, rtol=1e-6)
+        assert_allclose(jl.score(both, seconds), [expected, -expected], rtol=1e-6)
+        with pytest.warns(UserWarning, match="rounded it to float32"):
+            pickle.loads(stored)
+
+
 def test_a_bad_lane_is_invalid_and_leaves_the_others_alone():
     def lane(X, y, weights, scale):
         return jl.fit(jl.Model(jl.bernoulli(), jl.gaussian_prior(scale)), X, y, weights=weights)

@@ -93,6 +93,19 @@ def test_every_verb_warns_of_a_default_scale_that_hides_the_outliers(verb):
     assert len(caught) == 1 and caught[0].filename == __file__
 
 
+@pytest.mark.parametrize("unit", [0.01, 50])
+@pytest.mark.parametrize("verb", [jl.diagnose, jl.posterior, jl.summary, jl.tune])
+def test_a_default_scale_is_no_measure_of_the_noise(verb, unit, recwarn):
+    X, y = prices(0, 1)
+    noise, prior = np.random.default_rng(0).normal(size=len(y)), jl.gaussian_prior(1.0)
+    verb(jl.Model(jl.huber(), prior), X, noise)
+    verb(jl.Model(jl.huber(scale=1.0), prior), X, unit * noise)
+    jl.fit(jl.Model(jl.huber(), prior), X, unit * noise)
+    assert not recwarn
+    with pytest.warns(UserWarning, match="errors, intervals and the evidence depend on the units"):
+        verb(jl.Model(jl.huber(), prior), X, unit * noise)
+
+
 def test_an_exact_fit_with_many_minimisers():
     for seed in range(5):
         X, y = prices(seed, unit=1, n=6)
