@@ -62,6 +62,16 @@ def panels(rows: int, columns: int) -> tuple[Figure, Any]:
     return figure, figure.subplots(rows, columns)
 
 
+def caption(figure: Figure, text: str) -> None:
+    figure.supxlabel(text, fontsize="small")
+
+
+def tick_each(ax: Any, sizes: Any) -> None:
+    """Name every size that was tried. A log axis would name only powers of ten."""
+    ax.set_xticks(sizes, map(str, sizes))
+    ax.set_xticks([], minor=True)
+
+
 def printed(frame: pd.DataFrame) -> str:
     """A frame as a table for the terminal."""
     return frame.to_string(index=False, float_format="{:.4g}".format, na_rep="-")

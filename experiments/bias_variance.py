@@ -31,7 +31,7 @@ def closed_form(X: Array, truth: Array, scale: Array) -> tuple[Array, Array]:
 
 def measure(seed: int) -> Any:
     """A sweep over the prior's scale."""
-    random = np.random.default_rng(seed)
+    random = np.random.default_rng(seed % 2**64)
     X = jnp.asarray(random.normal(size=(ROWS, FEATURES)))
     truth = jnp.asarray(random.normal(0, TRUE_SCALE, FEATURES))
     copies = X @ truth + random.normal(0, NOISE, (COPIES, ROWS))

@@ -14,7 +14,16 @@ import pandas as pd
 from jax import Array
 
 import jaxlin as jl
-from experiments._common import Report, breast_cancer, diabetes, finish, panels, printed, start
+from experiments._common import (
+    Report,
+    breast_cancer,
+    caption,
+    diabetes,
+    finish,
+    panels,
+    printed,
+    start,
+)
 
 ROWS, REPEATS, FOLDS = 100, 20, 5
 SCALES = np.logspace(-1.6, 0.8, 19)
@@ -79,6 +88,7 @@ def report(grids: dict[str, Any]) -> Report:
             jl.plot.sweep_curve(grid, excess, along="scale", label=name, ax=ax)
         ax.set(title=f"{title}, {ROWS} rows", ylim=(-0.005, 0.15), xlabel="prior scale")
         ax.set_ylabel("loss per row, above its minimum")
+    caption(figure, f"Median and 10–90% band of {REPEATS} training sets")
 
     table = pd.DataFrame([row for title, grid in grids.items() for row in choices(title, grid)])
     finding = " ".join(

@@ -15,7 +15,7 @@ import pandas as pd
 from jax import Array
 
 import jaxlin as jl
-from experiments._common import Report, finish, panels, printed, start
+from experiments._common import Report, finish, panels, printed, start, tick_each
 
 LEVEL, FEATURES, REPEATS = 0.9, 5, 400
 SIZES = np.array([10, 20, 40, 80, 160, 320])
@@ -68,9 +68,13 @@ def report(grids: dict[str, Any]) -> Report:
             jl.plot.sweep_curve(grid, coverage, along="size", label=name, ax=ax)
         if (missing := grid.values["no estimate"][:, 0, None]).any():
             style = {"color": jl.plot.COLORS[0], "linestyle": ":", "marker": "x"}
-            jl.plot.sweep_curve(grid, missing, along="size", label="no MLE", ax=ax, **style)
+            jl.plot.sweep_curve(
+                grid, missing, along="size", label="share with no MLE", ax=ax, **style
+            )
         ax.set(title=title, xlabel="training rows", ylim=(-0.02, 1))
         ax.set_ylabel(f"share of {LEVEL:.0%} intervals that cover")
+        ax.legend(loc="center right", bbox_to_anchor=(1, 0.62) if missing.any() else (1, 0.2))
+        tick_each(ax, SIZES)
 
     frame = pd.concat(grid.to_frame().assign(likelihood=title) for title, grid in grids.items())
     frame["prior"] = frame.scale.map({scale: name for name, scale in PRIORS.items()})

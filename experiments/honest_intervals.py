@@ -13,7 +13,7 @@ import pandas as pd
 from jax import Array
 
 import jaxlin as jl
-from experiments._common import Report, finish, panels, printed, start
+from experiments._common import Report, caption, finish, panels, printed, start
 
 REPEATS, ROWS, GROUPS, SLOPE, SIZE = 1000, 400, 50, 0.5, 1.5
 
@@ -65,6 +65,7 @@ def measure(seed: int, repeats: int = REPEATS) -> pd.DataFrame:
 
 def report(frame: pd.DataFrame) -> Report:
     figure, axes = panels(1, 2)
+    caption(figure, "Bars span two standard errors of the simulation, each way")
     findings = []
     for (title, part), ax in zip(frame.groupby("data", sort=False), axes, strict=True):
         ax.axvline(0.95, color="grey", linewidth=1)

@@ -15,13 +15,14 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import jaxlin as jl
+from experiments import _flags
 
 TRUTH = np.array([1.0, -2.0, 0.5])
 
 
 def load_rows(process: int, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """One process's share of the data. Replace this with a read of your own files."""
-    rng = np.random.default_rng([seed, process])
+    rng = np.random.default_rng([seed % 2**64, process])
     X = rng.normal(size=(count, len(TRUTH)))
     return X, X @ TRUTH + rng.logistic(size=count) > 0
 
@@ -54,7 +55,8 @@ def launch(options: argparse.Namespace) -> int:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     command = [sys.executable, "-m", "experiments.hosts", "--coordinator", address]
-    command += [f"--{name}={getattr(options, name)}" for name in ("processes", "rows", "seed")]
+    shared = "processes", "rows", "seed", "timeout"
+    command += [f"--{name}={getattr(options, name)}" for name in shared]
     workers = [subprocess.Popen([*command, "--process", str(i)]) for i in range(options.processes)]
     try:
         return max(abs(worker.wait(options.timeout)) for worker in workers)
@@ -66,11 +68,15 @@ def launch(options: argparse.Namespace) -> int:
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--coordinator", help="HOST:PORT of process 0")
-    parser.add_argument("--processes", type=int, default=2, help="how many processes in all")
+    parser.add_argument(
+        "--processes", type=_flags.count, default=2, help="how many processes in all"
+    )
     parser.add_argument("--process", type=int, default=0, help="this process's number, from 0")
-    parser.add_argument("--rows", type=int, default=100_000, help="rows in each process")
+    parser.add_argument("--rows", type=_flags.count, default=100_000, help="rows in each process")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--timeout", type=int, default=120, help="seconds to wait for the others")
+    parser.add_argument(
+        "--timeout", type=_flags.count, default=120, help="seconds to wait for the others"
+    )
     options = parser.parse_args(argv)
     if options.coordinator is None:
         sys.exit(launch(options))

@@ -80,14 +80,16 @@ def report(runs: Runs) -> Report:
 
     figure, (surface, progress, rates) = panels(1, 3)
     jl.plot.loss_surface(*problem(), paths=paths, ax=surface).set_title("Paths at the best rates")
+    noisy = next(line for line in surface.lines if line.get_label().startswith("SGD"))
+    noisy.set(zorder=1.5, alpha=0.35)
     surface.legend(loc="lower left", fontsize="x-small")
     jl.plot.convergence(paths, minimum=minimum, ax=progress).set_title("Progress")
     progress.set_xscale("symlog", linthresh=1)
     progress.set_xlim(left=0)
     ceiling = 1e3
-    for name, grid in runs.sweeps.items():
+    for (name, grid), width in zip(runs.sweeps.items(), (5, 2.5, 1), strict=True):  # they overlap
         gaps = frame.gap[frame.solver == name].clip(upper=ceiling).to_numpy()
-        jl.plot.sweep_curve(grid, gaps, label=name, ax=rates)
+        jl.plot.sweep_curve(grid, gaps, label=name, linewidth=width, ax=rates)
     rates.set(yscale="log", xlabel="learning rate", title=f"After at most {STEPS} steps")
     rates.set_ylabel(f"gap, capped at {ceiling:g}")
     legend = rates.get_legend()

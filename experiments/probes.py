@@ -12,9 +12,10 @@ import jax
 import numpy as np
 import pandas as pd
 from sklearn.datasets import load_digits
+from tqdm import tqdm
 
 import jaxlin as jl
-from experiments._common import Report, finish, panels, printed, start, status_name
+from experiments._common import Report, finish, panels, printed, start, status_name, tick_each
 
 ROWS, CLASSES, LENGTHSCALE, BINS = 300, 10, 40.0, 10
 WIDTHS = (2, 4, 8, 16, 64, 256, 512)
@@ -61,7 +62,7 @@ def probe(features: np.ndarray, y: np.ndarray, folds: jax.Array) -> list[dict]:
 def measure(seed: int) -> pd.DataFrame:
     X, y = load_digits(return_X_y=True)
     order, (map_key, fold_key) = (
-        np.random.default_rng(seed).permutation(len(y)),
+        np.random.default_rng(seed % 2**64).permutation(len(y)),
         jax.random.split(jax.random.key(seed)),
     )
     X, y = X[order], y[order]
@@ -69,7 +70,7 @@ def measure(seed: int) -> pd.DataFrame:
     folds = jl.kfold(fold_key, ROWS, 5, stratify=y[:ROWS])
     return pd.DataFrame(
         {"width": width} | row
-        for width in WIDTHS
+        for width in tqdm(WIDTHS, "widths", disable=None, leave=False)
         for row in probe(widest[:, :width] * (WIDTHS[-1] / width) ** 0.5, y, folds)
     )
 
@@ -81,9 +82,10 @@ def report(frame: pd.DataFrame) -> Report:
     for measure, ax in zip(("accuracy", "calibration error"), axes, strict=True):
         ax.axvspan(separable, WIDTHS[-1], color="0.92", label="separable: no MLE")
         ax.axvline(ROWS, color="grey", linewidth=1, linestyle=":", label="as wide as the rows")
-        for name, part in (("MLE", mle), ("MAP", best)):
-            ax.plot(part.width, part[measure], "o-", markersize=4, label=name)
+        for name, part, color in zip(("MLE", "MAP"), (mle, best), jl.plot.COLORS, strict=False):
+            ax.plot(part.width, part[measure], "o-", markersize=4, color=color, label=name)
         ax.set(xscale="log", xlabel="random features", ylabel=f"held-out {measure}")
+        tick_each(ax, WIDTHS)
     axes[0].legend()
     last = best.iloc[-1]
     finding = (

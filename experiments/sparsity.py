@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 import jaxlin as jl
-from experiments._common import Report, finish, panels, printed, start
+from experiments._common import Report, caption, finish, panels, printed, start, tick_each
 
 ROWS, FEATURES, SIGNAL, REPEATS = 60, 40, 2.0, 40
 ACTIVE = np.array([1, 2, 4, 8, 16, 28, 40])
@@ -46,6 +46,8 @@ def report(grid: jl.Sweep) -> Report:
     for name in ("MLE", *PRIORS):
         jl.plot.sweep_curve(grid, name, along="active", label=name, ax=ax)
     ax.set(xlabel=f"features that matter, of {FEATURES}", ylabel="squared error", yscale="log")
+    tick_each(ax, ACTIVE)
+    caption(figure, f"Median and 10–90% band of {REPEATS} data sets")
     frame = grid.to_frame()
     table = frame.groupby("active")[["MLE", *PRIORS]].median()
     finding = " ".join(

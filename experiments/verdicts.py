@@ -17,7 +17,7 @@ import numpy as np
 from scipy import special
 
 import jaxlin as jl
-from experiments import _judge
+from experiments import _flags, _judge
 from experiments._judge import CLASSES, COUNTS, LABELS, LOSSES, Problem, fault
 
 ROWS, FEATURES = 64, 4
@@ -68,7 +68,7 @@ def responses(
 
 def draw(name: str, seed: int, rows: int = ROWS) -> Problem:
     """One problem, padded to `rows` with rows of weight 0."""
-    rng = np.random.default_rng([seed, list(LOSSES).index(name)])
+    rng = np.random.default_rng([seed % 2**64, list(LOSSES).index(name)])
     n = int(rng.choice([rows // 6, rows // 3, rows // 2, rows]))
     X, units = features(rng, n), 10 ** (rng.uniform(-3, 3, FEATURES) * rng.integers(2))
     offset = rng.normal(size=n) * (rng.random() < 0.3)
@@ -127,8 +127,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("likelihoods", nargs="*", help=f"of {', '.join(LOSSES)}; default: all")
     parser.add_argument("--seed", type=int, default=0, help="that of the first problem")
-    parser.add_argument("--problems", type=int, default=500, help="for each likelihood")
-    parser.add_argument("--rows", type=int, default=ROWS, help="the most that a problem has")
+    parser.add_argument("--problems", type=_flags.count, default=500, help="for each likelihood")
+    parser.add_argument(
+        "--rows", type=_flags.count, default=ROWS, help="the most that a problem has"
+    )
     options = parser.parse_args(argv)
     if unknown := set(options.likelihoods) - set(LOSSES):
         parser.error(f"no such likelihood: {', '.join(sorted(unknown))}")

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from experiments import _flags
 from experiments.benchmarks.processes import ROOT, checked_out, run_script
 
 FOLDER = Path(__file__).parent / "scripts"
@@ -46,7 +47,7 @@ def script_row(name: str, repeats: int, peer: bool, baseline: Path | None) -> di
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scripts", nargs="*", help=f"of {', '.join(SCRIPTS)}; default: all")
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=_flags.count, default=5)
     parser.add_argument("--peers", type=int, default=1, help="0 times jaxlin alone")
     parser.add_argument("--baseline", metavar="COMMIT", help="also time jaxlin as it was then")
     options = parser.parse_args()

@@ -14,6 +14,7 @@ import numpy as np
 import optax
 
 import jaxlin as jl
+from experiments import _flags
 from experiments.benchmarks.processes import peak_gigabytes
 from experiments.benchmarks.workloads.ridge import ridge
 
@@ -38,7 +39,7 @@ KINDS = {"optimisers": new_optimiser, "shapes": new_shape}
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kinds", nargs="*", help=f"of {', '.join(KINDS)}; default: both")
-    parser.add_argument("--count", type=int, default=1000, help="of each kind")
+    parser.add_argument("--count", type=_flags.count, default=1000, help="of each kind")
     options = parser.parse_args()
     if unknown := set(options.kinds) - set(KINDS):
         parser.error(f"no such kind: {', '.join(sorted(unknown))}")

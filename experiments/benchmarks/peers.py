@@ -8,6 +8,7 @@ import argparse
 import sys
 from pathlib import Path
 
+from experiments import _flags
 from experiments.benchmarks.first_call import SCRIPTS, script_row
 from experiments.benchmarks.measure import Row, best_peer, jitted_call, plain_call
 from experiments.benchmarks.processes import checked_out, in_new_process
@@ -53,7 +54,7 @@ def read_options() -> argparse.Namespace:
     )
     parser.add_argument("--peers", type=int, default=9, help="try only this many for each")
     parser.add_argument("--baseline", metavar="COMMIT", help="also time jaxlin as it was then")
-    parser.add_argument("--repeats", type=int, default=3, help="runs of each whole script")
+    parser.add_argument("--repeats", type=_flags.count, default=3, help="runs of each whole script")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--variant", choices=VARIANTS, default="plain")
     for size in ("rows", "lanes", "features"):

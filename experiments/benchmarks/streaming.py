@@ -23,7 +23,7 @@ MODELS = {"gaussian": jl.Model(jl.gaussian()), "logistic": jl.Model(jl.bernoulli
 def streamed(name: str, gigabytes: float) -> tuple[int, int, float, float]:
     jax.config.update("jax_enable_x64", True)
     X, y = data(Setting(), POOL, FEATURES, binary=name == "logistic")
-    count = round(gigabytes * 1e9 / (8 * FEATURES * BATCH))
+    count = max(round(gigabytes * 1e9 / (8 * FEATURES * BATCH)), 1)
 
     def batches(count: int = count) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for start in np.random.default_rng(0).integers(0, POOL - BATCH, count):

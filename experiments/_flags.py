@@ -1,0 +1,9 @@
+"""Types for command-line flags, which turn a senseless value into a usage error."""
+
+import argparse
+
+
+def count(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be at least 1, not {text}")
+    return int(text)
