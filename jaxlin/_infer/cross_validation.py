@@ -80,8 +80,10 @@ def cross_validate(
     asked = request(model, X, y, weights, offset, solver, init)
     for fold in _each(folds):
         aligned(X, y=y, weights=weights, folds=fold)
-    (by_row,) = aligned(X, folds=numbers("folds", folds).T)
-    folds = _checked(by_row.T, asked.input)
+    folds = numbers("folds", folds)
+    if folds.shape[-1:] != (asked.input.n,):  # they may count rows that a design dropped
+        folds = aligned(X, folds=folds.T)[0].T
+    folds = _checked(folds, asked.input)
     return verb(_cross_validate, asked, folds, folds=folds)
 
 

@@ -66,7 +66,7 @@ def row_scores(block: Problem | Scored, theta: Array) -> Array:
     return jnp.where(per_row(jnp.isfinite(block.rows.X).all(axis=1), score), score, jnp.nan)
 
 
-def _weighted(block: Problem, values: Array) -> Array:
+def weighted(block: Problem, values: Array) -> Array:
     return per_row(block.rows.weights, values) * values
 
 
@@ -89,17 +89,13 @@ def block_squares(block: Problem, theta: Array) -> Array:
     return squared_residuals(block, row_scores(block, theta))
 
 
-def weighted_slopes(block: Problem, theta: Array) -> Array:
-    return _weighted(block, row_slopes(block, row_scores(block, theta)))
-
-
 def block_gradient(block: Problem, theta: Array) -> Array:
-    return block.rows.transpose(weighted_slopes(block, theta))
+    return block.rows.transpose(weighted(block, row_slopes(block, row_scores(block, theta))))
 
 
 def curvatures(block: Problem, theta: Array) -> Array:
     """Each row's curvature times its weight."""
-    return _weighted(block, row_terms(block, row_scores(block, theta))[2])
+    return weighted(block, row_terms(block, row_scores(block, theta))[2])
 
 
 def value(problem: Problem, theta: Array) -> Array:

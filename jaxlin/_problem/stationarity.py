@@ -69,7 +69,7 @@ def _split_gradient(block: Problem, theta: Array, step: Array | None) -> tuple[A
     """`Z₀ᵀg` and `(Z − Z₀)ᵀg`. Rows of weight 0 may lie outside the span, so join the latter."""
     rows, still = block.rows, lax.stop_gradient(block.rows)
     g = objective.row_slopes(block, objective.row_scores(block, theta))
-    slopes = per_row(rows.weights, g) * g
+    slopes = objective.weighted(block, g)
     hidden = 0 if step is None else _slopes_along(block, theta, step)
     absent = per_row(jnp.where(rows.live, 0, rows.weights), g) * lax.stop_gradient(g)
     entering = still.transpose(absent)

@@ -55,7 +55,7 @@ def regression(
     data, *_ = [inputs.points(X, y, 1, one, features) for one in results.values()]
     design = features or np.asarray
     x = data.X[:, 0]
-    grid = np.linspace(min(x), max(x), RESOLUTION) if features else canvas.padded(x, RESOLUTION)
+    grid = np.linspace(x.min(), x.max(), RESOLUTION) if features else canvas.padded(x, RESOLUTION)
 
     ax = canvas.axes(ax)
     ax.scatter(x, data.y, s=16, color=canvas.INK, alpha=0.7, linewidth=0, zorder=3)
