@@ -79,6 +79,19 @@ def test_softmax_on_all_dummies_has_the_least_norm_within_a_few_steps():
     assert_allclose(result.coef, limit.coef, atol=1e-5)
 
 
+@pytest.mark.parametrize("unit", [1, 1e9])
+def test_softmax_sees_a_tie_between_a_total_and_its_parts(unit):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 4))
+    y = (X[:, :3] + rng.gumbel(size=(400, 3))).argmax(axis=1)
+    X = np.c_[X[:, 2:], X[:, :2] * unit, X[:, :2].sum(axis=1) * unit]
+    with pytest.warns(jl.FitWarning, match="RANK_DEFICIENT"):
+        result = jl.fit(lasso(1.0, jl.categorical(3)), X, y)
+    coef, move = np.asarray(result.coef), np.outer([0, 0, 1, 1, -1], [0, 0, 1e-3 / unit])
+    others = [coef + way - np.median(coef + way, axis=1, keepdims=True) for way in (move, -move)]
+    assert_allclose(min(abs(other[2:]).sum() for other in others), abs(coef[2:]).sum(), rtol=1e-9)
+
+
 def test_statuses():
     X, y = sample(d=4)
     twins = np.c_[X, X[:, 0]]
