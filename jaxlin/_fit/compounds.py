@@ -53,7 +53,7 @@ class ByFaces(Compound):
     def run(self, problem: Problem, before: Solution, max_steps: Any) -> Solution:
         def fit(face: Face, start: Solution) -> tuple[Solution, Array]:
             method = self.method.prepare(problem.replace(penalty=face), start)
-            face, ray = faces.pushed(face, method.space)
+            face, ray = faces.pushed(face, method.space, problem.projection)
             on_face = problem.replace(penalty=face)
             return iterate(self.method, on_face, start, max_steps, prepared=method), ray
 

@@ -51,13 +51,12 @@ def goodness(problem: Problem, fitted: Likelihood, theta: Array) -> Goodness:
     mean = rows.accurate_sum(y) / n
     deviation = jnp.sqrt(rows.accurate_sum((y - mean) ** 2) / n)
     free = fitted.scores - 1 if fitted.support == "classes" else 1
-    counted = y[:, 1] > 0 if fitted.support == "trials" else jnp.ones(len(y))
     return Goodness(
         n=n,
         log_likelihood=-objective.total_loss(problem.replace(likelihood=fitted), score),
         deviance=total(_deviances(plain, score, y)),
         pearson=total(None if residuals is None else residuals**2),
-        observations=rows.accurate_sum(counted) * free,
+        observations=problem.telling.accurate_sum(jnp.ones_like(rows.weights)) * free,
         squares=weighted_sum(rows.weights, g**2 / jnp.where(h > 0, h, 1)).sum(),
         rounding=rows.sum(h * rounding**2).sum(),
         gradient=problem.total(objective.block_gradient, theta),

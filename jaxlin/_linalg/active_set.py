@@ -151,6 +151,11 @@ def _step(hessian: Array, conditions: Conditions, state: _State) -> _State:
     row = jnp.where(joins[j], direction * lax.rsqrt(curvature), basis[j])
     inflation = jnp.maximum(inflation, jnp.where(joins[j], size**2 / curvature, 0))
     doubtful = entering & ~joins & ~(curvature > rounding(theta) ** 0.75 * size**2)
+    # A zero that only the drift brought here may tie if the penalty is level along its direction.
+    rates = jnp.where(direction != 0, rate, 0)
+    cost = rates[j] - jnp.abs((rates * jnp.sign(theta)) @ direction)
+    level = cost <= rounding(theta) ** 0.5 * rates @ jnp.abs(direction)
+    doubtful &= level | (jnp.abs(state.gradient[j]) >= rate[j] - noise * norms[j])
     state = state._replace(
         point=ActiveSet(moved, basis.at[j].set(row), active | joins, inflation),
         gradient=state.gradient + move * change,

@@ -26,6 +26,7 @@ from jaxlin._problem.problem import Problem
 from jaxlin._problem.space import Space, find_space
 
 SUFFICIENT = 1e-4  # Armijo's share of the promised decrease
+ASTRAY = 6  # steps, after which a search that has left its face goes no further
 
 
 class State(NamedTuple):
@@ -167,10 +168,13 @@ class Careful(Method):
                 <= problem.reach(state.step) + tol.careful_step * state.unit
             )
         status = jnp.where(converged, int(Status.CONVERGED), state.status)
+        over = separable | converged | (following.length < tol.eps**3)
+        if not self.has_corners(problem):
+            over |= penalty.has_left(following.theta.high) & (state.steps >= ASTRAY)
         return following._replace(
             steps=state.steps + 1,
             status=jnp.where(separable, int(Status.SEPARABLE), status),
-            running=~(separable | converged | (following.length < tol.eps**3)),
+            running=~over,
         )
 
     def _newton(self, problem: Problem, state: State, sums: Sums, gradient: Array) -> State:

@@ -14,8 +14,9 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.linalg import solve_triangular
 
-from jaxlin._jax.control import while_loop
+from jaxlin._jax.control import cond, while_loop
 from jaxlin._jax.pytree import select
 from jaxlin._jax.stages import stage
 from jaxlin._linalg.compensated import Pair, pair
@@ -71,9 +72,11 @@ def _next_fit(problem: Problem, state: Search) -> tuple:
 
 
 @stage
-def pushed(face: Face, space: Space) -> tuple[Face, Array]:
+def pushed(face: Face, space: Space, projection: Array) -> tuple[Face, Array]:
     """The same face about a mean in the null space, and any ray along which it falls for ever."""
-    push = -face.slope / jnp.where(face.flat, 1, face.precision)
+    mixed = jnp.any(face.flat & (face.slope != 0)) & jnp.any(face.finite_precision > 0)
+    slope = cond(mixed, lambda: _net_slope(face, space, projection), lambda: face.slope)
+    push = -slope / jnp.where(face.flat, 1, face.precision)
     unseen = push - space.project(push)
 
     def unless_rounding(places: Array) -> Array:
@@ -82,6 +85,15 @@ def pushed(face: Face, space: Space) -> tuple[Face, Array]:
 
     mean, ray = unless_rounding(~face.flat), unless_rounding(face.flat)
     return face.replace(mean=mean, slope=face.slope + face.finite_precision * mean), ray
+
+
+def _net_slope(face: Face, space: Space, projection: Array) -> Array:
+    """A column with a ridge can stand in for flat ones, and then saves their slope."""
+    assert space.root is not None
+    root, flat = jnp.kron(space.root, projection), jnp.where(face.flat[:, None], space.basis, 0)
+    q, r = jnp.linalg.qr(jnp.vstack([root @ flat, jnp.diag(~flat.any(axis=0))]))
+    residual = q[: len(root)] @ solve_triangular(r, face.slope @ flat, trans=1)
+    return face.slope - jnp.where(face.flat, 0, residual @ root)
 
 
 def _measure(block: Problem, theta: Array) -> tuple[Slopes, Pair, Array]:

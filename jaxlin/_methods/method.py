@@ -25,6 +25,8 @@ class Solution(NamedTuple):
         pending: Whether the status is `UNCERTIFIED`, so that the next method should run.
         start: A sound place for a method to begin, whatever became of those before.
         squares: `Σ weight · g² / h` at θ, if the method measured it, and else NaN.
+        dependent: Under a kinked penalty, the places that may tie with others, if that is the
+            only doubt about θ.
     """
 
     theta: Array
@@ -35,6 +37,7 @@ class Solution(NamedTuple):
     rank: Array
     start: Array
     squares: Array
+    dependent: Array | None = None
 
     def resumed(self) -> Array:
         """The last iterate, if that is finite."""
@@ -68,10 +71,13 @@ def unsolved(problem: Problem, start: Array | None = None) -> Solution:
     """What the first method receives."""
     sound = True if start is None else jnp.isfinite(start).all()
     status = jnp.where(sound, UNCERTIFIED, int(Status.INVALID_INPUT)).astype(jnp.int32)
-    start = problem.levelled(problem.penalty.origin) if start is None else start
+    start = problem.levelled(problem.penalty.start) if start is None else start
     rank = jnp.sum(~problem.penalty.pinned, dtype=jnp.int32)
     params, nothing = problem.coordinates.to_params(start), jnp.full((), jnp.nan, start.dtype)
-    return Solution(start, params, status, jnp.bool_(True), jnp.int32(0), rank, start, nothing)
+    first = Solution(start, params, status, jnp.bool_(True), jnp.int32(0), rank, start, nothing)
+    return (
+        first._replace(dependent=jnp.zeros(len(start), bool)) if problem.penalty.kinked else first
+    )
 
 
 class Entry:
@@ -146,11 +152,12 @@ def retreat(state: Any, sums: Any) -> Any:
     """Shorten the step, ever faster, and add the curvature that would have made it that short."""
     shrink = jnp.maximum(state.length / 2, 1e-3)
     damping = -state.slope / (shrink * sums.moved)
+    usable = (damping > 0) & (damping < jnp.inf) & (state.length < 1)
     return state._replace(
         step=shrink * state.step,
         slope=shrink * state.slope,
         length=shrink * state.length,
         pure=jnp.bool_(False),
-        damping=jnp.where(jnp.isfinite(damping) & (state.length < 1), damping, state.damping),
+        damping=jnp.where(usable, damping, state.damping),
         streak=jnp.zeros_like(state.streak),
     )

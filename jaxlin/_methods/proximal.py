@@ -11,7 +11,8 @@ from jax import Array
 
 from jaxlin._jax.lanes import everything
 from jaxlin._jax.pytree import pytree, select
-from jaxlin._linalg.l1 import Minimum, rounding
+from jaxlin._jax.stages import glue
+from jaxlin._linalg.l1 import rounding
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods.method import Method, Solution, overshot, retreat
 from jaxlin._problem import subproblem
@@ -20,6 +21,8 @@ from jaxlin._problem.problem import Problem
 from jaxlin._problem.subproblem import Slopes, Unformed, forms_hessian, kinked
 
 PATIENCE = 60
+
+_is_short = glue(lambda _, pending, dependent: pending & ~dependent.any())
 
 
 def null_model(problem: Problem) -> Array:
@@ -38,13 +41,17 @@ def _hessian(block: Problem, h: Array) -> Array | None:
     return (block.rows.square if positive else block.rows.gram)(block.rows.weighted(h))
 
 
-def _is_unique(found: Minimum) -> Array:
-    return found.optimal & ~found.dependent.any()
+def _ended(problem: Problem, before: Solution, theta: Array, state: Any, steps: Any) -> Solution:
+    certified, dependent = state.optimal & ~state.dependent.any(), state.optimal & state.dependent
+    return before.certified(
+        problem, theta, certified, steps=before.steps + steps, dependent=dependent
+    )
 
 
 class Step(NamedTuple):
     theta: Array
-    certified: Array
+    optimal: Array
+    dependent: Array
 
 
 @pytree
@@ -54,7 +61,8 @@ class ProximalStep(Method):
     once = together = True
 
     def init(self, problem: Problem, before: Solution) -> Step:
-        return Step(null_model(problem), jnp.bool_(False))
+        theta = null_model(problem)
+        return Step(theta, jnp.bool_(False), jnp.zeros(len(theta), bool))
 
     def measure(self, block: Problem, state: Step) -> tuple[Slopes, Array | None]:
         _, g, h = block.likelihood.terms(block.rows.scores(state.theta), block.rows.y)
@@ -70,10 +78,10 @@ class ProximalStep(Method):
             hessian = Unformed.of(problem, state.theta, lambda g, _: jnp.zeros_like(g))
         found = subproblem.solve(problem, state.theta, hessian, slopes)
         sound = rounding(found.theta) * found.inflation <= tolerances(problem).factor
-        return Step(found.theta, exact & sound & _is_unique(found))
+        return Step(found.theta, exact & sound & found.optimal, found.dependent)
 
     def finish(self, problem: Problem, state: Step, before: Solution) -> Solution:
-        return before.certified(problem, state.theta, state.certified, steps=before.steps + 1)
+        return _ended(problem, before, state.theta, state, 1)
 
 
 class State(NamedTuple):
@@ -88,7 +96,8 @@ class State(NamedTuple):
     damping: Array
     streak: Array
     steps: Array
-    certified: Array
+    optimal: Array
+    dependent: Array
     running: Array
 
 
@@ -107,6 +116,10 @@ class ProximalNewton(Method):
 
     apart = staticmethod(everything)
 
+    @staticmethod
+    def needed(solution: Solution) -> Array:
+        return _is_short(solution.pending, solution.dependent)
+
     @classmethod
     def prepare(cls, problem: Problem, before: Solution) -> Self:
         return cls(problem.total(_loss, null_model(problem)))
@@ -117,9 +130,8 @@ class ProximalNewton(Method):
         step = jnp.where(stepped, before.theta, before.start) - null
         value = jnp.where(stepped & (self.null_loss < jnp.inf), self.null_loss, jnp.inf)
         no, none = jnp.bool_(False), jnp.int32(0)
-        return State(
-            null, step, value, zero - jnp.inf, zero + 1, no, zero, none, none, no, problem.valid
-        )
+        search = null, step, value, zero - jnp.inf, zero + 1, no, zero, none, none
+        return State(*search, no, jnp.zeros(len(null), bool), problem.valid)
 
     def measure(self, block: Problem, state: State) -> Sums:
         rows = block.rows
@@ -143,12 +155,12 @@ class ProximalNewton(Method):
         reach = problem.reach(step) - problem.rounding(trial)
         true = (state.pure | problem.likelihood.log_concave) & (state.damping == 0)
         near = true & ~higher & (reach <= tol.newton_step * unit) & jnp.isfinite(unit)
-        certified = near & _is_unique(found) & (tol.eps * found.inflation <= tol.factor)
+        optimal = near & found.optimal & (tol.eps * found.inflation <= tol.factor)
         forward = state._replace(
             theta=trial,
             step=step,
             value=value,
-            slope=slopes.gradient @ step + penalty.value(found.theta) - penalty.value(trial),
+            slope=slopes.gradient @ step + penalty.rise(trial, found.theta),
             length=jnp.ones_like(value),
             pure=found.optimal & (reach <= tol.newton_step**0.5 * unit),
             damping=jnp.where(state.streak < 2, state.damping / 10, 0),
@@ -156,12 +168,14 @@ class ProximalNewton(Method):
         )
         following = select(worse & ~near, retreat(state, sums), forward)
         running = ~near & (state.steps + 1 < PATIENCE) & jnp.isfinite(following.step).all()
-        return following._replace(steps=state.steps + 1, certified=certified, running=running)
+        return following._replace(
+            steps=state.steps + 1, optimal=optimal, dependent=found.dependent, running=running
+        )
 
     def finish(self, problem: Problem, state: State, before: Solution) -> Solution:
         last = jnp.where(jnp.isfinite(state.step).all() & (state.length == 1), state.step, 0)
         theta = subproblem.at_the_median(problem, state.theta + last)
-        return before.certified(problem, theta, state.certified, steps=before.steps + state.steps)
+        return _ended(problem, before, theta, state, state.steps)
 
 
 def _loss(block: Problem, theta: Array) -> Array:

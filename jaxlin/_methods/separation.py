@@ -34,7 +34,7 @@ class Evidence(NamedTuple):
 
 def examine(block: Problem, rays: Array, score: Array, unit: Array) -> Evidence:
     """Test the columns of `rays`, (p, m), on one block whose rows now have `score`."""
-    rows, likelihood, tol = block.rows, block.likelihood, tolerances(rays)
+    rows, likelihood, tol = block.telling, block.likelihood, tolerances(rays)
     # A mixture of real targets can slide into its widest part, past a far better minimum.
     mixture = rows.score_shape and not (likelihood.linked or likelihood.log_concave)
     if likelihood.quadratic or mixture:

@@ -54,7 +54,10 @@ class CoupledPenalty(Penalty):
         return change - self._along(self.pinned, change)
 
     def unresisted(self, rays: Array) -> Array:
-        return self._along(self.flat_axes & ~self.pinned, rays.T).T
+        """Without the axes' rounding, which would move rows that the ray leaves alone."""
+        free = self._along(self.flat_axes & ~self.pinned, rays.T).T
+        rounding = 64 * jnp.finfo(rays.dtype).eps * jnp.abs(free).max(axis=0)
+        return jnp.where(jnp.abs(free) > rounding, free, 0)
 
     def held(self, theta: Array) -> Array:
         return theta - self._along(self.pinned, theta - self.mean)

@@ -18,6 +18,9 @@ class Face(Penalty):
     def unresisted(self, rays: Array) -> Array:
         return jnp.where((self.flat & (self.slope == 0))[:, None], rays, 0)
 
+    def has_left(self, theta: Array) -> Array:
+        return jnp.any(self.flat & (self.slope * theta < 0))
+
     def value(self, theta: Array) -> Array:
         return super().value(theta) + self.slope @ theta
 
@@ -53,6 +56,11 @@ class KinkedPenalty(Penalty):
 
     def value(self, theta: Array) -> Array:
         return super().value(theta) + self.free(self.rate) @ (theta * jnp.sign(theta))
+
+    def rise(self, theta: Array, to: Array) -> Array:
+        """The change in `value`, term by term, so that a small one keeps its digits."""
+        smooth = self.ridge @ ((to - theta) * (to + theta)) / 2
+        return smooth + self.free(self.rate) @ (jnp.abs(to) - jnp.abs(theta))
 
     def gradient(self, theta: Array) -> Array:
         """The kink adds nothing at a zero."""

@@ -78,6 +78,11 @@ class Penalty(Replaceable):
     @property
     def origin(self) -> Array:
         """Where the coefficients go that the data say nothing about."""
+        return self.start
+
+    @property
+    def start(self) -> Array:
+        """Where solvers begin. A dense penalty's `origin` may mix columns of different units."""
         return jnp.where(self.flat, 0, self.mean)
 
     @property
@@ -135,3 +140,7 @@ class Penalty(Replaceable):
     def holds_over(self, theta: Array, step: Array, tolerance: float) -> Any:
         """Whether the curvature at θ holds over a step, so that Newton's model is right."""
         return True
+
+    def has_left(self, theta: Array) -> Any:
+        """Whether θ is beyond where this penalty stands for the prior, and may fall for ever."""
+        return False

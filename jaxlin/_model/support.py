@@ -24,6 +24,7 @@ class Support(NamedTuple):
         observed: Each coded target as one number, whose mean `link` turns into a typical score.
         link: The usual link. It only chooses where solvers start, so it need not be the true one.
         continuous: Whether the likelihood is a density, and not a probability.
+        tells: Whether each target says anything of its score, if some may not.
     """
 
     contains: Callable[[Any], Any]
@@ -31,6 +32,7 @@ class Support(NamedTuple):
     observed: Callable[[Any], Any] = lambda y: y
     link: Callable[[Any, Any], Any] = identity
     continuous: bool = False
+    tells: Callable[[Any], Any] | None = None
 
 
 def _whole(y: Any) -> Any:
@@ -70,6 +72,7 @@ SUPPORTS = {
         "Each row must be (successes, trials): whole numbers, with 0 ≤ successes ≤ trials.",
         observed=lambda y: y[..., 0] / (y[..., 1] + (y[..., 1] == 0)),
         link=_logit,
+        tells=lambda y: y[..., 1] > 0,
     ),
     "weighted": Support(
         lambda y: y[..., 1] > 0,

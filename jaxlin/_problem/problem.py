@@ -18,6 +18,7 @@ from jaxlin._linalg.factor import Factor
 from jaxlin._linalg.gram import Gram
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.penalty import Penalty
+from jaxlin._model.support import SUPPORTS
 from jaxlin._problem.coordinates import Coordinates
 from jaxlin._problem.rows import Rows
 
@@ -94,6 +95,12 @@ class Problem(Replaceable):
         return shifts and self.penalty.independent
 
     @property
+    def telling(self) -> Rows:
+        """The rows, with weight 0 for any whose loss is constant, as one with no trials is."""
+        rows, tells = self.rows, SUPPORTS[self.likelihood.support].tells
+        return rows if tells is None else rows.replace(weights=rows.weights * tells(rows.y))
+
+    @property
     def coef_count(self) -> int:
         """How many of θ's places hold coefficients."""
         return len(self.present) * math.prod(self.rows.score_shape)
@@ -143,6 +150,12 @@ class Problem(Replaceable):
     def seen(self, theta: Array) -> Array:
         """The part of θ, of a basis or of a gradient that the loss has to do with."""
         return self.coordinates.contrasts(theta) if self.likelihood.shift_invariant else theta
+
+    @property
+    def projection(self) -> np.ndarray:
+        """(K, K): the part of a row's scores that is `seen`."""
+        scores = self.likelihood.scores
+        return (np.eye(scores) - self.likelihood.shift_invariant / scores).astype(self.dtype)
 
     def on_face(self, theta: Array) -> "Problem":
         """The problem with a smooth penalty, which has the same minimiser if that is θ."""

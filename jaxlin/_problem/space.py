@@ -22,6 +22,7 @@ class Space(NamedTuple):
     `dual` has `dualᵀ basis = I` on the live columns. In a `symmetric` problem they span only the
     scores' contrasts, and `shifts` holds the rest, whitened, in columns that are not live.
     It is `swamped` if a dense prior's rounding hides some direction that the data do see.
+    `rootᵀ root` is the weighted `ZᵀZ`.
     """
 
     basis: Array
@@ -31,6 +32,7 @@ class Space(NamedTuple):
     undetermined: Array
     shifts: Array | None = None
     swamped: Array | None = None
+    root: Array | None = None
 
     def project(self, theta: Array) -> Array:
         """Drop the part of θ that changes no score."""
@@ -47,20 +49,20 @@ class Factoring(NamedTuple):
 
 def find_space(problem: Problem) -> Space:
     """Factor `Z` by QR, and then again with the first factor as a `preconditioner`."""
-    rows = problem.rows
     if problem.wide:
+        rows = problem.telling
         return _space_from(problem, rows.masked(rows.design * jnp.sqrt(rows.weights)[:, None]))
 
     def factor(state: Factoring) -> Factoring:
         return _refactored(state, problem.total(_root, state.inverse))
 
-    identity = np.eye(len(problem.present) + rows.intercept, dtype=problem.dtype)
+    identity = np.eye(len(problem.present) + problem.rows.intercept, dtype=problem.dtype)
     first = Factoring(identity, identity, identity, np.int32(0), np.bool_(True))
     return _space_from(problem, while_loop(lambda state: state.running, factor, first).root)
 
 
 def _root(block: Problem, basis: Array) -> Root:
-    return block.rows.root(basis)
+    return block.telling.root(basis)
 
 
 @stage
@@ -72,6 +74,10 @@ def _refactored(state: Factoring, found: Root) -> Factoring:
 
 @stage
 def _space_from(problem: Problem, root: Array) -> Space:
+    return _space(problem, root)._replace(root=root)
+
+
+def _space(problem: Problem, root: Array) -> Space:
     if problem.penalty.dense:
         return _with_prior(problem, root)
     precision = problem.coordinates.table(problem.penalty.precision)
@@ -81,17 +87,11 @@ def _space_from(problem: Problem, root: Array) -> Space:
         return _of_contrasts(problem, _independent(problem, root, precision[:, -1]))
     if problem.shiftable is not None and problem.likelihood.shift_invariant:
         # Where classes differ in their pins, a shift of all scores can combine with a dummy trap.
-        return _independent(problem, root, precision.ravel(), _seen(problem))
+        return _independent(problem, root, precision.ravel(), problem.projection)
     each = jax.vmap(functools.partial(_independent, problem, root), 1, -1)(precision)
     apart = jnp.eye(precision.shape[1], dtype=root.dtype)[:, None]  # each score has its columns
     basis, dual = ((m[:, None] * apart).reshape(precision.size, -1) for m in each[:2])
     return Space(basis, dual, *(part.ravel() for part in each[2:5]))
-
-
-def _seen(problem: Problem) -> np.ndarray:
-    """The projection of a row's K scores onto what its loss depends on."""
-    scores = problem.likelihood.scores
-    return (np.eye(scores) - problem.likelihood.shift_invariant / scores).astype(problem.dtype)
 
 
 def _independent(problem: Problem, root: Array, precision: Array, seen: Any = None) -> Space:
@@ -150,7 +150,7 @@ def _of_contrasts(problem: Problem, one: Space) -> Space:
 def _with_prior(problem: Problem, root: Array) -> Space:
     """Under a dense penalty, its root counts as more rows, and all that is not pinned is flat."""
     penalty: Any = problem.penalty
-    axes, data, free = penalty.free_axes(), jnp.kron(root, _seen(problem)), ~penalty.pinned
+    axes, data, free = penalty.free_axes(), jnp.kron(root, problem.projection), ~penalty.pinned
     stacked = jnp.vstack([data, penalty.root])
     stored = problem.weight**0.5 * problem.per_place(jnp.abs(problem.rows.centre), 0)
     noise = tolerances(root).eps * ((8 + 8 * len(axes) ** 0.5) * norms(stacked) + stored)

@@ -1,0 +1,113 @@
+"""What follows a proximal method that found a minimiser, but could not call it the only one."""
+
+from typing import NamedTuple, Self
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin._jax.lanes import everything
+from jaxlin._jax.pytree import pytree
+from jaxlin._jax.stages import glue, stage
+from jaxlin._linalg.least_norm import least_norm
+from jaxlin._linalg.tolerances import tolerances
+from jaxlin._methods.method import UNCERTIFIED, Compound, Method, Solution
+from jaxlin._model.status import Status
+from jaxlin._problem.problem import Problem
+from jaxlin._problem.subproblem import at_the_median, has_stretches, kinked, lone_zeros
+
+MOST_PLACES = 1024  # non-zeros and ties
+SPARE = 128  # places beyond the rank, which the non-zeros never pass
+
+has_ties = glue(lambda _, pending, dependent: pending & dependent.any())
+
+
+class Verdict(NamedTuple):
+    status: Array
+
+
+@pytree
+class Ties(Method):
+    """Move to the minimiser of least norm, and check in one pass that no score has changed."""
+
+    theta: Array
+    probes: Array
+    status: Array
+
+    once = True
+    apart = staticmethod(everything)
+
+    @staticmethod
+    def needed(solution: Solution) -> Array:
+        return has_ties(solution.pending, solution.dependent)
+
+    @classmethod
+    def prepare(cls, problem: Problem, before: Solution) -> Self:
+        dependent, places, complete = _chosen(problem, before)
+        if problem.gram is None:
+            gram = problem.total(_gram, places)
+        else:
+            gram = problem.gram.matrix[places][:, places]
+        return cls(*_proposed(problem, before.theta, dependent, places, gram, complete))
+
+    def init(self, problem: Problem, before: Solution) -> Verdict:
+        return Verdict(self.status)
+
+    def measure(self, block: Problem, state: Verdict) -> Array:
+        return block.telling.sum(block.rows.times(self.probes) ** 2).reshape(-1, 2).sum(axis=0)
+
+    def step(self, problem: Problem, state: Verdict, sums: Array) -> Verdict:
+        tol = tolerances(problem)
+        unseen = (sums[0] <= tol.least_squares**2) & (sums[1] <= tol.cancelled**2)
+        return Verdict(jnp.where(unseen, state.status, UNCERTIFIED))
+
+    def finish(self, problem: Problem, state: Verdict, before: Solution) -> Solution:
+        theta = jnp.where(state.status == UNCERTIFIED, before.theta, self.theta)
+        return before.ended(problem, theta, state.status, overflow=UNCERTIFIED)
+
+
+class AnyMinimiser(Compound):
+    """In place of `Ties`, for a caller that needs only the scores."""
+
+    together = True
+    needed = staticmethod(Ties.needed)
+
+    def run(self, problem: Problem, before: Solution, max_steps: Array) -> Solution:
+        return before.ended(problem, before.theta, int(Status.RANK_DEFICIENT))
+
+
+ANY_MINIMISER = AnyMinimiser()
+
+
+@stage
+def _chosen(problem: Problem, before: Solution) -> tuple[Array, Array, Array]:
+    """What to try, a fixed number of places, and whether those hold all that may move."""
+    dependent, p, n = before.dependent, len(before.theta), len(problem.rows.X)
+    assert dependent is not None
+    if has_stretches(problem):
+        dependent |= lone_zeros(problem, before.theta)
+    used = dependent | (before.theta != 0) | (kinked(problem).threshold == 0)
+    size = min(p, MOST_PLACES, n * problem.likelihood.scores + SPARE if n else p)
+    return dependent, lax.top_k(used.astype(jnp.float32), size)[1], used.sum() <= size
+
+
+def _gram(block: Problem, places: Array) -> Array:
+    rows, (column, score) = block.telling, jnp.divmod(places, block.likelihood.scores)
+    columns = rows.masked(rows.design[:, column])
+    return columns.T @ rows.weighted(columns) * jnp.asarray(block.projection)[score][:, score]
+
+
+@stage
+def _proposed(
+    problem: Problem, theta: Array, dependent: Array, places: Array, gram: Array, complete: Array
+) -> tuple[Array, Array, Array]:
+    penalty = kinked(problem)
+    within = theta[places], dependent[places], penalty.threshold[places]
+    found = least_norm(gram, *within, places < problem.coef_count)
+    many = jnp.any(found.tied & ~lone_zeros(problem, theta)[places])
+    status = jnp.where(many, int(Status.RANK_DEFICIENT), int(Status.CONVERGED))
+    probes = jnp.zeros((len(theta), 2), theta.dtype).at[places].set(found.probes)
+    return (
+        jnp.where(many, at_the_median(problem, theta.at[places].set(found.theta)), theta),
+        problem.seen(probes),
+        jnp.where(found.sound & complete & ~penalty.ridge.any(), status, UNCERTIFIED),
+    )
