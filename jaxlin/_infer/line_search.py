@@ -17,13 +17,13 @@ from jaxlin._jax.stages import glue
 GRID, FINE_GRID = 31, 301
 FIRST = 0.03  # the least point of the grid above 0
 NEGLIGIBLE_COST = 0.05  # nats: the most by which an end may be worse, and count as level
+HOPELESS = 100  # times the cost at 0. After `GRID` such costs in a row, the fine grid ends
 GOLDEN = (3 - 5**0.5) / 2
 
 
 class Search(NamedTuple):
     grid: Array
     costs: Array
-    worst_losses: Array
     bracket: Array  # three points in order, the middle one the best
     heights: Array  # their costs
     trial: Array
@@ -53,20 +53,20 @@ def _begin(xp: Any, top: Any, shares: Any) -> Search:
     shares = shares.astype(top.dtype)
     grid = xp.arcsinh(xp.append(0 * top, FIRST * (top / FIRST) ** shares))
     zero, first = 0 * grid, grid[:3]
-    return Search(grid, zero, zero, first, first, grid[0], np.False_, np.int32(0), np.True_)
+    return Search(grid, zero, first, first, grid[0], np.False_, np.int32(0), np.True_)
 
 
 @glue
 def _advance(xp: Any, state: Search, cost: Any, worst_loss: Any) -> Search:
     size = len(state.grid)
-    here, turns = xp.arange(size) == state.turns, state.turns + 1
-    costs, worst_losses = (
-        xp.where(here, cost, state.costs),
-        xp.where(here, worst_loss, state.worst_losses),
-    )
-    risen = (costs[2:] > costs[1:-1]) & (worst_losses[2:] < math.log(2))
-    costs = xp.concatenate([costs[:2], xp.where(xp.cumsum(risen) > 0, np.inf, costs[2:])])
-    costs = xp.where(turns == size, costs, xp.where(here, cost, state.costs))
+    costs, turns = xp.where(xp.arange(size) == state.turns, cost, state.costs), state.turns + 1
+    last = costs[xp.clip(state.turns - 1, 0, size - 1)]
+    risen = (state.turns > 1) & (cost > last) & (worst_loss < math.log(2))
+    vast = (costs > HOPELESS * (1 + abs(costs[0]))) & (costs < np.inf)
+    hopeless = xp.sum(vast & (xp.arange(size) >= turns - GRID)) == GRID
+    over = (risen | hopeless) & (turns <= size)
+    costs = xp.where(over & (xp.arange(size) >= state.turns), np.inf, costs)
+    turns = xp.where(over, size, turns).astype(np.int32)
     unknown = xp.isnan(costs) & (turns == size)
     saw_nan = state.saw_nan | unknown.any() | (xp.isnan(cost) & (turns > size))
     costs = xp.where(unknown, np.inf, costs)
@@ -84,7 +84,7 @@ def _advance(xp: Any, state: Search, cost: Any, worst_loss: Any) -> Search:
     wide = bracket[2] - bracket[0] > np.finfo(cost.dtype).eps ** 0.25
     running = (turns < size) | (wide & (heights[1] < np.inf))
     trial = abs(xp.sinh(trial))
-    return Search(state.grid, costs, worst_losses, bracket, heights, trial, saw_nan, turns, running)
+    return Search(state.grid, costs, bracket, heights, trial, saw_nan, turns, running)
 
 
 def _golden(xp: Any, bracket: Any) -> Any:

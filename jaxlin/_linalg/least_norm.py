@@ -34,7 +34,7 @@ class LeastNorm(NamedTuple):
 def least_norm(
     gram: Array, theta: Array, dependent: Array, rate: Array, counted: Array
 ) -> LeastNorm:
-    """`dependent` marks the coordinates to try, and `counted` the coordinates that are in the norm."""
+    """`dependent` marks the coordinates to try, and `counted` those that are in the norm."""
     norms, precision = norms_of(diagonal_of(gram)), tolerances(theta).factor
     active = ((theta != 0) | (rate == 0)) & ~dependent
     basis = active_set.factored(gram, active.astype(theta.dtype)).basis
@@ -44,8 +44,8 @@ def least_norm(
 
     rate = jnp.where(active | dependent, rate, 0)
     saved = (rate * jnp.sign(theta)) @ null
-    cost, slack = (rate * (theta == 0) - jnp.abs(saved)) * dependent, precision * rate @ jnp.abs(null)
-    tied = dependent & (cost <= slack)
+    cost, terms = rate * (theta == 0) - jnp.abs(saved), rate[:, None] * jnp.abs(null)
+    tied = dependent & (jnp.abs(cost) <= tolerances(theta).resolved * terms.max(axis=0))
     sign = jnp.sign(jnp.where(tied & (theta == 0), -saved, theta)) * (rate > 0)
     least, found = _projected(theta, null * tied, tied, sign, counted)
 
@@ -53,7 +53,8 @@ def least_norm(
     blend = null @ jnp.where(dependent, blend / (norms @ jnp.abs(null)), 0) / length(blend)
     size = norms @ (jnp.abs(theta) * counted * (least != theta))
     probes = jnp.stack([blend, (least - theta) / jnp.where(size > 0, size, 1)], axis=1)
-    return LeastNorm(least, tied, probes, found & jnp.all(cost >= -slack))
+    clear = ~dependent | tied | (cost > precision * terms.sum(axis=0))
+    return LeastNorm(least, tied, probes, found & clear.all())
 
 
 def _projected(

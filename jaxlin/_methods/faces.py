@@ -10,7 +10,7 @@ push θ along the null space: as far as a ridge allows, or else until some coeff
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -72,7 +72,7 @@ def _next_fit(problem: Problem, state: Search) -> tuple:
 
 
 @stage
-def pushed(face: Face, space: Space, projection: Array) -> tuple[Face, Array]:
+def pushed(face: Face, space: Space, projection: Any) -> tuple[Face, Array]:
     """The same face about a mean in the null space, and any ray along which it falls for ever."""
     mixed = jnp.any(face.flat & (face.slope != 0)) & jnp.any(face.finite_precision > 0)
     slope = cond(mixed, lambda: _net_slope(face, space, projection), lambda: face.slope)

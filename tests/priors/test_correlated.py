@@ -373,3 +373,21 @@ def test_a_prior_that_is_trained_as_a_pytree_keeps_its_axes():
     stretched = model.prior.replace(axes=1.02 * model.prior.axes)
     with pytest.raises(ValueError, match="The prior is invalid"):
         jl.posterior(model.replace(prior=stretched), X, y)
+
+
+def test_a_level_of_zeros_that_the_prior_leaves_free_is_separable():
+    differences, level = np.diff(np.eye(6)[[0, 2, 3]], axis=0), np.arange(60) % 4
+    prior = jl.correlated_prior(precision=differences.T @ differences)
+    for rng in map(np.random.default_rng, range(5)):
+        X, y = np.c_[np.eye(4)[level], rng.normal(size=(60, 2))], rng.poisson(2, 60) * (level != 1)
+        with pytest.warns(jl.FitWarning, match="SEPARABLE"):
+            jl.fit(jl.Model(jl.poisson(), prior, intercept=False), X, y)
+
+
+def test_a_mean_for_a_difference_does_not_start_a_large_column_far_out():
+    rng, difference = np.random.default_rng(0), np.eye(6)[:1] - np.eye(6)[1:2]
+    X, y = rng.normal(size=(60, 6)) * [1, 300, 1, 1, 1, 1], rng.poisson(2, 60)
+    prior = jl.correlated_prior(precision=difference.T @ difference, mean=2 * np.eye(6)[0])
+    result = jl.fit(jl.Model(jl.poisson(), prior, intercept=False), X, y)
+    pull = (result.coef[0] - result.coef[1] - 2) * difference[0]
+    assert_allclose(X.T @ (np.exp(X @ result.coef) - y) + pull, 0, atol=1e-6)

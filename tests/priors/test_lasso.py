@@ -11,6 +11,11 @@ from sklearn.linear_model import ElasticNet, Lasso
 from support import central_difference, flat, sample
 
 import jaxlin as jl
+from jaxlin._fit.driver import minimise
+from jaxlin._fit.fit import request
+from jaxlin._methods.proximal import ProximalNewton
+from jaxlin._methods.ties import Ties
+from jaxlin._problem.assemble import make_problem
 
 UNIT = jl.gaussian(1.0)
 
@@ -90,6 +95,57 @@ def test_softmax_sees_a_tie_between_a_total_and_its_parts(unit):
     coef, move = np.asarray(result.coef), np.outer([0, 0, 1, 1, -1], [0, 0, 1e-3 / unit])
     others = [coef + way - np.median(coef + way, axis=1, keepdims=True) for way in (move, -move)]
     assert_allclose(min(abs(other[2:]).sum() for other in others), abs(coef[2:]).sum(), rtol=1e-9)
+
+
+def encoded(seed, n=60):
+    """Two full sets of dummies, a copy, a negated copy and a multiple."""
+    rng = np.random.default_rng(seed)
+    numbers = rng.normal(size=(n, 2))
+    X = np.c_[np.eye(2)[np.arange(n) % 2], np.eye(4)[rng.integers(4, size=n)], numbers]
+    X = np.c_[X, numbers * [1, -1], 2 * numbers[:, 0]]
+    return X, X @ rng.normal(size=X.shape[1]) / 2 + rng.normal(size=n)
+
+
+@pytest.mark.parametrize("likelihood", [UNIT, jl.huber(scale=2.0), jl.bernoulli()])
+def test_ties_are_settled_without_a_search_as_a_vanishing_ridge_settles_them(likelihood):
+    for seed in range(8):
+        X, y = encoded(seed)
+        y, rate = (y > np.median(y) if likelihood.classifies else y), 0.1 * 1.5**seed
+        asked = request(lasso(rate, likelihood), X, y, None, None, None, None)
+        problem = make_problem(asked.model, asked.input.data)
+        found = minimise(problem, (ProximalNewton, Ties), None, 200)
+        coef = asked.input.params(found.params).coef
+        limit = jl.fit(lasso(rate, likelihood, precision=1e-7), X, y).coef
+        assert found.status == jl.Status.RANK_DEFICIENT
+        assert_allclose(coef, limit, atol=1e-5)
+        assert_array_equal(coef == 0, abs(limit) < 1e-6)
+
+
+def test_columns_that_only_the_gram_matrix_takes_for_copies_are_no_tie():
+    X, y = sample(d=4)
+    result = jl.fit(lasso(1.0), np.c_[X, X[:, 0] * (1 + 1e-13) + 1e-9 * X[::-1, 1]], y)
+    assert result.status == jl.Status.CONVERGED
+    assert np.count_nonzero(result.coef[np.array([0, 4])]) == 1
+
+
+def test_tune_ends_at_the_least_norm_though_its_search_takes_any_minimiser():
+    X, y = sample(d=10)
+    y = X[:, 0] + np.random.default_rng(1).normal(size=len(y))
+    with pytest.warns(jl.FitWarning, match="RANK_DEFICIENT"):
+        shared = jl.tune(lasso(1.0), np.c_[X, X[:, 0]], y, criterion="loo")
+    alone = jl.tune(lasso(1.0), X, y, criterion="loo")
+    assert_allclose(shared.model.prior.rate, alone.model.prior.rate, rtol=1e-4)
+    assert_allclose(shared.coef[np.array([0, 10])], alone.coef[0] / 2, rtol=1e-4)
+
+
+def test_a_column_with_a_ridge_stands_in_for_copies_with_none():
+    """It takes over until its own slope, 0.5 + coef, reaches their rate."""
+    X, y = sample(d=1)
+    model = lasso(np.array([1, 1, 0.5]), precision=np.array([0, 0, 1.0]))
+    with pytest.warns(jl.FitWarning, match="RANK_DEFICIENT"):
+        result = jl.fit(model, np.tile(X, 3), y + 5 * X[:, 0])
+    rest = jl.fit(lasso(1.0), X, y + 5 * X[:, 0]).coef[0] - 0.5
+    assert_allclose(result.coef, [rest / 2, rest / 2, 0.5])
 
 
 def test_statuses():

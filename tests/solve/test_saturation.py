@@ -81,3 +81,10 @@ def test_own_likelihoods_with_no_minimiser_are_not_ok(dtype):
             jl.fit(jl.Model(jl.likelihood(tweedie)), X, y)
         with pytest.warns(jl.FitWarning, match="MAX_STEPS|SEPARABLE"):
             jl.fit(jl.Model(jl.likelihood(zero_inflated, scores=2, support="count")), X, y)
+
+
+def test_a_cell_with_no_trials_leaves_its_coefficient_undetermined():
+    X = np.array([[0, 0, 0], [1, 0, 0], [0, 1, 0], [1, 1, 1]])
+    with pytest.warns(jl.FitWarning, match="RANK_DEFICIENT"):
+        result = jl.fit(jl.Model(jl.binomial()), X, [[3, 10], [5, 10], [6, 10], [0, 0]])
+    assert_allclose(result.coef, [np.log(7 / 3), np.log(7 / 2), 0], atol=1e-12)
