@@ -153,6 +153,8 @@ def test_ordered_categories_keep_the_training_order():
         ("np.add(p, q)", P + Q),
         ("np.exp(p)", np.exp(P)),
         ("exp10(x)", 10**X),
+        ("I(x.map(lambda v: v**2))", X**2),
+        ("I([a * b for a, b in zip(x, z)])", X * Z),
         ("I(rooms * 2)", 2 * Z),
         ("I(rooms > 2)", Z > 2),
         ("np.log(rooms)", np.log(Z)),
