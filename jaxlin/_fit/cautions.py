@@ -16,6 +16,7 @@ TOO_WIDE, TOO_NARROW = 4, 30  # times the residuals' own scale
 OUTLIER = 5  # the same
 MISLEADING = 2  # the same, or its reciprocal, where errors and intervals go by the scale
 NORMAL_MAD = 0.6745
+CHANCE = 4  # over the root of the rows to spare: how far the log of that scale may stray by luck
 NO_CURVATURE = (
     "If nearly all rows are outliers, the objective has no curvature in some direction: give the "
     "likelihood a wider scale, or scale=None."
@@ -68,9 +69,10 @@ def check_scale(likelihood: Likelihood, table: Table, solution: Solution, infers
         return
     # Too wide, and outliers keep their pull. Too narrow, and there are many false minima.
     wide = scale > TOO_WIDE * own and np.any((gaps > OUTLIER * own) & (gaps < OUTLIER * scale))
+    chance = CHANCE / np.sqrt(len(gaps) - d - 1)
     if wide or (own > TOO_NARROW * scale and not likelihood.log_concave):
         effect = "the fit is not robust and depends on the units of y"
-    elif infers and max(own / scale, scale / own) > MISLEADING:
+    elif infers and abs(np.log(own / scale)) > max(np.log(MISLEADING), chance):
         effect = "errors, intervals and the evidence depend on the units of y"
     else:
         return

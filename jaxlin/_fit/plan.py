@@ -16,7 +16,7 @@ from jaxlin._methods.normal_equations import AccurateRefinement, NormalEquations
 from jaxlin._methods.proximal import ProximalNewton, ProximalStep
 from jaxlin._methods.separated import Separated, Unfinished
 from jaxlin._methods.starts import GivenStart, LeastSquaresStart
-from jaxlin._methods.ties import ANY_MINIMISER, Ties
+from jaxlin._methods.ties import Ties
 from jaxlin._methods.truncated_newton import TruncatedNewton
 from jaxlin._model.model import Model
 from jaxlin._problem.curvature import check_curvature_fits
@@ -38,19 +38,14 @@ def plan(problem: Problem, solver: Direct, shape: tuple[int, int], started: bool
         )
     fast = _fast(problem, solver, shape, started)
     if solver.name != "fast":
-        return (*fast, *_ties(problem, solver), *_careful(problem, solver))
+        ties = (Ties,) if problem.penalty.kinked else ()
+        return (*fast, *ties, *_careful(problem, solver))
     if not fast:
         raise ValueError(
             "fast() has no method for a likelihood with a kink, or for more features than rows "
             "under a prior with a scale for each. Leave the solver to jaxlin."
         )
     return fast
-
-
-def _ties(problem: Problem, solver: Direct) -> Plan:
-    if not problem.penalty.kinked:
-        return ()
-    return (ANY_MINIMISER,) if solver.name == "any" else (Ties,)
 
 
 def _careful(problem: Problem, solver: Direct) -> Plan:

@@ -58,13 +58,13 @@ class Fit(HasStatus, Replaceable):
         shape = (*np.shape(self.status), *self.model.likelihood.score_shape)
         return jax.device_put(np.zeros(shape, self.coef.dtype))
 
-    def __getstate__(self) -> tuple[dict, Any]:
-        return vars(self), _dtypes(self.params)
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"dtypes": _dtypes(self.params)}
 
-    def __setstate__(self, state: tuple[dict, Any]) -> None:
+    def __setstate__(self, state: dict[str, Any]) -> None:
         """With 64-bit mode off, JAX rounds an array as it is unpickled, and says nothing."""
-        vars(self).update(state[0])
-        if state[1] != _dtypes(self.params):
+        vars(self).update(state)
+        if vars(self).pop("dtypes", None) not in (None, _dtypes(self.params)):
             warn(
                 "This fit was made in float64, and loading it has rounded it to float32, which "
                 "can ruin its predictions. Turn on 64-bit mode in this process too. For worker "

@@ -24,7 +24,6 @@ class Direct:
 
 Solver = Direct | Descent
 DEFAULT = Direct(MAX_STEPS, "default")
-ANY = Direct(MAX_STEPS, "any")  # the default, but a lasso need not have the least norm
 
 
 def checked(solver: Any) -> Solver:

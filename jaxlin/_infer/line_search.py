@@ -17,7 +17,6 @@ from jaxlin._jax.stages import glue
 GRID, FINE_GRID = 31, 301
 FIRST = 0.03  # the least point of the grid above 0
 NEGLIGIBLE_COST = 0.05  # nats: the most by which an end may be worse, and count as level
-HOPELESS = 100  # times the cost at 0. After `GRID` such costs in a row, the fine grid ends
 GOLDEN = (3 - 5**0.5) / 2
 
 
@@ -62,9 +61,7 @@ def _advance(xp: Any, state: Search, cost: Any, worst_loss: Any) -> Search:
     costs, turns = xp.where(xp.arange(size) == state.turns, cost, state.costs), state.turns + 1
     last = costs[xp.clip(state.turns - 1, 0, size - 1)]
     risen = (state.turns > 1) & (cost > last) & (worst_loss < math.log(2))
-    vast = (costs > HOPELESS * (1 + abs(costs[0]))) & (costs < np.inf)
-    hopeless = xp.sum(vast & (xp.arange(size) >= turns - GRID)) == GRID
-    over = (risen | hopeless) & (turns <= size)
+    over = risen & (turns <= size)
     costs = xp.where(over & (xp.arange(size) >= state.turns), np.inf, costs)
     turns = xp.where(over, size, turns).astype(np.int32)
     unknown = xp.isnan(costs) & (turns == size)

@@ -37,7 +37,8 @@ def scores(xp: Any, rows: NewRows, params: Params, batch: Static = ONE_LANE) -> 
     score = (coef @ rows.X.T if coef.ndim == lanes + 1 > 1 else rows.X @ coef) + rows.offset
     if params.intercept is None:
         return score
-    return score + xp.expand_dims(params.intercept.astype(score.dtype), lanes)
+    intercept = params.intercept.astype(score.dtype)
+    return score + (xp.expand_dims(intercept, lanes) if lanes else intercept)
 
 
 def new_rows(fit: Fit, X: Any, offset: Any, *y: Any) -> NewRows:

@@ -17,7 +17,7 @@ from jaxlin._fit.fit import request, verb
 from jaxlin._fit.implicit import outer_response
 from jaxlin._fit.result import Fit
 from jaxlin._fit.solve import Request, solve, solve_problem
-from jaxlin._fit.solvers import ANY, Solver, is_fast
+from jaxlin._fit.solvers import DEFAULT, Solver, is_fast
 from jaxlin._infer import kinked_tuning, line_search, quasi_newton, smooth_tuning
 from jaxlin._infer.checks import check_curvature
 from jaxlin._infer.criteria import CERTAIN, Assessment, Goal, assess
@@ -118,7 +118,7 @@ def _tune(goal: Goal, asked: Request) -> Fit:
     likelihood = model.likelihood.with_scale(np.ones(())) if goal.tunes_noise else model.likelihood
     model = model.replace(likelihood=likelihood, prior=prior)
     problem, shape = make_problem(model, given.data), Static((given.n, given.d))
-    solver = asked.solver if is_fast(asked.solver) else ANY
+    solver = asked.solver if is_fast(asked.solver) else DEFAULT
     if prior.kinked:
         unit, top, valid = kinked_tuning.span(problem, goal)
         problem = problem.replace(valid=valid)

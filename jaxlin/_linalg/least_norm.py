@@ -50,10 +50,14 @@ def least_norm(
     least, found = _projected(theta, null * tied, tied, sign, counted)
 
     blend = jnp.where(dependent, 1 + jnp.cos(jnp.arange(len(theta), dtype=theta.dtype)) / 2, 0)
-    blend = null @ jnp.where(dependent, blend / (norms @ jnp.abs(null)), 0) / length(blend)
+    spans = norms @ jnp.abs(null)
+    blend = null @ jnp.where(dependent, blend / spans, 0) / length(blend)
     size = norms @ (jnp.abs(theta) * counted * (least != theta))
     probes = jnp.stack([blend, (least - theta) / jnp.where(size > 0, size, 1)], axis=1)
-    clear = ~dependent | tied | (cost > precision * terms.sum(axis=0))
+
+    # What the Gram matrix's own rounding can do to a cost, where the active columns are alike.
+    blur = rounding(theta) * spans * (jnp.abs(basis @ (rate * jnp.sign(theta)) @ basis) @ norms)
+    clear = ~dependent | tied | (cost > precision * terms.sum(axis=0) + blur)
     return LeastNorm(least, tied, probes, found & clear.all())
 
 

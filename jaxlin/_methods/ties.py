@@ -10,7 +10,7 @@ from jaxlin._jax.pytree import pytree
 from jaxlin._jax.stages import glue, stage
 from jaxlin._linalg.least_norm import least_norm
 from jaxlin._linalg.tolerances import tolerances
-from jaxlin._methods.method import UNCERTIFIED, Compound, Method, Solution
+from jaxlin._methods.method import UNCERTIFIED, Method, Solution
 from jaxlin._model.status import Status
 from jaxlin._problem.problem import Problem
 from jaxlin._problem.subproblem import at_the_median, has_stretches, kinked, lone_zeros
@@ -18,7 +18,7 @@ from jaxlin._problem.subproblem import at_the_median, has_stretches, kinked, lon
 MOST_PLACES = 1024  # non-zeros and ties
 SPARE = 128  # places beyond the rank, which the non-zeros never pass
 
-has_ties = glue(lambda _, pending, dependent: pending & dependent.any())
+_has_ties = glue(lambda _, pending, dependent: pending & dependent.any())
 
 
 class Verdict(NamedTuple):
@@ -38,7 +38,7 @@ class Ties(Method):
 
     @staticmethod
     def needed(solution: Solution) -> Array:
-        return has_ties(solution.pending, solution.dependent)
+        return _has_ties(solution.pending, solution.dependent)
 
     @classmethod
     def prepare(cls, problem: Problem, before: Solution) -> Self:
@@ -63,19 +63,6 @@ class Ties(Method):
     def finish(self, problem: Problem, state: Verdict, before: Solution) -> Solution:
         theta = jnp.where(state.status == UNCERTIFIED, before.theta, self.theta)
         return before.ended(problem, theta, state.status, overflow=UNCERTIFIED)
-
-
-class AnyMinimiser(Compound):
-    """In place of `Ties`, for a caller that needs only the scores."""
-
-    together = True
-    needed = staticmethod(Ties.needed)
-
-    def run(self, problem: Problem, before: Solution, max_steps: Array) -> Solution:
-        return before.ended(problem, before.theta, int(Status.RANK_DEFICIENT))
-
-
-ANY_MINIMISER = AnyMinimiser()
 
 
 @stage

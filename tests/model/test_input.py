@@ -112,6 +112,12 @@ def test_a_float64_fit_is_not_rounded_silently_where_64_bit_mode_is_off():
             pickle.loads(stored)
 
 
+def test_an_intercept_with_an_axis_of_one_adds_none_to_the_scores():
+    X, coef = np.arange(10.0).reshape(5, 2), np.arange(6.0).reshape(2, 3)
+    assert jl.score(jl.Params(coef[:, 0], np.ones(1)), X).tolist() == (X @ coef[:, 0] + 1).tolist()
+    assert jl.score(jl.Params(coef, np.ones((1, 3))), X).tolist() == (X @ coef + 1).tolist()
+
+
 def test_a_bad_lane_is_invalid_and_leaves_the_others_alone():
     def lane(X, y, weights, scale):
         return jl.fit(jl.Model(jl.bernoulli(), jl.gaussian_prior(scale)), X, y, weights=weights)

@@ -13,6 +13,7 @@ from support import central_difference, flat, sample
 import jaxlin as jl
 from jaxlin._fit.driver import minimise
 from jaxlin._fit.fit import request
+from jaxlin._linalg.least_norm import least_norm
 from jaxlin._methods.proximal import ProximalNewton
 from jaxlin._methods.ties import Ties
 from jaxlin._problem.assemble import make_problem
@@ -128,7 +129,17 @@ def test_columns_that_only_the_gram_matrix_takes_for_copies_are_no_tie():
     assert np.count_nonzero(result.coef[np.array([0, 4])]) == 1
 
 
-def test_tune_ends_at_the_least_norm_though_its_search_takes_any_minimiser():
+def test_rounding_in_the_gram_matrix_does_not_pass_a_copy_as_costly():
+    rng, ones = np.random.default_rng(0), np.ones(7, np.float32)
+    X = rng.normal(size=(50, 6, 6)) * np.geomspace(1, 0.01, 6)[:, None]
+    X = np.concatenate([X, X[..., :1]], axis=2).astype(np.float32)
+    copy = np.arange(7) == 6
+    found = jax.jit(jax.vmap(lambda X: least_norm(X.T @ X, ones * ~copy, copy, ones, ones > 0)))(X)
+    seen = np.linalg.norm(X @ found.probes, axis=1)[:, 0] > 1e-4
+    assert (found.tied[:, 6] | ~found.sound | seen).all()
+
+
+def test_a_copy_of_a_column_does_not_change_the_tuned_rate():
     X, y = sample(d=10)
     y = X[:, 0] + np.random.default_rng(1).normal(size=len(y))
     with pytest.warns(jl.FitWarning, match="RANK_DEFICIENT"):
@@ -136,6 +147,27 @@ def test_tune_ends_at_the_least_norm_though_its_search_takes_any_minimiser():
     alone = jl.tune(lasso(1.0), X, y, criterion="loo")
     assert_allclose(shared.model.prior.rate, alone.model.prior.rate, rtol=1e-4)
     assert_allclose(shared.coef[np.array([0, 10])], alone.coef[0] / 2, rtol=1e-4)
+
+
+def test_tune_minimises_the_loss_that_loo_gives_on_rare_levels():
+    rng, shares = np.random.default_rng(66), (1 / np.arange(1, 15) ** 1.3, 1 / np.arange(1, 9) ** 2)
+    dummies = [np.eye(len(p))[rng.choice(len(p), 60, p=p / p.sum())] for p in shares]
+    X = np.column_stack([*dummies, rng.normal(size=60)])
+    y = X @ np.append(rng.normal(size=22), 1) + rng.normal(size=60) / 2
+    noise = jl.gaussian(0.5)
+    with pytest.warns(jl.FitWarning):
+        tuned = jl.tune(lasso(1.0, noise), X, y, criterion="loo").model.prior.rate
+        rates = tuned, *np.geomspace(0.01, 10, 20)
+        losses = [jl.loo(lasso(rate, noise), X, y).mean_loss for rate in rates]
+    assert losses[0] == min(losses)
+
+
+def test_tune_looks_beyond_a_wild_column_that_enters_first():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100, 6))
+    y = X[:, :5] @ [3, -2, 2, 1, 1] + rng.normal(size=100)
+    X[:, 5] = np.append(99999, rng.normal(500, 150, 100)[1:])
+    assert_allclose(jl.tune(lasso(1.0), X, y, criterion="loo").coef, [3, -2, 2, 1, 1, 0], atol=0.3)
 
 
 def test_a_column_with_a_ridge_stands_in_for_copies_with_none():

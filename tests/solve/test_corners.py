@@ -106,6 +106,12 @@ def test_a_default_scale_is_no_measure_of_the_noise(verb, unit, recwarn):
         verb(jl.Model(jl.huber(), prior), X, unit * noise)
 
 
+def test_few_rows_do_not_cast_doubt_on_a_default_scale_that_is_right(recwarn):
+    for rng in map(np.random.default_rng, range(20)):
+        jl.summary(jl.Model(jl.huber()), rng.normal(size=(20, 5)), rng.normal(size=20))
+    assert not recwarn
+
+
 def test_an_exact_fit_with_many_minimisers():
     for seed in range(5):
         X, y = prices(seed, unit=1, n=6)
