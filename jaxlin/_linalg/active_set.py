@@ -154,7 +154,7 @@ def _step(hessian: Array, conditions: Conditions, state: _State) -> _State:
     # A zero that only the drift brought here may tie if the penalty is level along its direction.
     rates = jnp.where(direction != 0, rate, 0)
     cost = rates[j] - jnp.abs((rates * jnp.sign(theta)) @ direction)
-    level = cost <= rounding(theta) ** 0.5 * rates @ jnp.abs(direction)
+    level = (theta[j] != 0) | (cost <= rounding(theta) ** 0.5 * rates @ jnp.abs(direction))
     doubtful &= level | (jnp.abs(state.gradient[j]) >= rate[j] - noise * norms[j])
     state = state._replace(
         point=ActiveSet(moved, basis.at[j].set(row), active | joins, inflation),

@@ -4,7 +4,7 @@ Lanes that share the quadratic form a *path*: they go from the largest rate to t
 where the last ended. So all of them together cost about what the least rate does alone.
 """
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -70,18 +70,20 @@ def _from(start: Array, quadratic: Quadratic, ridge: Array, rate: Array) -> Mini
 
     enough = min(len(rate), quadratic.hessian.rank + SPARE)
     sizes = sorted({min(size, enough) for size in WORKING_SETS})
-    start = jnp.where(working_set.overflows(start * (ridge == 0), enough), 0, start)
+    rough = jnp.asarray(quadratic.rough)
+    start = jnp.where(working_set.overflows(start * (ridge == 0), enough) & ~rough, 0, start)
     found = working_set.minimise(whole, rate, start, sizes[0])
 
-    def unless_it_fits(size: int, found: Minimum, solver: Callable[[Array], Minimum]) -> Minimum:
-        needed = ~found.optimal & working_set.overflows(found.theta, size)
-        return escalate(needed, found, solver, found.theta, together=True)
+    def outgrew(found: Minimum, size: int) -> Array:
+        return ~found.optimal & working_set.overflows(found.theta, size)
 
+    left = outgrew(found, sizes[0])
     if len(sizes) > 1:
-        found = unless_it_fits(
-            sizes[0], found, lambda theta: working_set.minimise(whole, rate, theta, sizes[1])
-        )
-    return unless_it_fits(sizes[-1], found, lambda theta: fista.minimise(whole, rate, theta, ridge))
+        larger = partial(working_set.minimise, whole, rate, size=sizes[1])
+        found = escalate(left & ~rough, found, larger, found.theta, together=True)
+        left &= rough | outgrew(found, sizes[1])
+    steps = partial(fista.minimise, whole, rate, ridge=ridge)
+    return escalate(left, found, steps, found.theta, together=True)
 
 
 def _path(quadratic: Quadratic, ridge: Array, rate: Array) -> Minimum:

@@ -1,7 +1,8 @@
 """Accelerated proximal gradient steps (FISTA), for more non-zeros than a working set can hold.
 
 An elastic net may keep more coefficients than there are rows. Its ridge term then makes the problem
-strongly convex, so that with restarts these steps converge linearly, down to rounding.
+strongly convex, so that with restarts these steps converge linearly, down to rounding. A few of
+them also serve for a `rough` quadratic, where exact steps would chase the wrong non-zeros.
 """
 
 from typing import NamedTuple
@@ -13,7 +14,8 @@ from jaxlin._jax.control import while_loop
 from jaxlin._jax.pytree import select
 from jaxlin._linalg.l1 import Conditions, Minimum, Quadratic, soft_threshold
 
-STEPS = 20_000
+STEPS, ROUGH_STEPS = 20_000, 100
+ROUGH = 0.03  # the share of the first violation that a rough minimiser may keep
 STRETCH = 1.05  # how much longer each step tries to be
 
 
@@ -30,7 +32,7 @@ class _State(NamedTuple):
 def minimise(quadratic: Quadratic, rate: Array, start: Array, ridge: Array) -> Minimum:
     """The minimiser, at one product with the Hessian a step. `ridge` is its diagonal term."""
     conditions = Conditions.of(quadratic, rate)
-    metric = conditions.norms**2
+    metric, most = conditions.norms**2, jnp.where(quadratic.rough, ROUGH_STEPS, STEPS)
 
     def step(state: _State) -> _State:
         momentum = state.age / (state.age + 3)
@@ -48,10 +50,11 @@ def minimise(quadratic: Quadratic, rate: Array, start: Array, ridge: Array) -> M
 
     def unfinished(state: _State) -> Array:
         violation = conditions.violation(state.gradient, state.theta)
-        return jnp.any(violation > conditions.noise(state.theta)) & (state.steps < STEPS)
+        return jnp.any(violation > conditions.noise(state.theta) + enough) & (state.steps < most)
 
     start, one = jnp.where(rate == jnp.inf, 0, start), jnp.ones((), start.dtype)
     first = (start, quadratic.gradient_at(start))
+    enough = jnp.where(quadratic.rough, ROUGH * conditions.violation(first[1], start).max(), 0)
     state = _State(*first, *first, one, 0 * one, jnp.zeros((), int))
     theta, gradient, *_ = while_loop(unfinished, step, state)
     tied = conditions.excess(gradient, theta) >= -conditions.noise(theta)

@@ -48,6 +48,7 @@ class Quadratic(NamedTuple):
         hessian: (p, p), or anything with `hessian @ v`, `diagonal()` and `block(places)`.
         noise: The rounding in each entry of `gradient`, over its column's norm.
         drift: How many times that may hide a tie.
+        rough: Whether it is so poor a model that a minimiser with many non-zeros need not be exact.
     """
 
     hessian: Any
@@ -55,6 +56,7 @@ class Quadratic(NamedTuple):
     at: Array
     noise: Array
     drift: Any = 1
+    rough: Any = False
 
     @property
     def norms(self) -> Array:

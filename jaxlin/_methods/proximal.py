@@ -7,6 +7,7 @@ import functools
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxlin._jax.lanes import everything
@@ -21,6 +22,7 @@ from jaxlin._problem.problem import Problem
 from jaxlin._problem.subproblem import Slopes, Unformed, forms_hessian, kinked
 
 PATIENCE = 60
+FAR, EARLY = 0.1, 15  # a step may be rough if the last was so many units long, and it is so early
 
 _is_short = glue(lambda _, pending, dependent: pending & ~dependent.any())
 
@@ -76,7 +78,8 @@ class ProximalStep(Method):
             exact &= is_uniform(problem)
         elif hessian is None:
             hessian = Unformed.of(problem, state.theta, lambda g, _: jnp.zeros_like(g))
-        found = subproblem.solve(problem, state.theta, hessian, slopes)
+        rough = not problem.likelihood.quadratic
+        found = subproblem.solve(problem, state.theta, hessian, slopes, rough)
         sound = rounding(found.theta) * found.inflation <= tolerances(problem).factor
         return Step(found.theta, exact & sound & found.optimal, found.dependent)
 
@@ -148,13 +151,18 @@ class ProximalNewton(Method):
         higher = ~(value <= state.value + tol.factor * (jnp.abs(state.value) + problem.weight))
         worse = higher | overshot(gradient, state.step, state.slope) | ~jnp.isfinite(value)
 
+        unit = problem.unit(slopes.slope, slopes.curvature)
+        rough: Any = np.False_
         if hessian is None:
+            far = (problem.reach(state.step) > FAR * unit) & (state.steps < EARLY)
+            rough = far & (not problem.likelihood.quadratic)
             hessian = Unformed.of(problem, trial, functools.partial(_damping, problem, state))
-        found = subproblem.solve(problem, trial, hessian, slopes)
-        step, unit = found.theta - trial, problem.unit(slopes.slope, slopes.curvature)
+        found = subproblem.solve(problem, trial, hessian, slopes, rough)
+        step = found.theta - trial
         reach = problem.reach(step) - problem.rounding(trial)
         true = (state.pure | problem.likelihood.log_concave) & (state.damping == 0)
         near = true & ~higher & (reach <= tol.newton_step * unit) & jnp.isfinite(unit)
+        near &= ~rough | (found.optimal & ~found.dependent.any())
         optimal = near & found.optimal & (tol.eps * found.inflation <= tol.factor)
         forward = state._replace(
             theta=trial,

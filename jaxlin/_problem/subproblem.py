@@ -1,5 +1,6 @@
 """What a proximal Newton step minimises: a quadratic model of the loss, plus a kinked penalty."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.tree_util import Partial
 
+from jaxlin._jax.control import while_loop
 from jaxlin._linalg import elastic_net
 from jaxlin._linalg.l1 import Minimum, Quadratic, rounding
 from jaxlin._model.kinked import KinkedPenalty
@@ -16,6 +18,7 @@ from jaxlin._problem.problem import Problem
 from jaxlin._problem.rows import Rows
 
 FORMED = 512  # places in θ up to which a Hessian is cheaper to form than to go round
+GROUP = 1.25  # times a score's even share of a block, so that most scores are one group
 DRIFT = 256  # times the usual noise: equal terms, as of dummies, all round one way
 
 
@@ -71,17 +74,22 @@ class Unformed(NamedTuple):
         return self.own
 
     def block(self, places: Array) -> Array:
+        """With K scores it goes by groups of rows that share one, and so one column of each `h`."""
         chosen, score = self.columns[places // self.scores], places % self.scores
+        size, ones = len(places), jnp.ones((chosen.shape[1], 1), chosen.dtype)
+        if self.scores == 1:
+            return (chosen * self.hvp(ones).T) @ chosen.T
 
-        def of_score(k: Any) -> Array:
-            unit = jnp.zeros((chosen.shape[1], 1), chosen.dtype) + (jnp.arange(self.scores) == k)
-            h = self.hvp(unit).T
-            return (chosen * (h if self.scores == 1 else h[score])) @ chosen.T
+        def add_group(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            block, left = state
+            k, width = score[jnp.argmax(left)], math.ceil(GROUP * size / self.scores)
+            found, group = lax.top_k((left & (score == k)).astype(jnp.float32), width)
+            h = self.hvp(ones * (jnp.arange(self.scores) == k)).T
+            rows, at = chosen[group] @ (chosen * h[score]).T, jnp.where(found > 0, group, size)
+            return block.at[at].set(rows, mode="drop"), left.at[at].set(False, mode="drop")
 
-        def add(k: Array, so_far: Array) -> Array:
-            return jnp.where(score == k, of_score(k), so_far)
-
-        return of_score(0) if self.scores == 1 else lax.fori_loop(1, self.scores, add, of_score(0))
+        blank = jnp.zeros((size, size), chosen.dtype), jnp.ones(size, bool)
+        return while_loop(lambda state: state[1].any(), add_group, blank)[0]
 
 
 def _hvp(likelihood: Likelihood, rows: Rows, score: Array, damping: Array, v: Array) -> Array:
@@ -120,13 +128,16 @@ def kinked(problem: Problem) -> KinkedPenalty:
     return problem.penalty
 
 
-def solve(problem: Problem, theta: Array, hessian: Any, slopes: Slopes) -> Minimum:
+def solve(problem: Problem, theta: Array, hessian: Any, slopes: Slopes, rough: Any) -> Minimum:
     """Minimise the model at θ. The intercept moves from 0, so that its size costs no digits."""
     penalty, at = kinked(problem), theta.at[problem.coef_count :].set(0)
     # On wide data every zero may depend on the rest, and float32 would find ties that are none.
     drift = 1 if problem.wide and problem.dtype == jnp.float32 else DRIFT
-    model = Quadratic(hessian, slopes.gradient, at, slopes.noise(problem, theta), drift)
+    model = Quadratic(hessian, slopes.gradient, at, slopes.noise(problem, theta), drift, rough)
     found = elastic_net.minimise(model, penalty.ridge, penalty.threshold)
+    if not forms_hessian(problem):  # gradient steps end anywhere on a stretch
+        tidy = jnp.where(found.optimal, found.theta, at_the_median(problem, found.theta))
+        found = found._replace(theta=tidy)
     floor = slopes.curvature * problem.noise_floor / model.norms**2
     return found._replace(
         theta=found.theta + (theta - at),

@@ -81,6 +81,18 @@ def test_active_set_ends_from_any_start_with_flat_and_pinned_coordinates(kind):
                 assert_optimal(X, y, rate, np.asarray(found.theta))
 
 
+def test_a_non_zero_that_cannot_be_active_is_reported_as_dependent():
+    for rng in map(np.random.default_rng, range(20)):
+        X = np.concatenate([np.eye(12)[rng.permutation(240) % 12] for _ in range(2)], axis=1)
+        X, rate = X - X.mean(axis=0), np.full(P, 0.1)
+        theta = rng.permutation(np.resize([1.0, -1], 12))[np.arange(P) % 12]
+        gradient = -rate * np.sign(theta) + 4e-13 * rng.normal(size=P)
+        quadratic = Quadratic(X.T @ X, gradient, theta, np.float64(1e-13))
+        found, point = solve(quadratic, rate, active_set.empty(theta))
+        left_out = (found.theta != 0) & ~point.active
+        assert left_out.any() and found.dependent[left_out].all()
+
+
 def test_an_unbounded_problem_is_not_optimal():
     quadratic = Quadratic(np.ones((P, P)), np.arange(1.0 * P), np.zeros(P), np.float64(0))
     assert not solve(quadratic, np.ones(P), active_set.empty(np.zeros(P)))[0].optimal

@@ -85,6 +85,20 @@ def test_softmax_on_all_dummies_has_the_least_norm_within_a_few_steps():
     assert_allclose(result.coef, limit.coef, atol=1e-5)
 
 
+@pytest.mark.parametrize("dummies", [False, True])
+def test_softmax_with_more_non_zeros_than_a_small_working_set(dummies):
+    rng, rates = np.random.default_rng(0), np.array([3, 0.1])
+    X = np.eye(10)[rng.integers(10, size=(1000, 14))] if dummies else rng.normal(size=(1000, 140))
+    X = X.reshape(1000, 140)
+    y = np.argmax(X[:, :5] @ rng.normal(size=(5, 4)) + rng.gumbel(size=(1000, 4)), axis=1)
+    path = jax.vmap(lambda rate: jl.fit(lasso(rate, jl.categorical(4)), X, y))(rates)
+    assert path.ok.all() and path.steps.max() < 25 and np.count_nonzero(path.coef[1]) > 320
+    for rate, coef, fitted in zip(rates, np.array(path.coef), jl.predict(path, X), strict=True):
+        pull = X.T @ (np.eye(4)[y] - fitted)
+        assert np.abs(pull).max() <= rate + 1e-8
+        assert_allclose(pull[coef != 0], rate * np.sign(coef[coef != 0]), atol=1e-8)
+
+
 @pytest.mark.parametrize("unit", [1, 1e9])
 def test_softmax_sees_a_tie_between_a_total_and_its_parts(unit):
     rng = np.random.default_rng(0)
