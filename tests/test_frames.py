@@ -68,6 +68,28 @@ def test_transform_keeps_the_training_encoding(make):
     assert train.transform(make(last)).y is None
 
 
+@pytest.mark.parametrize("kind", [datetime.date, datetime.datetime])
+def test_dates_are_levels_as_their_text_is(make, kind):
+    days = [kind(2024, 10, 1), kind(2023, 12, 31), None, kind(2024, 2, 1), kind(2024, 10, 1)]
+    text = pd.DataFrame({"day": ["2024-10-01", "2023-12-31", "", "2024-02-01", "2024-10-01"]})
+    train = design("C(day)", make({"day": days}), missing="drop")
+    assert train.names == ("C(day)[T.2024-02-01]", "C(day)[T.2024-10-01]")
+    assert train.X.tolist() == train.transform(text).X.tolist() == [[0, 1], [0, 0], [1, 0], [0, 1]]
+    with pytest.raises(ValueError, match="unseen categories '2025-01-01'"):
+        train.transform(make({"day": [kind(2025, 1, 1)]}))
+
+
+def test_periods_and_hours_are_levels_and_nothing_else():
+    times = pd.Series(pd.date_range("2024-03-31", periods=3, freq="12h"))
+    frame = pd.DataFrame({"t": times, "quarter": times.dt.to_period("Q")})
+    assert design("C(quarter) + C(t, Treatment('2024-04-01'))", frame).X.tolist() == [
+        [0, 1, 0], [0, 0, 1], [1, 0, 0],
+    ]  # fmt: skip
+    for formula in ("C(t > '2024-04')", "C(t) + t"):  # as text, they would mean something else
+        with pytest.raises(ValueError, match=r"'t' holds datetime.*write C\(t\) alone"):
+            design(formula, frame)
+
+
 @pytest.mark.parametrize("name", ["price", "town", "rooms", "garden"])
 def test_missing_values(make, name):
     frame = make(HOMES | {name: [HOMES[name][0], None, *HOMES[name][2:]]})

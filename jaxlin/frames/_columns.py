@@ -12,6 +12,7 @@ from jaxlin.frames._arithmetic import NUMBERS, kind_of
 from jaxlin.frames._levels import cleaned, listed
 
 LARGEST_EXACT = 2**53  # beyond this, floats skip whole numbers
+TIMES = ("date", "datetime", "time", "period")
 
 DISGUISES = {
     "dates": r"\d{1,4}([-/.])\d\d?\1\d{1,4}([ T]\d\d?:.*)?",
@@ -30,8 +31,11 @@ def columns_of(frame: Any) -> dict[str, nw.Series]:
     return {str(name): table.get_column(name) for name in table.columns}
 
 
-def plain(name: str, column: nw.Series) -> pd.Series:
-    """A column of any library as numbers, booleans, text or categories."""
+def plain(name: str, column: nw.Series, labels: bool = False) -> pd.Series:
+    """A column of any library as numbers, booleans, text or categories.
+
+    If its values are only `labels`, dates and times become text.
+    """
     native, dtype = column.to_native(), column.dtype
     if isinstance(getattr(native, "dtype", None), pd.CategoricalDtype):
         return cleaned(native.reset_index(drop=True))
@@ -54,10 +58,22 @@ def plain(name: str, column: nw.Series) -> pd.Series:
         _check_distinct(f"The values of {name!r}", values.dropna().unique())
         text = values.map(lambda value: str(value).strip() or None, na_action="ignore")
         return text.astype(object)
+    if labels and kind in TIMES:
+        return values.map(_iso, na_action="ignore").astype(object)
+    levels = f" For a level each, write C({_quoted(name)}) alone." if kind in TIMES else ""
     raise ValueError(
         f"Column {name!r} holds {kind} values, not numbers or categories. Derive a column from it "
-        "first: for dates and times, the days since a start, say, or the month."
+        f"first: for dates and times, the days since a start, say, or the month.{levels}"
     )
+
+
+def _iso(time: Any) -> str:
+    """As a CSV file would have it, where midnight is only its date."""
+    return str(time).removesuffix(" 00:00:00")
+
+
+def _quoted(name: str) -> str:
+    return name if name.isidentifier() else f"`{name}`"
 
 
 def _declared(column: nw.Series) -> pd.CategoricalDtype:
@@ -92,8 +108,7 @@ def check_text(name: str, values: pd.Series) -> None:
         match = np.array([re.fullmatch(pattern, text) is not None for text in counts.index])
         if max(match.mean(), np.average(match, weights=counts)) > 0.5:
             others = "" if match.all() else f", beside {listed(counts.index[~match])}"
-            quoted = name if name.isidentifier() else f"`{name}`"
             raise ValueError(
                 f"Column {name!r} holds {kind} as text: {listed(counts.index[match])}{others}. "
-                f"Convert it to numbers, or write C({quoted}) if these are categories."
+                f"Convert it to numbers, or write C({_quoted(name)}) if these are categories."
             )

@@ -43,6 +43,12 @@ class Expression:
         calls = [n for n in nodes if isinstance(n, ast.Call) and _called(n) in STATEFUL and n.args]
         self.steps = [] if bare else [*(call.args[0] for call in reversed(calls)), self.tree]
 
+    @property
+    def labels(self) -> bool:
+        """Whether it makes categories of one column as it stands, as `C(day)` does."""
+        bare = isinstance(self.tree, ast.Call) and [*map(type, self.tree.args[:1])] == [ast.Name]
+        return self.categorical and bare and len(self.columns) == 1
+
     def describe(self, step: ast.expr) -> str:
         text = ast.unparse(step)
         for alias in sorted(self.aliases, key=len, reverse=True):

@@ -108,7 +108,8 @@ class Recipe:
                     "Put `backticks` around a name with spaces or punctuation."
                 )
             readers = [part for part in used if name in part.columns]
-            data[name] = self.conform(name, plain(name, columns[name]), readers)
+            values = plain(name, columns[name], all(part.labels for part in readers))
+            data[name] = self.conform(name, values, readers)
         return pd.DataFrame(data, index=range(max(map(len, columns.values()), default=0)))
 
     def conform(self, name: str, values: pd.Series, readers: list[Expression]) -> pd.Series:
@@ -160,7 +161,8 @@ class Recipe:
 def _is_absent(part: Expression, columns: dict[str, nw.Series]) -> bool:
     if not columns.keys() >= set(part.columns):
         return True
-    return not part.fills and any(plain(name, columns[name]).isna().all() for name in part.columns)
+    values = (plain(name, columns[name], part.labels) for name in part.columns)
+    return not part.fills and any(column.isna().all() for column in values)
 
 
 def _offset(part: Expression, data: pd.DataFrame) -> np.ndarray:
