@@ -11,9 +11,11 @@ from jaxlin._input.tables import Table
 from jaxlin._input.validity import readable
 from jaxlin._jax.pytree import traced
 from jaxlin._linalg.tolerances import tolerances
+from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model
 from jaxlin._model.priors.correlated import CorrelatedPrior
 from jaxlin._model.status import Status
+from jaxlin._model.support import SUPPORTS
 from jaxlin._warnings import warn
 
 Counts = Callable[[], np.ndarray] | None  # gives each class's weight in each fit, (..., K)
@@ -60,6 +62,7 @@ REDUNDANT = (
     "linearly dependent, or the scores can stand in for {}, as an intercept or a full set of "
     "dummies can for cut points. Drop the redundant columns, or set intercept=False."
 )
+NO_TRIALS = "no row has any trials, so there is nothing to fit. Each must be (successes, trials)."
 NO_MINIMUM = (
     "no step was taken, and the objective does not curve upwards in every direction at the given "
     "parameters, so they are no minimum. Fit from there with init=params, or add a prior."
@@ -83,8 +86,10 @@ def report(
     worst = Status(statuses.max())
     if worst != Status.CONVERGED and not (quiet and worst == Status.MAX_STEPS):
         share = f" in {np.sum(statuses == worst)} of {statuses.size} fits" if statuses.ndim else ""
-        cause = "" if table is None else _far_entry(table)
-        warn(f"{worst.name}{share}: {advice(worst, result, counts)}{cause}", FitWarning)
+        text = advice(worst, result, counts)
+        if table is not None:
+            text = text + _far_entry(table) if _tells(model.likelihood, table) else NO_TRIALS
+        warn(f"{worst.name}{share}: {text}", FitWarning)
 
 
 def advice(status: Status, result: Any, counts: Counts = None) -> str:
@@ -137,6 +142,12 @@ def class_counts(table: Table, classes: int, held_out: Any = False) -> np.ndarra
     y, live = np.asarray(table.y), True if table.weights is None else np.asarray(table.weights) > 0
     members = y[:, None] == np.arange(classes) if y.ndim == 1 else y > 0
     return (np.ones(len(y)) * live * ~np.asarray(held_out)) @ members
+
+
+def _tells(likelihood: Likelihood, table: Table) -> bool:
+    """Whether any row that has weight says anything of its score."""
+    tells, live = SUPPORTS[likelihood.support].tells, table.weights is None or table.weights > 0
+    return tells is None or bool(np.any(live & tells(table.y)))
 
 
 def _far_entry(table: Table) -> str:

@@ -213,7 +213,8 @@ def _optimal_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     factor, inside = _optimal(*primals), tunable(found) & ~at_limit
     inside &= tunable(task.prior.scale) if found.ndim else True
     if task.prior.kinked:  # the cost jumps where a feature enters, and is often least just there
-        return factor, sum(map(jnp.sum, moving(tangents[0]).values()), 0 * factor) * jnp.nan
+        moved = sum(map(jnp.sum, moving(tangents[0]).values()), jnp.zeros_like(factor))
+        return factor, moved * jnp.nan
 
     def slope(task: Task, change: Array) -> Array:
         def cost(change: Array) -> Array:

@@ -176,6 +176,17 @@ def test_tune_minimises_the_loss_that_loo_gives_on_rare_levels():
     assert losses[0] == min(losses)
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_rate_tuned_to_zero_has_no_derivative_and_numpy_does_not_complain():
+    X = np.random.default_rng(0).normal(size=(40, 3))
+
+    def rate(y):
+        return jl.tune(lasso(1.0), X, y, criterion="loo").model.prior.rate
+
+    value, slope = jax.value_and_grad(rate)(X @ [1.0, 2.0, 3.0])
+    assert value == 0 and np.isnan(slope).all()
+
+
 def test_tune_looks_beyond_a_wild_column_that_enters_first():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(100, 6))

@@ -88,3 +88,10 @@ def test_a_cell_with_no_trials_leaves_its_coefficient_undetermined():
     with pytest.warns(jl.FitWarning, match="RANK_DEFICIENT"):
         result = jl.fit(jl.Model(jl.binomial()), X, [[3, 10], [5, 10], [6, 10], [0, 0]])
     assert_allclose(result.coef, [np.log(7 / 3), np.log(7 / 2), 0], atol=1e-12)
+
+
+@pytest.mark.parametrize("weights", [None, [1, 1, 0]])
+def test_a_table_with_no_trials_says_so(weights):
+    y = [[0, 0], [0, 0], [0, 0] if weights is None else [1, 2]]
+    with pytest.warns(jl.FitWarning, match="no row has any trials"):
+        assert not jl.fit(jl.Model(jl.binomial()), [[0], [1], [2]], y, weights=weights).ok
