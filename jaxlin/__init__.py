@@ -52,6 +52,8 @@ from jaxlin._study.mle_vs_map import mle_vs_map
 from jaxlin._study.study import Study
 from jaxlin._study.sweep import Sweep, sweep
 
+__version__ = "0.1.0"
+
 __all__ = [
     "CrossValidation",
     "Fit",

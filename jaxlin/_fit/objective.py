@@ -1,5 +1,6 @@
 """The objective that every solver minimises, as a function for the user."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._input.data import read
+from jaxlin._input.data import Input, read
 from jaxlin._jax.stages import stage
 from jaxlin._model.model import Model, Params, in_order
 from jaxlin._model.prior import Prior
@@ -39,7 +40,13 @@ def objective(
     model = in_order(model, given.names)
     known = model.replace(likelihood=model.likelihood.replace(estimate=()))
     problem = make_problem(known, given.data, plain=True)
-    return lambda params: objective_at(problem, model.prior, given.checked("params", params, model))
+    return functools.partial(
+        _checked_objective, problem, model, given
+    )  # unlike a lambda, it pickles
+
+
+def _checked_objective(problem: Problem, model: Model, given: Input, params: Params) -> Array:
+    return objective_at(problem, model.prior, given.checked("params", params, model))
 
 
 @stage

@@ -99,6 +99,12 @@ def test_every_form_of_the_same_data_gives_one_fit():
     assert_array_equal(jl.predict(pickle.loads(pickle.dumps(result)), X), jl.predict(result, X))
 
 
+def test_an_objective_pickles_for_a_samplers_workers():
+    objective = jl.objective(jl.Model(jl.bernoulli()), [[1.0], [2.0]], [0, 1])
+    loaded = pickle.loads(pickle.dumps(objective))
+    assert_allclose(loaded(jl.Params([1.0], 0.0)), np.logaddexp(0, [1, -2]).sum())
+
+
 def test_a_float64_fit_is_not_rounded_silently_where_64_bit_mode_is_off():
     seconds = 1.7e9 + np.arange(30.0)[:, None]
     result = jl.fit(jl.Model(jl.gaussian()), seconds, np.sqrt(np.arange(30)))
