@@ -23,6 +23,7 @@ from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods.method import BACKTRACK, Method, Solution, overshot
 from jaxlin._methods.preconditioner import MeanGram, determines, first_guess, mean_gram
 from jaxlin._methods.sizes import Sizes, distance, intercept_step, slopes_and_sizes
+from jaxlin._problem.local import loss_at
 from jaxlin._problem.problem import Problem
 from jaxlin._problem.rows import Rows
 
@@ -133,11 +134,13 @@ class LBFGS(Method):
         )
 
     def finish(self, problem: Problem, state: State, before: Solution) -> Solution:
-        lane = state.lane
+        lane, certified = state.lane, state.lane.certified
         theta = lane.theta + jnp.where(lane.near, lane.step, 0)
+        if problem.likelihood.may_vanish:
+            certified &= jnp.isfinite(self.recentred(problem).total(loss_at, theta))
         back = problem.coordinates.replace(centre=problem.rows.centre - self.centre)
         theta = back.anchored(back.centred(theta))
-        certified = determines(state.gram, problem, lane.sizes.curvature, lane.certified)
+        certified = determines(state.gram, problem, lane.sizes.curvature, certified)
         return before.certified(problem, theta, certified, steps=lane.steps)
 
 

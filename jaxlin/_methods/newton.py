@@ -65,9 +65,12 @@ class Newton(Method):
         certified = sound & near & jnp.isfinite(unit)
 
         value, worse = at.value, overshot(gradient, at.step, at.slope)
-        if problem.penalty.curved or not problem.likelihood.log_concave:
-            value = sums.loss + problem.penalty.value(trial)  # a slope alone could hide a ridge
-            worse |= value > at.value + tol.factor * (jnp.abs(value) + problem.weight)
+        likelihood = problem.likelihood
+        if problem.penalty.curved or likelihood.may_vanish or not likelihood.log_concave:
+            value = sums.loss + problem.penalty.value(trial)  # slopes could hide a ridge or a wall
+            value = jnp.where(jnp.isnan(value), jnp.inf, value)
+            worse |= value > at.value + tol.factor * (jnp.abs(at.value) + problem.weight)
+            certified &= jnp.isfinite(value)
         retry, steps = worse & ~certified, state.steps + 1
         back = at._replace(step=BACKTRACK * at.step, slope=BACKTRACK * at.slope)
         forward = Iterate(trial, jnp.where(sound, newton, 0), gradient @ newton, value)

@@ -17,7 +17,14 @@ from jaxlin._linalg.l1 import rounding
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods.method import Method, Solution, overshot, retreat
 from jaxlin._problem import subproblem
-from jaxlin._problem.local import common_curvature, damped, diagonal, flat_damping, is_uniform
+from jaxlin._problem.local import (
+    common_curvature,
+    damped,
+    diagonal,
+    flat_damping,
+    is_uniform,
+    loss_at,
+)
 from jaxlin._problem.problem import Problem
 from jaxlin._problem.subproblem import Slopes, Unformed, forms_hessian, kinked
 
@@ -125,7 +132,7 @@ class ProximalNewton(Method):
 
     @classmethod
     def prepare(cls, problem: Problem, before: Solution) -> Self:
-        return cls(problem.total(_loss, null_model(problem)))
+        return cls(problem.total(loss_at, null_model(problem)))
 
     def init(self, problem: Problem, before: Solution) -> State:
         null, zero = problem.penalty.held(null_model(problem)), jnp.zeros((), problem.dtype)
@@ -161,7 +168,7 @@ class ProximalNewton(Method):
         step = found.theta - trial
         reach = problem.reach(step) - problem.rounding(trial)
         true = (state.pure | problem.likelihood.log_concave) & (state.damping == 0)
-        near = true & ~higher & (reach <= tol.newton_step * unit) & jnp.isfinite(unit)
+        near = true & ~higher & (reach <= tol.newton_step * unit) & jnp.isfinite(unit + value)
         near &= ~rough | (found.optimal & ~found.dependent.any())
         optimal = near & found.optimal & (tol.eps * found.inflation <= tol.factor)
         forward = state._replace(
@@ -184,10 +191,6 @@ class ProximalNewton(Method):
         last = jnp.where(jnp.isfinite(state.step).all() & (state.length == 1), state.step, 0)
         theta = subproblem.at_the_median(problem, state.theta + last)
         return _ended(problem, before, theta, state, state.steps)
-
-
-def _loss(block: Problem, theta: Array) -> Array:
-    return block.rows.sum(block.likelihood.loss(block.rows.scores(theta), block.rows.y))
 
 
 def _terms(block: Problem, state: State) -> tuple[Array, Array, Array]:

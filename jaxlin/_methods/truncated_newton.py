@@ -21,6 +21,7 @@ from jaxlin._methods import separation
 from jaxlin._methods.method import BACKTRACK, Method, Solution, overshot
 from jaxlin._methods.preconditioner import MeanGram, determines, first_guess, mean_gram
 from jaxlin._methods.sizes import Sizes, intercept_step, slopes_and_sizes
+from jaxlin._problem.local import loss_at
 from jaxlin._problem.problem import Problem
 from jaxlin._problem.totals import Largest
 
@@ -49,6 +50,7 @@ class Sums(NamedTuple):
     sizes: Sizes
     move: Largest
     evidence: separation.Evidence
+    loss: Array | None  # only if the density `may_vanish`
 
 
 @pytree
@@ -80,6 +82,7 @@ class TruncatedNewton(Method):
             sizes,
             Largest(rows.masked(jnp.abs(rows.times(state.step))).max()),
             separation.examine(block, rays, rows.scores(trial), one),
+            loss_at(block, trial) if block.likelihood.may_vanish else None,
         )
 
     def step(self, problem: Problem, state: State, sums: Sums) -> State:
@@ -89,7 +92,8 @@ class TruncatedNewton(Method):
         move = sums.move.value / unit
         near = state.solved & (move <= tol.newton_step)
         near &= intercept_step(problem, sums.gradient, sums.sizes) <= tol.newton_step * unit
-        certified = determines(self.gram, problem, sums.sizes.curvature, near)
+        possible = near if sums.loss is None else near & jnp.isfinite(sums.loss)
+        certified = determines(self.gram, problem, sums.sizes.curvature, possible)
         done = near | sums.evidence.separable
         retry = overshot(gradient, state.step, state.slope) & (move > tol.newton_step)
         wanted = jnp.where(move <= NEAR, tol.newton_step, ROUGH)

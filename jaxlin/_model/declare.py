@@ -107,6 +107,7 @@ def likelihood(
         variance=variance,
         response=response,
         saturated=saturated,
+        may_vanish=not quadratic,
     )
     check_hyper(values, made.positive, made.limits)
     if quadratic and noise is None and len(made.estimate) == 1 and _is_a_deviation(made):

@@ -22,7 +22,8 @@ RowFunction = Callable[..., Any]
 class Likelihood(Replaceable):
     """Made by `likelihood`, whose arguments these fields hold.
 
-    `hyper` holds `None` for a number that is yet to be estimated.
+    `hyper` holds `None` for a number that is yet to be estimated. A density of your own
+    `may_vanish` at some scores, where its slopes look sound, so methods watch its value too.
     """
 
     hyper: dict[str, Any]
@@ -45,6 +46,7 @@ class Likelihood(Replaceable):
     variance: RowFunction | None = static(repr=False)
     response: RowFunction | None = static(repr=False)
     saturated: RowFunction | None = static(repr=False)
+    may_vanish: bool = static(default=True, repr=False)
 
     def log_prob(self, score: ArrayLike, y: ArrayLike) -> Array:
         """The log-density of each row. `score` and `y` broadcast."""

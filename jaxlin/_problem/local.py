@@ -49,6 +49,10 @@ def local(block: Problem, theta: Array) -> Local:
     return _local_and_curvatures(block, theta)[0]
 
 
+def loss_at(block: Problem, theta: Array) -> Array:
+    return block.rows.sum(block.likelihood.loss(block.rows.scores(theta), block.rows.y))
+
+
 def local_and_hessian(block: Problem, theta: Array) -> tuple[Local, Array]:
     sums, h = _local_and_curvatures(block, theta)
     if block.likelihood.log_concave and h.ndim == 1:

@@ -6,7 +6,7 @@ from jax.nn import log_sigmoid
 from jax.scipy.special import digamma, ndtr, xlogy
 
 from jaxlin import losses
-from jaxlin._model.declare import likelihood
+from jaxlin._model.families.declare import family
 from jaxlin._model.families.special.normal import log_ndtr
 from jaxlin._model.families.special.partials import with_partials
 from jaxlin._model.families.special.series import poisson_drop, poisson_peak
@@ -15,8 +15,9 @@ from jaxlin._model.likelihood import Likelihood
 
 def bernoulli() -> Likelihood:
     """Logistic regression. Labels are 0/1, booleans, ±1, or fractions in [0, 1]."""
-    return likelihood(
+    return family(
         _bernoulli,
+        {},
         mean=_sigmoid,
         support="binary",
         log_concave=True,
@@ -45,8 +46,9 @@ def _label_saturated(y: Array) -> Array:
 
 def probit() -> Likelihood:
     """Labels whose probability is the normal distribution function of the score."""
-    return likelihood(
+    return family(
         _probit,
+        {},
         mean=ndtr,
         support="binary",
         log_concave=True,
@@ -65,8 +67,9 @@ def _probit_variance(score: Array, y: Array) -> Array:
 
 def binomial() -> Likelihood:
     """Logistic regression on groups: `y` is (successes, trials). `predict` gives a probability."""
-    return likelihood(
+    return family(
         _binomial,
+        {},
         mean=_sigmoid,
         support="trials",
         targets=2,

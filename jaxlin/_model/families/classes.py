@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import xlogy
 
-from jaxlin._model.declare import likelihood
+from jaxlin._model.families.declare import family
 from jaxlin._model.likelihood import Likelihood
 
 
@@ -24,8 +24,9 @@ def categorical(classes: int, *, reference: int | None = None) -> Likelihood:
         raise ValueError(f"classes must be 2 or more, not {classes}.")
     if reference is not None and not (_is_integer(reference) and 0 <= reference < classes):
         raise ValueError(f"reference must be a class from 0 to {classes - 1}, not {reference!r}.")
-    return likelihood(
+    return family(
         _categorical,
+        {},
         mean=_softmax,
         support="classes",
         scores=int(classes),

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import digamma
 
-from jaxlin._model.declare import likelihood
 from jaxlin._model.families.declare import exp, family
 from jaxlin._model.families.special import gamma_poisson
 from jaxlin._model.families.special.incomplete import incomplete
@@ -18,8 +17,9 @@ from jaxlin._model.likelihood import Likelihood
 
 def poisson() -> Likelihood:
     """Counts with mean `exp(score)`. For rates, pass `offset=log(exposure)`."""
-    return likelihood(
+    return family(
         _poisson,
+        {},
         mean=exp,
         support="count",
         log_concave=True,

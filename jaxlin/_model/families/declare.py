@@ -28,7 +28,8 @@ def family(log_prob: Callable[..., Array], hyper: dict[str, Any], **declared: An
                 "jax.vmap; to trust some rows more than others, use weights."
             )
     defaults = (name for name, value in hyper.items() if value is UNIT)
-    return made.with_hyper({name: np.ones(()).view(DefaultScale) for name in defaults})
+    made = made.with_hyper({name: np.ones(()).view(DefaultScale) for name in defaults})
+    return made.replace(may_vanish=False)
 
 
 def additive(log_prob: Callable[..., Array], hyper: dict[str, Any], **declared: Any) -> Likelihood:
