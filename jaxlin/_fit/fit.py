@@ -78,11 +78,13 @@ def verb(
     asked: Request,
     *arrays: Any,
     counts_rows: bool = False,
+    tuned: bool = False,
     folds: Any = False,
 ) -> Result:
     """Run `core(asked, *arrays)` on whatever mesh holds them, and report a concrete failure.
 
-    `counts_rows` says whether its answer depends on the total weight even without a prior.
+    `counts_rows` says whether its answer depends on the total weight even without a prior, and
+    `tuned` whether it chooses the prior.
     """
     model, given, solver, init = asked
 
@@ -92,7 +94,7 @@ def verb(
     result = on_any_mesh(run, model, given.data, solver, init, *arrays)
     quiet = isinstance(solver, Descent) and not solver.stops
     counts = functools.partial(class_counts, given.table, asked.model.likelihood.scores, folds)
-    report(result, asked.model, given.table, quiet=quiet, counts=counts)
+    report(result, asked.model, given.table, quiet=quiet, tuned=tuned, counts=counts)
     if counts_rows or asked.model.prior is not None:
         check_weights(given.table.weights)
     return result

@@ -62,6 +62,10 @@ REDUNDANT = (
     "linearly dependent, or the scores can stand in for {}, as an intercept or a full set of "
     "dummies can for cut points. Drop the redundant columns, or set intercept=False."
 )
+RAN_AWAY = (
+    "the data are separable, and the criterion kept improving as the prior widened, so a scale ran "
+    "to inf and the coefficients are no estimate. Try the other criterion, or keep a fixed scale."
+)
 NO_TRIALS = "no row has any trials, so there is nothing to fit. Each must be (successes, trials)."
 NO_MINIMUM = (
     "no step was taken, and the objective does not curve upwards in every direction at the given "
@@ -70,7 +74,13 @@ NO_MINIMUM = (
 
 
 def report(
-    result: Any, model: Model, table: Table | None, *, quiet: bool = False, counts: Counts = None
+    result: Any,
+    model: Model,
+    table: Table | None,
+    *,
+    quiet: bool = False,
+    tuned: bool = False,
+    counts: Counts = None,
 ) -> None:
     """Raise for invalid input and warn once of the worst other failure, for concrete statuses."""
     if traced(result.status):
@@ -87,6 +97,8 @@ def report(
     if worst != Status.CONVERGED and not (quiet and worst == Status.MAX_STEPS):
         share = f" in {np.sum(statuses == worst)} of {statuses.size} fits" if statuses.ndim else ""
         text = advice(worst, result, counts)
+        if tuned and worst == Status.SEPARABLE and _ran_away(model, result.model):
+            text = RAN_AWAY
         if table is not None:
             text = text + _far_entry(table) if _tells(model.likelihood, table) else NO_TRIALS
         warn(f"{worst.name}{share}: {text}", FitWarning)
@@ -142,6 +154,12 @@ def class_counts(table: Table, classes: int, held_out: Any = False) -> np.ndarra
     y, live = np.asarray(table.y), True if table.weights is None else np.asarray(table.weights) > 0
     members = y[:, None] == np.arange(classes) if y.ndim == 1 else y > 0
     return (np.ones(len(y)) * live * ~np.asarray(held_out)) @ members
+
+
+def _ran_away(*models: Any) -> bool:
+    """Whether the second's prior is flat somewhere that the first's is not."""
+    before, after = (model.prior.scale for model in models)
+    return readable(before, after) and np.isinf(after).sum() > np.isinf(before).sum()
 
 
 def _tells(likelihood: Likelihood, table: Table) -> bool:

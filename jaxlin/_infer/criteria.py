@@ -5,6 +5,8 @@ fixes the noise at 1, and both criteria then give the best noise in closed form.
 
 Once a fit separates the labels, `loo`'s single step grows ever more hopeful as the prior widens,
 and shows valleys that refits do not. So only the first counts, and only until the fit is `CERTAIN`.
+There the evidence too ends by rising for ever, as the flat intercept has ever more room. So again
+the first valley counts, once the prior is wide enough for the columns with the least units.
 """
 
 from typing import Any, NamedTuple
@@ -56,11 +58,10 @@ def _by_evidence(
     goal: Goal,
 ) -> Assessment:
     log_det, rank, shrinkage = found
-    certain = jnp.full((), jnp.inf, theta.dtype)
+    worst_loss = _worst_loss(*lax.stop_gradient((problem, theta)))
     if not goal.tunes_noise:
-        return _usable(
-            ok, fast, Assessment(-log_evidence(problem, theta, log_det), 1 / certain, certain)
-        )
+        cost = _usable(ok, fast, -log_evidence(problem, theta, log_det))
+        return Assessment(cost, jnp.zeros_like(cost), worst_loss)
     squares, rounding = problem.total(_block_squares, theta)
     exact = (squares < rounding) & (problem.count > rank)  # with rows to spare, that is no accident
     squares = jnp.where(noiseless | exact, 0, squares)
@@ -69,9 +70,8 @@ def _by_evidence(
     # With no noise, the only draws from the prior are the combinations that the data determine.
     freedom = jnp.where(noiseless, jnp.round(rank - shrinkage), problem.weight) - flat
     variance = (squares + 2 * problem.penalty.value(theta)) / freedom
-    return _usable(
-        ok, fast, Assessment((freedom * jnp.log(variance) + log_det) / 2, variance, certain)
-    )
+    cost = (freedom * jnp.log(variance) + log_det) / 2
+    return Assessment(_usable(ok, fast, cost), variance, worst_loss)
 
 
 def _block_squares(block: Problem, theta: Array) -> tuple[Array, Array]:
@@ -89,9 +89,9 @@ def _by_loo(
     if goal.tunes_noise:
         variance = objective.squared_residuals(problem, found.score) / weight
         cost = weight * jnp.log(variance) / 2
-    return _usable(
-        ok, fast, Assessment(cost, variance, _worst_loss(*lax.stop_gradient((problem, theta))))
-    )
+    worst_loss = _worst_loss(*lax.stop_gradient((problem, theta)))
+    cost = jnp.where(worst_loss > CERTAIN / 2, _usable(ok, fast, cost), jnp.inf)
+    return Assessment(cost, variance, worst_loss)
 
 
 def _worst_loss(problem: Problem, theta: Array) -> Array:
@@ -102,6 +102,5 @@ def _worst_loss(problem: Problem, theta: Array) -> Array:
     return rows.masked(jnp.where(by_row(rows.y % 1 == 0, 1), losses, jnp.inf)).max()
 
 
-def _usable(ok: Array, fast: Static, found: Assessment) -> Assessment:
-    cost = jnp.where(ok & ~jnp.isnan(found.cost), found.cost, jnp.nan if fast.value else jnp.inf)
-    return found._replace(cost=jnp.where(found.worst_loss > CERTAIN / 2, cost, jnp.inf))
+def _usable(ok: Array, fast: Static, cost: Array) -> Array:
+    return jnp.where(ok & ~jnp.isnan(cost), cost, jnp.nan if fast.value else jnp.inf)

@@ -26,22 +26,24 @@ class Search(NamedTuple):
     bracket: Array  # three points in order, the middle one the best
     heights: Array  # their costs
     trial: Array
+    horizon: Array  # the `sinh u` from which a rising cost ends the grid
     saw_nan: Any  # whether a cost that counts was NaN
     turns: Any
     running: Any
 
 
 def search(
-    cost: Callable[[Array], tuple[Array, Array]], top: Array, *, jagged: bool
+    cost: Callable[[Array], tuple[Array, Array]], top: Array, spread: Any, *, jagged: bool
 ) -> tuple[Array, Array, Array]:
     """The best `sinh u` from 0 to `top`, whether 0 and `top` are as good, and whether that is sure.
 
-    `cost(sinh u)` also gives a worst loss. Once that is below log 2, only the first valley counts.
-    A `jagged` cost has many valleys, and gets a finer grid. A NaN is unknown, and might be least.
+    `cost(sinh u)` also gives a worst loss. From `spread` times the point at which that falls below
+    log 2, only the first valley counts. A `jagged` cost has many valleys, and gets a finer grid.
+    A NaN is unknown, and might be least.
     """
 
     def advance(state: Search) -> Search:
-        return _advance(state, *cost(state.trial))
+        return _advance(state, spread, *cost(state.trial))
 
     first = _begin(top, np.linspace(0, 1, (FINE_GRID if jagged else GRID) - 1))
     return _finish(while_loop(lambda state: state.running, advance, first))
@@ -51,16 +53,18 @@ def search(
 def _begin(xp: Any, top: Any, shares: Any) -> Search:
     shares = shares.astype(top.dtype)
     grid = xp.arcsinh(xp.append(0 * top, FIRST * (top / FIRST) ** shares))
-    zero, first = 0 * grid, grid[:3]
-    return Search(grid, zero, first, first, grid[0], np.False_, np.int32(0), np.True_)
+    zero, first, never = 0 * grid, grid[:3], grid[0] + np.inf
+    return Search(grid, zero, first, first, grid[0], never, np.False_, np.int32(0), np.True_)
 
 
 @glue
-def _advance(xp: Any, state: Search, cost: Any, worst_loss: Any) -> Search:
+def _advance(xp: Any, state: Search, spread: Any, cost: Any, worst_loss: Any) -> Search:
     size = len(state.grid)
     costs, turns = xp.where(xp.arange(size) == state.turns, cost, state.costs), state.turns + 1
     last = costs[xp.clip(state.turns - 1, 0, size - 1)]
-    risen = (state.turns > 1) & (cost > last) & (worst_loss < math.log(2))
+    separated = worst_loss < math.log(2)
+    horizon = xp.fmin(state.horizon, xp.where(separated, state.trial * spread, np.inf))
+    risen = (state.turns > 1) & (cost > last) & separated & (state.trial >= horizon)
     over = risen & (turns <= size)
     costs = xp.where(over & (xp.arange(size) >= state.turns), np.inf, costs)
     turns = xp.where(over, size, turns).astype(np.int32)
@@ -81,7 +85,7 @@ def _advance(xp: Any, state: Search, cost: Any, worst_loss: Any) -> Search:
     wide = bracket[2] - bracket[0] > np.finfo(cost.dtype).eps ** 0.25
     running = (turns < size) | (wide & (heights[1] < np.inf))
     trial = abs(xp.sinh(trial))
-    return Search(state.grid, costs, bracket, heights, trial, saw_nan, turns, running)
+    return Search(state.grid, costs, bracket, heights, trial, horizon, saw_nan, turns, running)
 
 
 def _golden(xp: Any, bracket: Any) -> Any:

@@ -11,6 +11,7 @@ from jaxlin._jax.pytree import select
 from jaxlin._jax.stages import stage
 
 LONGEST_STEP = 2.0
+MEMORY = 100  # secant pairs, which cost nothing beside a fit
 
 
 class State(NamedTuple):
@@ -46,7 +47,7 @@ def settle(
 def _direction() -> Any:
     import optax  # here, so that a script which never tunes does not wait for it
 
-    return optax.scale_by_lbfgs()
+    return optax.scale_by_lbfgs(MEMORY)
 
 
 @stage

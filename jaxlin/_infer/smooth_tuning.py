@@ -12,7 +12,7 @@ from jaxlin._jax.control import escalate
 from jaxlin._jax.derivatives import constant
 from jaxlin._jax.lanes import everything
 from jaxlin._jax.pytree import Static
-from jaxlin._jax.stages import glue
+from jaxlin._jax.stages import glue, stage
 from jaxlin._linalg.factor import cholesky
 from jaxlin._linalg.triangles import diagonal_of
 from jaxlin._methods.preconditioner import determines, mean_gram
@@ -21,6 +21,8 @@ from jaxlin._model.prior import Prior
 from jaxlin._model.priors.gaussian import gaussian_prior
 from jaxlin._problem import grams
 from jaxlin._problem.assemble import with_prior
+from jaxlin._problem.curvature import Curvature
+from jaxlin._problem.factoring import Point, frozen
 from jaxlin._problem.local import local
 from jaxlin._problem.problem import Problem, over_rows
 
@@ -37,6 +39,7 @@ def span(problem: Problem, prior: Prior, goal: Goal, solver: Any, shape: Static)
     """The widening at which the prior begins to matter, and the factor beyond which it is flat.
 
     Both come from the model with no features, which a robust likelihood must be fitted to find.
+    Last comes the `spread` of `line_search`: how much later than the first column the last matters.
     """
     if not problem.likelihood.robust:
         return _span(problem, None, prior, goal)
@@ -45,7 +48,7 @@ def span(problem: Problem, prior: Prior, goal: Goal, solver: Any, shape: Static)
 
 
 @over_rows
-def _span(problem: Problem, null: Array | None, prior: Prior, goal: Goal) -> tuple[Array, Array]:
+def _span(problem: Problem, null: Array | None, prior: Prior, goal: Goal) -> tuple:
     scale, eps = jnp.asarray(prior.scale, problem.dtype), jnp.finfo(problem.dtype).eps
     d, weight = len(scale) if scale.ndim else len(problem.present), problem.weight
     real = problem.column_max**2 > 1e3 * eps * problem.column_floor
@@ -69,13 +72,17 @@ def _span(problem: Problem, null: Array | None, prior: Prior, goal: Goal) -> tup
     headroom = jnp.sqrt(weight) * jnp.fmax(jnp.minimum(signal, 1 / eps), eps**-0.6)
     headroom *= _collinearity(problem, problem.present & real)
     if goal.per_feature:
-        return jnp.where(jnp.isnan(ratio), 1 / jnp.where(tunable(scale), scale, 1), ratio), headroom
+        unit = jnp.where(jnp.isnan(ratio), 1 / jnp.where(tunable(scale), scale, 1), ratio)
+        return unit, headroom, jnp.ones_like(headroom)
     least, most = jnp.nan_to_num(jnp.nanmin(ratio), nan=1), jnp.nan_to_num(jnp.nanmax(ratio), nan=1)
+    spread = jnp.where(goal.criterion == "loo", 1, jnp.inf if prior.dense else most / least)
+    spread = spread.astype(problem.dtype)
     if prior.curved:  # its hyperparameter may be a scale, a precision, or have no units at all
         precision = (jnp.stack([least, most]) * scale) ** -2 / scale
         least = jnp.minimum(jnp.minimum(least, eps**0.5 * precision[1]), eps**0.2)
-        return least, jnp.maximum(most * headroom, jnp.maximum(precision[0], 1) * eps**-0.2) / least
-    return least, most / least * headroom
+        widest = jnp.maximum(most * headroom, jnp.maximum(precision[0], 1) * eps**-0.2)
+        return least, widest / least, spread
+    return least, most / least * headroom, spread
 
 
 def _collinearity(problem: Problem, real: Array) -> Any:
@@ -87,6 +94,19 @@ def _collinearity(problem: Problem, real: Array) -> Any:
     factor = cholesky(gram, jnp.where(real, 0, jnp.inf).astype(problem.dtype))
     inflation = factor.inflation(jnp.sqrt(diagonal_of(gram))).sum()
     return jnp.where(problem.count > real.sum(), jnp.fmin(jnp.sqrt(1 + inflation), WEAKEST), 1)
+
+
+def narrowed(factor: Array, point: Point) -> Array:
+    """Each feature's widening, less what the data have taken from its prior. It is 1 or more."""
+    return _narrowed(factor, point.problem, frozen(point))
+
+
+@stage
+def _narrowed(factor: Array, problem: Problem, at: Curvature) -> Array:
+    unseen = at.prior_variance * (1 - jnp.sum(at.span * at.dual, axis=1))
+    left = (problem.seen(at.basis) ** 2 @ at.variance + unseen) * problem.penalty.finite_precision
+    left = problem.coordinates.table(left)[: len(factor)].reshape(len(factor), -1).max(axis=1)
+    return jnp.fmax(factor * jnp.sqrt(left), 1)
 
 
 def has_flat_limit(problem: Problem, ends: Array) -> Array:

@@ -6,6 +6,7 @@ large scales, and makes a scale of 0 an ordinary smooth minimum.
 """
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +17,7 @@ from jax import Array
 from jaxlin._fit.fit import request, verb
 from jaxlin._fit.implicit import outer_response
 from jaxlin._fit.result import Fit
-from jaxlin._fit.solve import Request, solve, solve_problem
+from jaxlin._fit.solve import Request, Solved, solve, solve_problem
 from jaxlin._fit.solvers import DEFAULT, Solver, is_fast
 from jaxlin._infer import kinked_tuning, line_search, quasi_newton, smooth_tuning
 from jaxlin._infer.checks import check_curvature
@@ -31,8 +32,9 @@ from jaxlin._model.status import Status, is_ok
 from jaxlin._problem.assemble import make_problem, with_prior
 from jaxlin._problem.problem import Problem
 
-NEGLIGIBLE = 1e-3  # a scale this many `unit`s small is 0
-PATIENCE = 400
+NEGLIGIBLE = 1e-3, 0.1  # a scale below so many posterior widths, and so many `unit`s, is 0
+STARTS = math.sinh(2), math.sinh(8)
+PATIENCE = 1000
 
 
 def tune(
@@ -79,7 +81,7 @@ def tune(
     goal = Goal(criterion, bool(per_feature), model.likelihood.estimates_noise)
     if model.prior is not None:
         _check(model.prior, goal)
-    return verb(functools.partial(_tune, goal), asked, counts_rows=True)
+    return verb(functools.partial(_tune, goal), asked, counts_rows=True, tuned=True)
 
 
 def _check(prior: Prior, goal: Goal) -> None:
@@ -106,9 +108,12 @@ class Task(NamedTuple):
     def at(self, factor: Array) -> Prior:
         return self.prior.widened(times(factor, self.unit))
 
-    def assessed(self, factor: Array) -> Assessment:
+    def solved(self, factor: Array) -> Solved:
         problem = with_prior(self.problem, self.at(factor))
-        return assess(solve_problem(problem, self.solver, self.shape.value), self.goal)
+        return solve_problem(problem, self.solver, self.shape.value)
+
+    def assessed(self, factor: Array) -> Assessment:
+        return assess(self.solved(factor), self.goal)
 
 
 def _tune(goal: Goal, asked: Request) -> Fit:
@@ -121,11 +126,11 @@ def _tune(goal: Goal, asked: Request) -> Fit:
     solver = asked.solver if is_fast(asked.solver) else DEFAULT
     if prior.kinked:
         unit, top, valid = kinked_tuning.span(problem, goal)
-        problem = problem.replace(valid=valid)
+        problem, spread = problem.replace(valid=valid), np.ones((), problem.dtype)
     else:
-        unit, top = smooth_tuning.span(problem, prior, goal, solver, shape)
+        unit, top, spread = smooth_tuning.span(problem, prior, goal, solver, shape)
     task = Task(problem, prior, unit, goal, solver, shape)
-    factor, noiseless, converged = _search(task, top)
+    factor, noiseless, converged = _search(task, top, spread)
     factor = _optimal(task, factor, noiseless)
 
     tuned = task.at(factor)
@@ -160,10 +165,8 @@ def _conclude(
     fast: Static,
 ) -> tuple:
     """The status, the parameters, the prior's widening into the user's units, and the noise."""
-    runaway, noise = (
-        found.worst_loss < CERTAIN,
-        xp.sqrt(found.variance if goal.tunes_noise else 1.0),
-    )
+    runaway = (found.worst_loss < CERTAIN) & (goal.criterion == "loo")
+    noise = xp.sqrt(found.variance if goal.tunes_noise else 1.0)
     failure = Status.UNCERTIFIED if fast.value else Status.MAX_STEPS
     status = xp.where(is_ok(status) & ~converged, int(failure), status)
     status = xp.where(runaway, int(Status.SEPARABLE), status)
@@ -175,10 +178,10 @@ def _conclude(
 
 
 @constant
-def _search(task: Task, top: Array) -> tuple[Array, Any, Array]:
+def _search(task: Task, top: Array, spread: Any) -> tuple[Array, Any, Array]:
     """The best factor or factors, whether the noise vanishes there, and whether that converged."""
     factor, ends, converged = line_search.search(
-        lambda f: task.assessed(f)[::2], top, jagged=task.prior.kinked
+        lambda f: task.assessed(f)[::2], top, spread, jagged=task.prior.kinked
     )
     if task.goal.per_feature:
         return _search_each(task, factor, top)
@@ -198,13 +201,20 @@ def _at_ends(xp: Any, factor: Any, ends: Any, top: Any, goal: Goal, has_limit: A
 
 
 def _search_each(task: Task, shared: Array, top: Array) -> tuple[Array, Any, Array]:
-    """Every feature starts with room to matter, and can still be pruned."""
-    start = jnp.full(len(task.unit), jnp.clip(jnp.arcsinh(shared), 2, 8))
-    cost = jax.value_and_grad(lambda u: task.assessed(jnp.abs(jnp.sinh(u))).cost)
-    u, converged = quasi_newton.settle(cost, start, jnp.arcsinh(top), PATIENCE)
-    factor = jnp.abs(jnp.sinh(u))
+    """Every feature starts with room to matter, and can still be pruned.
+
+    Each is measured in its posterior's width there. In `unit`s, which ignore the other features,
+    the cost could be a million times flatter for a useless feature than for a useful one.
+    """
+    start = jnp.full(len(task.unit), jnp.clip(shared, *STARTS))
+    width = smooth_tuning.narrowed(start, task.solved(start).point)
+    cost = jax.value_and_grad(lambda u: task.assessed(width * jnp.abs(jnp.sinh(u))).cost)
+    first, limit = jnp.arcsinh(start / width), jnp.arcsinh(top / width)
+    u, converged = quasi_newton.settle(cost, first, limit, PATIENCE)
+    factor = width * jnp.abs(jnp.sinh(u))
     flat = (factor > jnp.finfo(top.dtype).eps ** -0.3) & (task.goal.criterion == "loo")
-    return jnp.where(factor < NEGLIGIBLE, 0, jnp.where(flat, jnp.inf, factor)), np.False_, converged
+    pruned = (factor < NEGLIGIBLE[0] * width) & (factor < NEGLIGIBLE[1])
+    return jnp.where(pruned, 0, jnp.where(flat, jnp.inf, factor)), np.False_, converged
 
 
 def _optimal_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize_scalar
+from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.linear_model import BayesianRidge
 from support import central_difference, exact_loo, sample
 
@@ -68,7 +69,7 @@ def test_loo_multiplies_the_scales_and_reports_infinity():
         lambda factor: jl.cross_validate(model(factor), X, y, folds=np.eye(len(y)) > 0).mean_loss
     )(np.append(factors, chosen))
     assert refits[-1] < 1.1 * refits.min()
-    with pytest.warns(jl.FitWarning, match="SEPARABLE"):
+    with pytest.warns(jl.FitWarning, match="SEPARABLE.*ran to inf"):
         runaway = jl.tune(model(1), X + 6 * np.outer(y, [1, 0, 0]), y, criterion="loo")
     assert np.isinf(runaway.model.prior.scale).all()
 
@@ -81,6 +82,51 @@ def test_per_feature_scales_have_a_closed_form_for_orthogonal_features():
     assert_allclose(
         result.model.prior.scale * units, np.maximum(signal**2 - 1, 0) ** 0.5, rtol=1e-5
     )
+
+
+def test_per_feature_scales_settle_on_correlated_columns():
+    """Laplace's evidence is stationary in each kept scale, and falls as a pruned one opens."""
+    X, y = load_breast_cancer(return_X_y=True)
+    X = (X - X.mean(axis=0)) / X.std(axis=0)
+    model = jl.Model(jl.bernoulli(), jl.gaussian_prior(1.0))
+    scale = np.array(jl.tune(model, X, y, per_feature=True).model.prior.scale)
+    assert 15 < np.sum(scale == 0) < 25
+
+    def evidence(scale):
+        return jl.posterior(jl.Model(jl.bernoulli(), jl.gaussian_prior(scale)), X, y).log_evidence
+
+    moved = [
+        np.where(j, s * f + 0.05 * (s == 0), scale)
+        for j, s in zip(np.eye(30), scale, strict=True)
+        for f in (0.99, 1.01)
+    ]
+    assert max(map(evidence, moved)) < evidence(scale)
+
+
+def test_on_separable_labels_the_evidence_takes_its_first_peak():
+    X, y = load_wine(return_X_y=True)
+    X, y = (X - X.mean(axis=0)) / X.std(axis=0), y == 1
+
+    def cost(log_scale):
+        model = jl.Model(jl.bernoulli(), jl.gaussian_prior(np.exp(log_scale)))
+        return -jl.posterior(model, X, y).log_evidence
+
+    peak = minimize_scalar(cost, bounds=(0, 5), method="bounded")
+    assert cost(20.0) < peak.fun  # the flat intercept's doing
+    tuned = jl.tune(jl.Model(jl.bernoulli(), jl.gaussian_prior(1.0)), X, y)
+    assert_allclose(tuned.model.prior.scale, np.exp(peak.x), rtol=1e-2)
+
+
+def test_the_evidence_waits_for_a_column_in_small_units():
+    """The fit separates the labels while the evidence still falls, short of its true peak."""
+    X, y = np.random.default_rng(11).normal(size=(30, 3)), np.arange(30) % 2
+    X[:, 0] = 1e-4 * (X[:, 0] + 6 * y - 3)
+    model = jl.Model(jl.bernoulli(), jl.gaussian_prior(1.0), intercept=False)
+    tuned = jl.tune(model, X, y).model
+    grid = jax.vmap(
+        lambda s: jl.posterior(model.replace(prior=jl.gaussian_prior(s)), X, y).log_evidence
+    )(np.logspace(-3, 7, 21))
+    assert jl.posterior(tuned, X, y).log_evidence >= grid.max() - 1e-3
 
 
 def test_the_tuned_scale_is_differentiable():
