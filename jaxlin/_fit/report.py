@@ -63,8 +63,8 @@ REDUNDANT = (
     "dummies can for cut points. Drop the redundant columns, or set intercept=False."
 )
 RAN_AWAY = (
-    "the data are separable, and the criterion kept improving as the prior widened, so a scale ran "
-    "to inf and the coefficients are no estimate. Try the other criterion, or keep a fixed scale."
+    "the data are separable, and the criterion is best under the widest prior, so a scale ran to "
+    "inf and the coefficients are no estimate. Try the other criterion, or keep a fixed scale."
 )
 NO_TRIALS = "no row has any trials, so there is nothing to fit. Each must be (successes, trials)."
 NO_MINIMUM = (

@@ -33,6 +33,11 @@ class Goal:
     per_feature: bool = static()
     tunes_noise: bool = static()
 
+    @property
+    def may_be_noiseless(self) -> bool:
+        """Whether the widest prior stands for a finite one beside noise of 0."""
+        return self.tunes_noise and self.criterion == "evidence"
+
 
 class Assessment(NamedTuple):
     cost: Array  # inf where it means nothing, and NaN where `fast()` cannot tell

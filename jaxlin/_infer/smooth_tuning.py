@@ -35,7 +35,9 @@ def tunable(scale: Any) -> Any:
 
 
 @constant
-def span(problem: Problem, prior: Prior, goal: Goal, solver: Any, shape: Static) -> tuple:
+def span(
+    problem: Problem, prior: Prior, goal: Goal, solver: Any, shape: Static, init: Any
+) -> tuple:
     """The widening at which the prior begins to matter, and the factor beyond which it is flat.
 
     Both come from the model with no features, which a robust likelihood must be fitted to find.
@@ -43,7 +45,7 @@ def span(problem: Problem, prior: Prior, goal: Goal, solver: Any, shape: Static)
     """
     if not problem.likelihood.robust:
         return _span(problem, None, prior, goal)
-    null = solve_problem(with_prior(problem, gaussian_prior(0.0)), solver, shape.value)
+    null = solve_problem(with_prior(problem, gaussian_prior(0.0)), solver, shape.value, init)
     return _span(problem.replace(likelihood=null.problem.likelihood), null.theta, prior, goal)
 
 

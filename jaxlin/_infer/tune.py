@@ -19,16 +19,14 @@ from jaxlin._fit.implicit import outer_response
 from jaxlin._fit.result import Fit
 from jaxlin._fit.solve import Request, Solved, solve, solve_problem
 from jaxlin._fit.solvers import DEFAULT, Solver, is_fast
-from jaxlin._infer import kinked_tuning, line_search, quasi_newton, smooth_tuning
+from jaxlin._infer import kinked_tuning, line_search, quasi_newton, smooth_tuning, tuning_limits
 from jaxlin._infer.checks import check_curvature
-from jaxlin._infer.criteria import CERTAIN, Assessment, Goal, assess
+from jaxlin._infer.criteria import Assessment, Goal, assess
 from jaxlin._infer.smooth_tuning import tunable
 from jaxlin._jax.derivatives import constant, moving, with_jvp
 from jaxlin._jax.pytree import Static, placed, traced
-from jaxlin._jax.stages import glue
 from jaxlin._model.model import Model, Params
 from jaxlin._model.prior import Prior, times
-from jaxlin._model.status import Status, is_ok
 from jaxlin._problem.assemble import make_problem, with_prior
 from jaxlin._problem.problem import Problem
 
@@ -104,13 +102,14 @@ class Task(NamedTuple):
     goal: Goal
     solver: Any
     shape: Static
+    init: Params | None
 
     def at(self, factor: Array) -> Prior:
         return self.prior.widened(times(factor, self.unit))
 
     def solved(self, factor: Array) -> Solved:
         problem = with_prior(self.problem, self.at(factor))
-        return solve_problem(problem, self.solver, self.shape.value)
+        return solve_problem(problem, self.solver, self.shape.value, self.init)
 
     def assessed(self, factor: Array) -> Assessment:
         return assess(self.solved(factor), self.goal)
@@ -128,8 +127,8 @@ def _tune(goal: Goal, asked: Request) -> Fit:
         unit, top, valid = kinked_tuning.span(problem, goal)
         problem, spread = problem.replace(valid=valid), np.ones((), problem.dtype)
     else:
-        unit, top, spread = smooth_tuning.span(problem, prior, goal, solver, shape)
-    task = Task(problem, prior, unit, goal, solver, shape)
+        unit, top, spread = smooth_tuning.span(problem, prior, goal, solver, shape, asked.init)
+    task = Task(problem, prior, unit, goal, solver, shape, asked.init)
     factor, noiseless, converged = _search(task, top, spread)
     factor = _optimal(task, factor, noiseless)
 
@@ -138,9 +137,12 @@ def _tune(goal: Goal, asked: Request) -> Fit:
     solved = solve(asked, with_prior(problem, tuned), infers=goal.criterion == "evidence")
     found = assess(solved, goal, noiseless)
     fit = solved.fit(given)
-    status, params, widening, noise = _conclude(
-        fit.status, fit.params, prior.scale, found, noiseless, converged, goal, solved.fast
+    end = tuning_limits.end_of(factor, top, Static(prior.curved))
+    status, params, widening, noise = tuning_limits.conclude(
+        fit.status, fit.params, prior.scale, found, end, noiseless, converged, goal, solved.fast
     )
+    if goal.per_feature and goal.may_be_noiseless:
+        widening = tuning_limits.to_own_sizes(end, fit.coef, tuned, tuned.scale, widening)
     likelihood = (
         likelihood.with_scale(noise, estimated=True) if goal.tunes_noise else fit.model.likelihood
     )
@@ -150,31 +152,6 @@ def _tune(goal: Goal, asked: Request) -> Fit:
         tuned = tuned.replace(names=tuned.names or given.names)
     model = model.replace(likelihood=likelihood, prior=tuned.widened(widening))
     return fit.replace(model=model, status=placed(status), params=placed(params))
-
-
-@glue
-def _conclude(
-    xp: Any,
-    status: Any,
-    params: Any,
-    scale: Any,
-    found: Any,
-    noiseless: Any,
-    converged: Any,
-    goal: Goal,
-    fast: Static,
-) -> tuple:
-    """The status, the parameters, the prior's widening into the user's units, and the noise."""
-    runaway = (found.worst_loss < CERTAIN) & (goal.criterion == "loo")
-    noise = xp.sqrt(found.variance if goal.tunes_noise else 1.0)
-    failure = Status.UNCERTIFIED if fast.value else Status.MAX_STEPS
-    status = xp.where(is_ok(status) & ~converged, int(failure), status)
-    status = xp.where(runaway, int(Status.SEPARABLE), status)
-    status = xp.where(tunable(scale).any(), status, int(Status.INVALID_INPUT)).astype(np.int32)
-    params = jax.tree.map(
-        lambda a: xp.where(status == int(Status.INVALID_INPUT), np.nan, a), params
-    )
-    return status, params, xp.where(runaway, np.inf, noise), xp.where(noiseless, 0, noise)
 
 
 @constant
@@ -188,16 +165,8 @@ def _search(task: Task, top: Array, spread: Any) -> tuple[Array, Any, Array]:
     if task.prior.curved:  # which has no limits at 0 and inf
         return factor, np.False_, converged
     has_limit = smooth_tuning.has_flat_limit(task.problem, ends)
-    factor, noiseless = _at_ends(factor, ends, top, task.goal, has_limit)
+    factor, noiseless = tuning_limits.at_ends(factor, ends, top, task.goal, has_limit)
     return factor, noiseless, converged
-
-
-@glue
-def _at_ends(xp: Any, factor: Any, ends: Any, top: Any, goal: Goal, has_limit: Any) -> tuple:
-    """Unknown noise that tends to 0 leaves the prior's own scale finite."""
-    noiseless = ends[1] & ~ends[0] & (goal.tunes_noise and goal.criterion == "evidence")
-    widest = xp.where(noiseless | ~has_limit, top, np.inf)
-    return xp.where(ends[0], 0, xp.where(ends[1], widest, factor)), noiseless
 
 
 def _search_each(task: Task, shared: Array, top: Array) -> tuple[Array, Any, Array]:

@@ -65,11 +65,12 @@ class Newton(Method):
         certified = sound & near & jnp.isfinite(unit)
 
         value, worse = at.value, overshot(gradient, at.step, at.slope)
-        likelihood = problem.likelihood
-        if problem.penalty.curved or likelihood.may_vanish or not likelihood.log_concave:
-            value = sums.loss + problem.penalty.value(trial)  # slopes could hide a ridge or a wall
+        convex = problem.likelihood.log_concave and not problem.penalty.curved
+        if problem.likelihood.may_vanish or not convex:  # slopes could hide a wall or a ridge
+            value = sums.loss + problem.penalty.value(trial)
             value = jnp.where(jnp.isnan(value), jnp.inf, value)
-            worse |= value > at.value + tol.factor * (jnp.abs(at.value) + problem.weight)
+            risen = value > at.value + tol.factor * (jnp.abs(at.value) + problem.weight)
+            worse |= risen & ((value == jnp.inf) | (not convex))
             certified &= jnp.isfinite(value)
         retry, steps = worse & ~certified, state.steps + 1
         back = at._replace(step=BACKTRACK * at.step, slope=BACKTRACK * at.slope)

@@ -117,6 +117,32 @@ def test_on_separable_labels_the_evidence_takes_its_first_peak():
     assert_allclose(tuned.model.prior.scale, np.exp(peak.x), rtol=1e-2)
 
 
+def normal_by_scale(coef, scale):
+    return jax.scipy.stats.norm.logpdf(coef, scale=scale)
+
+
+def normal_by_precision(coef, scale):
+    return normal_by_scale(coef, scale**-0.5)
+
+
+@pytest.mark.parametrize("density", [None, normal_by_scale, normal_by_precision])
+def test_evidence_that_runs_to_the_widest_prior_is_no_estimate(density):
+    X = sample(d=2)[0]
+    y = X[:, 0] > 0
+    own = density and jl.prior(density, hyper={"scale": 1.0}, positive=["scale"])
+    model = jl.Model(jl.bernoulli(), own or jl.gaussian_prior(1.0))
+    with pytest.warns(jl.FitWarning, match="SEPARABLE"):
+        tuned = jl.tune(model, X + np.outer(y, [6, 0]), y, per_feature=not own).model
+    assert np.all(tuned.prior.scale == (0 if density is normal_by_precision else np.inf))
+
+
+def test_with_no_noise_each_scale_is_its_coefficients_size():
+    X, coef = sample(d=4)[0], np.array([3, 0, -1, 0.3])
+    model = jl.Model(jl.gaussian(), jl.gaussian_prior(1.0))
+    tuned = jl.tune(model, X, X @ coef, per_feature=True)
+    assert_allclose(tuned.model.prior.scale, np.abs(coef), atol=1e-9)
+
+
 def test_the_evidence_waits_for_a_column_in_small_units():
     """The fit separates the labels while the evidence still falls, short of its true peak."""
     X, y = np.random.default_rng(11).normal(size=(30, 3)), np.arange(30) % 2

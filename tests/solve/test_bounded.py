@@ -87,3 +87,12 @@ def test_nor_are_such_rows_dropped_with_too_many_scores_for_a_hessian():
     y[0, 0] = 10
     with pytest.warns(jl.FitWarning, match="MAX_STEPS"):
         jl.fit(model, X, y)
+
+
+def test_every_fit_that_tune_tries_starts_from_init():
+    X, rng = table(200, 2)
+    y = X[:, 0] + rng.gamma(3, size=200)
+    model = jl.Model(jl.likelihood(delayed, log_concave=True), jl.gaussian_prior(1.0))
+    expected = jl.tune(model, X, y + 10, init=jl.Params(np.zeros(2), 5.0)).model.prior.scale
+    found = jl.tune(model, X, y - 3, init=jl.Params(np.zeros(2), -8.0)).model.prior.scale
+    assert_allclose(found, expected, rtol=1e-4)
