@@ -40,12 +40,11 @@ def objective(
     model = in_order(model, given.names)
     known = model.replace(likelihood=model.likelihood.replace(estimate=()))
     problem = make_problem(known, given.data, plain=True)
-    return functools.partial(
-        _checked_objective, problem, model, given
-    )  # unlike a lambda, it pickles
+    return functools.partial(_checked_objective, problem, model, given)
 
 
 def _checked_objective(problem: Problem, model: Model, given: Input, params: Params) -> Array:
+    """Unlike a closure, it pickles."""
     return objective_at(problem, model.prior, given.checked("params", params, model))
 
 

@@ -164,8 +164,10 @@ def _ran_away(*models: Any) -> bool:
 
 def _tells(likelihood: Likelihood, table: Table) -> bool:
     """Whether any row that has weight says anything of its score."""
-    tells, live = SUPPORTS[likelihood.support].tells, table.weights is None or table.weights > 0
-    return tells is None or bool(np.any(live & tells(table.y)))
+    if (tells := SUPPORTS[likelihood.support].tells) is None:
+        return True
+    live = table.weights is None or np.asarray(table.weights) > 0
+    return bool(np.any(live & tells(np.asarray(table.y))))
 
 
 def _far_entry(table: Table) -> str:

@@ -161,8 +161,8 @@ class ProximalNewton(Method):
         unit = problem.unit(slopes.slope, slopes.curvature)
         rough: Any = np.False_
         if hessian is None:
-            far = (problem.reach(state.step) > FAR * unit) & (state.steps < EARLY)
-            rough = far & (not problem.likelihood.quadratic)
+            if not problem.likelihood.quadratic:
+                rough = (problem.reach(state.step) > FAR * unit) & (state.steps < EARLY)
             hessian = Unformed.of(problem, trial, functools.partial(_damping, problem, state))
         found = subproblem.solve(problem, trial, hessian, slopes, rough)
         step = found.theta - trial
