@@ -1,5 +1,6 @@
 import copy
 import datetime
+import itertools
 import pickle
 import subprocess
 import sys
@@ -77,6 +78,16 @@ def test_dates_are_levels_as_their_text_is(make, kind):
     assert train.X.tolist() == train.transform(text).X.tolist() == [[0, 1], [0, 0], [1, 0], [0, 1]]
     with pytest.raises(ValueError, match="unseen categories '2025-01-01'"):
         train.transform(make({"day": [kind(2025, 1, 1)]}))
+
+
+def test_dates_match_however_each_frame_holds_them():
+    text = pd.Series(["2024-10-01", "2023-12-31", None, "2024-02-01", "2024-10-01"])
+    times = pd.to_datetime(text)
+    forms = [text, times, times.dt.date]
+    frames = [day.to_frame("day") for day in forms + [day.astype("category") for day in forms]]
+    for old, new in itertools.product(frames, repeat=2):
+        found = design("C(day)", old, missing="drop").transform(new[1:])
+        assert found.X.tolist() == [[0, 0], [1, 0], [0, 1]]
 
 
 def test_periods_and_hours_are_levels_and_nothing_else():

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxlin.frames._arithmetic import NUMBERS, kind_of
-from jaxlin.frames._levels import cleaned, listed
+from jaxlin.frames._levels import as_label, cleaned, listed
 
 LARGEST_EXACT = 2**53  # beyond this, floats skip whole numbers
 TIMES = ("date", "datetime", "time", "period")
@@ -59,17 +59,12 @@ def plain(name: str, column: nw.Series, labels: bool = False) -> pd.Series:
         text = values.map(lambda value: str(value).strip() or None, na_action="ignore")
         return text.astype(object)
     if labels and kind in TIMES:
-        return values.map(_iso, na_action="ignore").astype(object)
+        return values.map(as_label, na_action="ignore").astype(object)
     levels = f" For a level each, write C({_quoted(name)}) alone." if kind in TIMES else ""
     raise ValueError(
         f"Column {name!r} holds {kind} values, not numbers or categories. Derive a column from it "
         f"first: for dates and times, the days since a start, say, or the month.{levels}"
     )
-
-
-def _iso(time: Any) -> str:
-    """As a CSV file would have it, where midnight is only its date."""
-    return str(time).removesuffix(" 00:00:00")
 
 
 def _quoted(name: str) -> str:

@@ -1,5 +1,6 @@
 """The levels of a category."""
 
+import datetime
 from collections.abc import Iterable
 from typing import Any
 
@@ -17,6 +18,21 @@ def cleaned(values: pd.Series) -> pd.Series:
         levels.sort()  # the order was only alphabetical, and the spaces upset it
     codes = pd.Index(levels).get_indexer([*labels, None])[values.cat.codes]
     return pd.Series(pd.Categorical.from_codes(codes, levels, ordered))
+
+
+def as_label(value: Any) -> Any:
+    """A date, time or period as a CSV file would have it, where midnight is only its date."""
+    is_time = isinstance(value, datetime.date | datetime.time | pd.Period)
+    return str(value).removesuffix(" 00:00:00") if is_time else value
+
+
+def with_times_of(values: pd.Series, dtype: Any) -> pd.Series:
+    """Dates and times as the training rows held them: as a category's levels, or else as text."""
+    known = getattr(dtype, "categories", ())
+    times = {as_label(level): level for level in known if as_label(level) is not level}
+    if not times and values.dtype != "category":
+        return values
+    return values.map(lambda v: times.get(as_label(v), as_label(v)), na_action="ignore")
 
 
 def as_trained(values: pd.Series, dtype: pd.CategoricalDtype) -> pd.Series:

@@ -22,7 +22,7 @@ from jaxlin.frames._encoding import (
     terms_of,
 )
 from jaxlin.frames._expression import Expression, table_of
-from jaxlin.frames._levels import as_trained, check_seen, listed
+from jaxlin.frames._levels import as_trained, check_seen, listed, with_times_of
 from jaxlin.frames._response import Classes, classes_of, targets
 
 Missing = Literal["raise", "drop"]
@@ -126,6 +126,7 @@ class Recipe:
                 f"Column {name!r} held numbers in training, but now holds text or "
                 f"categories: {listed(values.dropna())}. Convert it to numbers."
             )
+        values = with_times_of(values, dtype)
         if not isinstance(dtype, pd.CategoricalDtype):
             return values if was_numeric else values.astype(object)
         if dtype.ordered and any(part.orders for part in readers):
