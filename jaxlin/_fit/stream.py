@@ -23,7 +23,7 @@ from jaxlin._input.data import Data, Input
 from jaxlin._jax.pytree import Static
 from jaxlin._jax.stages import stage
 from jaxlin._model.likelihood import Likelihood
-from jaxlin._model.model import Model, check_model, in_order
+from jaxlin._model.model import Model, Params, check_model, in_order
 from jaxlin._model.support import SUPPORTS
 from jaxlin._problem import statistics
 from jaxlin._problem.assemble import Form, assemble, rows_of, working_model
@@ -35,14 +35,26 @@ from jaxlin._warnings import warn
 
 @overload
 def fit_stream(
-    model: Model, batches: Callable[[], Iterable], *, progress: bool | None = None
+    model: Model,
+    batches: Callable[[], Iterable],
+    *,
+    init: Params | None = None,
+    progress: bool | None = None,
 ) -> Fit: ...
 @overload
 def fit_stream(
-    model: Sequence[Model], batches: Callable[[], Iterable], *, progress: bool | None = None
+    model: Sequence[Model],
+    batches: Callable[[], Iterable],
+    *,
+    init: Params | None = None,
+    progress: bool | None = None,
 ) -> list[Fit]: ...
 def fit_stream(
-    model: Model | Sequence[Model], batches: Callable[[], Iterable], *, progress: bool | None = None
+    model: Model | Sequence[Model],
+    batches: Callable[[], Iterable],
+    *,
+    init: Params | None = None,
+    progress: bool | None = None,
 ) -> Fit | list[Fit]:
     """`fit` for data larger than memory, in O(batch × d + d²).
 
@@ -53,6 +65,7 @@ def fit_stream(
         batches: A function that returns a fresh iterator of `(X, y[, weights[, offset]])`, or
             of designs.
             Batches may differ in size and order, but every pass must give the same rows.
+        init: Where every model starts. Checking that it is not hopeless can take a pass.
         progress: Whether to show a bar. `None` shows one for a long pass.
 
     Examples:
@@ -68,7 +81,7 @@ def fit_stream(
         if each.likelihood.smoothed is not None:
             raise ValueError("fit_stream needs a smooth likelihood. Use huber() for laplace().")
     stream = Batches(batches, models, progress)
-    jobs = [_Job(each, stream) for each in models]
+    jobs = [_Job(each, stream, init) for each in models]
     while active := [job for job in jobs if job.result is None]:
         for chunk in stream:
             for job in active:
@@ -93,8 +106,8 @@ class _NeedsPass(Exception):
 class _Job:
     """One model's way through the passes. The first also gathers the rows' statistics."""
 
-    def __init__(self, model: Model, stream: Batches) -> None:
-        self.model, self.stream = model, stream
+    def __init__(self, model: Model, stream: Batches, init: Params | None) -> None:
+        self.model, self.stream, self.init = model, stream, init
         self.result: Fit | None = None
         self.remembered: list[Any] = []
         self.statistics: Any = None
@@ -158,11 +171,10 @@ class _Job:
 
         table = self.stream.first._replace(offset=0 if any(self.stream.offsets) else None)
         given = Input(self.empty, table, self.stream.rows or 1, len(self.anchor))
+        init = None if self.init is None else given.checked("init", self.init, self.model)
+        asked = Request(self.model, given, DEFAULT, init)
         try:
-            solved = solve(
-                Request(self.model, given, DEFAULT, None), self.problem.replace(stream=total)
-            )
-            self.result = solved.fit(given)
+            self.result = solve(asked, self.problem.replace(stream=total)).fit(given)
         except _NeedsPass as stop:
             self.wanted = stop.args
 

@@ -56,6 +56,16 @@ def test_a_gaussian_fit_takes_two_passes_and_new_sizes_do_not_compile(capsys):
     assert "pass 2" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("model", [LINE, jl.Model(jl.bernoulli(), jl.gaussian_prior(1.0))])
+def test_a_start_at_the_answer_saves_passes(model):
+    X, y = sample("binary", n=70_000)
+    cold, warm = Source(X, y), Source(X, y)
+    expected = jl.fit_stream(model, cold, progress=False)
+    found = jl.fit_stream(model, warm, init=expected.params, progress=False)
+    assert_allclose(flat(found.params), flat(expected.params), rtol=1e-7)
+    assert warm.passes < cold.passes
+
+
 def test_a_logistic_fit_takes_one_pass_a_step():
     source = Source(X, 1.0 * (Y > 0))
     assert jl.fit_stream(jl.Model(jl.bernoulli()), source).steps == source.passes < 8
