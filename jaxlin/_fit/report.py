@@ -40,8 +40,8 @@ ADVICE = {
     Status.DIVERGED: "the objective or the coefficients left the finite numbers. Lower the "
     "learning rate, rescale the data, or give an init at which the log-density is finite.",
     Status.INVALID_INPUT: "The input is invalid: a hyperparameter is NaN or out of range, init "
-    "is not finite, at moves a pinned coefficient, or values are so large that their sum "
-    "overflows. Correct or rescale them.",
+    "is not finite, at moves a pinned coefficient or is where a density is 0, or values are so "
+    "large that their sum overflows. Correct or rescale them.",
     Status.UNCERTIFIED: "fast() could not vouch for its answer: the problem may be ill "
     "conditioned, rank deficient or separable. Leave the solver to jaxlin, or add a prior.",
 }
@@ -64,7 +64,7 @@ REDUNDANT = (
 )
 RAN_AWAY = (
     "the data are separable, and the criterion is best under the widest prior, so a scale ran to "
-    "inf and the coefficients are no estimate. Try the other criterion, or keep a fixed scale."
+    "its limit and the coefficients are no estimate. Try the other criterion, or fix the scale."
 )
 NO_TRIALS = "no row has any trials, so there is nothing to fit. Each must be (successes, trials)."
 NO_MINIMUM = (
@@ -159,7 +159,10 @@ def class_counts(table: Table, classes: int, held_out: Any = False) -> np.ndarra
 def _ran_away(*models: Any) -> bool:
     """Whether the second's prior is flat somewhere that the first's is not."""
     before, after = (model.prior.scale for model in models)
-    return readable(before, after) and np.isinf(after).sum() > np.isinf(before).sum()
+    if not readable(before, after):
+        return False
+    at_no_precision = models[0].prior.curved and after == 0  # your own prior may be widest at 0
+    return bool(at_no_precision or np.isinf(after).sum() > np.isinf(before).sum())
 
 
 def _tells(likelihood: Likelihood, table: Table) -> bool:

@@ -14,7 +14,8 @@ from jaxlin._model.status import Status, is_ok
 from jaxlin._problem.assemble import make_problem
 from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.factoring import curvature
-from jaxlin._problem.problem import Problem
+from jaxlin._problem.local import loss_at
+from jaxlin._problem.problem import Problem, over_rows
 
 
 def adopt(asked: Request, params: Params) -> tuple[Solved, Curvature]:
@@ -33,12 +34,14 @@ def adopt(asked: Request, params: Params) -> tuple[Solved, Curvature]:
     return solved._replace(solution=solution, model=model), found
 
 
-@stage
+@over_rows
 def _given(problem: Problem, params: Params) -> Solution:
     coordinates = problem.coordinates
     theta, params = coordinates.to_theta(params), coordinates.split(coordinates.joined(params))
     off = jnp.abs(theta - problem.penalty.held(theta)).max()
     excluded = off > tolerances(theta).half * jnp.abs(theta).max()  # by a prior of scale 0
+    if problem.likelihood.may_vanish or problem.penalty.curved:
+        excluded |= ~jnp.isfinite(problem.total(loss_at, theta) + problem.penalty.value(theta))
     status = jnp.where(excluded, int(Status.INVALID_INPUT), int(Status.CONVERGED))
     return unsolved(problem, theta).ended(problem, theta, status, params=params)
 

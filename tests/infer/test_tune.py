@@ -69,7 +69,7 @@ def test_loo_multiplies_the_scales_and_reports_infinity():
         lambda factor: jl.cross_validate(model(factor), X, y, folds=np.eye(len(y)) > 0).mean_loss
     )(np.append(factors, chosen))
     assert refits[-1] < 1.1 * refits.min()
-    with pytest.warns(jl.FitWarning, match="SEPARABLE.*ran to inf"):
+    with pytest.warns(jl.FitWarning, match="SEPARABLE.*ran to its limit"):
         runaway = jl.tune(model(1), X + 6 * np.outer(y, [1, 0, 0]), y, criterion="loo")
     assert np.isinf(runaway.model.prior.scale).all()
 
@@ -131,7 +131,7 @@ def test_evidence_that_runs_to_the_widest_prior_is_no_estimate(density):
     y = X[:, 0] > 0
     own = density and jl.prior(density, hyper={"scale": 1.0}, positive=["scale"])
     model = jl.Model(jl.bernoulli(), own or jl.gaussian_prior(1.0))
-    with pytest.warns(jl.FitWarning, match="SEPARABLE"):
+    with pytest.warns(jl.FitWarning, match="SEPARABLE.*best under the widest prior"):
         tuned = jl.tune(model, X + np.outer(y, [6, 0]), y, per_feature=not own).model
     assert np.all(tuned.prior.scale == (0 if density is normal_by_precision else np.inf))
 

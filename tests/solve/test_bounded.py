@@ -96,3 +96,25 @@ def test_every_fit_that_tune_tries_starts_from_init():
     expected = jl.tune(model, X, y + 10, init=jl.Params(np.zeros(2), 5.0)).model.prior.scale
     found = jl.tune(model, X, y - 3, init=jl.Params(np.zeros(2), -8.0)).model.prior.scale
     assert_allclose(found, expected, rtol=1e-4)
+
+
+def test_a_stream_starts_from_init():
+    X, rng = table(200, 2)
+    y = X[:, 0] + rng.gamma(3, size=200) - 3
+    model, init = jl.Model(jl.likelihood(delayed, log_concave=True)), jl.Params(np.zeros(2), -8.0)
+    parts = [(X[:70], y[:70]), (X[70:], y[70:])]
+    result = jl.fit_stream(model, lambda: iter(parts), init=init)
+    assert_allclose(flat(result.params), by_scipy(model, X, y, flat(init)), atol=1e-6)
+    with pytest.raises(ValueError, match="init must hold 2"):
+        jl.fit_stream(model, lambda: iter(parts), init=jl.Params(np.zeros(3), 0.0))
+
+
+@pytest.mark.parametrize(
+    "model", [jl.Model(jl.likelihood(truncated)), jl.Model(jl.gaussian(1.0), jl.prior(half_normal))]
+)
+def test_no_posterior_is_centred_where_a_density_is_zero(model):
+    X = table(40, 2)[0]
+    y = X @ [1, 0.5]
+    assert np.isfinite(jl.posterior(model, X, y, at=jl.Params(np.ones(2), 0.0)).log_evidence)
+    with pytest.raises(ValueError, match="where a density is 0"):
+        jl.posterior(model, X, y, at=jl.Params(np.array([1, -1.0]), 0.0))
