@@ -415,3 +415,111 @@ def test_surfaces_take_a_design_and_an_unknown_hyperparameter():
     for draw, label in ((plot.loss_surface, "minimum"), (plot.prior_and_likelihood, "MAP")):
         ax = draw(model, data, ax=plt.subplots()[1])
         assert_allclose(line(ax, label), [[best.coef[0], best.intercept]])
+
+
+def test_a_run_that_only_climbs_is_drawn_whole():
+    solver = jl.descent(optax.sgd(2.0), max_steps=30, tol=0, record=True)
+    run = jl.fit(RIDGE, X, y, solver=solver)
+    rise = run.history.objective - run.history.objective[0]
+    assert_allclose(line(plot.convergence(run), "descent")[1:, 1], rise[1:])
+
+
+def test_equal_leverages_do_not_show_their_rounding():
+    rows = jl.diagnose(jl.Model(jl.gaussian()), np.eye(4)[np.arange(20) % 4, 1:], y)
+    left, right = plot.diagnostics(rows, kind="influence").get_xlim()
+    assert left <= 0 < 0.2 < right
+
+
+@pytest.mark.parametrize("units", [1, 1000])
+def test_a_surfaces_sides_go_by_the_columns_units_and_not_the_estimates(units):
+    exact = X @ [2, 0.01]
+    for draw in (plot.loss_surface, plot.prior_and_likelihood):
+        ax = draw(RIDGE, X * [1, units], exact, ax=plt.subplots()[1])
+        assert_allclose(np.ptp(ax.get_xlim()) / np.ptp(ax.get_ylim()), units, rtol=0.5)
+
+
+def test_contours_ring_a_minimum_beside_a_steep_wall():
+    x = np.linspace(0, 4, 20)[:, None]
+    ax = plot.loss_surface(jl.Model(jl.poisson()), x, np.round(np.exp(3 + x[:, 0] / 2)))
+    rings = ax.collections[0].get_paths()[:2]
+    assert all(np.linalg.norm(r.vertices - [0.5, 3], axis=1).max() < 1.5 for r in rings)
+    with pytest.raises(ValueError, match="pins a parameter"):
+        plot.loss_surface(RIDGE.replace(prior=jl.gaussian_prior(np.array([0.0, 1.0]))), X, y)
+
+
+def about_an_exponential(score, y):
+    return jax.scipy.stats.norm.logpdf(y, jax.numpy.exp(score))
+
+
+@pytest.mark.parametrize(
+    "likelihood", [jl.quantile(0.9), jl.likelihood(about_an_exponential, mean=jax.numpy.exp)]
+)
+def test_a_density_is_drawn_whole(likelihood):
+    fit = jl.fit(jl.Model(likelihood), X[["age"]], y + 9)
+    shape = plot.regression(fit, X[["age"]], y + 9, noise=True).collections[1].get_paths()[0]
+    (x, low), (_, high) = shape.vertices.min(axis=0), shape.vertices.max(axis=0)
+    targets, score = np.linspace(low, high, 999), jl.score(fit, [[x]])[0]
+    assert np.trapezoid(np.exp(likelihood.log_prob(score, targets)), targets) > 0.99
+
+
+def test_names_from_the_data_are_drawn_as_written(ridge):
+    odd = X.set_axis(["$$", "_age"], axis=1)
+    ax = plot.coefficients(jl.summary(RIDGE, odd, y))
+    assert ax.get_yticklabels()[0].get_text() == r"\$\$"
+    plot.plane(jl.Params(np.ones(2)), odd, y.rename("$ ^ $"))
+    fits = jax.vmap(lambda s: jl.fit(RIDGE.replace(prior=jl.gaussian_prior(s)), odd, y))
+    assert legend(plot.regularization_path(fits(np.array([0.1, 0.3, 1])))) == [" _age", r"\$\$"]
+
+
+@pytest.mark.parametrize("log", [None, False, True])
+def test_an_infinite_end_leaves_an_axis_linear(log):
+    values = np.r_[-np.inf, -3.0:4, np.inf]
+    ax = plot.sweep_curve(jl.sweep(lambda a: jax.numpy.tanh(a), {"a": values}), log=log, label="f")
+    ticks = dict(zip((t.get_text() for t in ax.get_xticklabels()), ax.get_xticks(), strict=True))
+    assert ax.get_xscale() == "linear"
+    assert_allclose(line(ax, "f")[:, 0], [ticks["−∞"], *values[1:-1], ticks["∞"]])
+
+
+def test_labels_do_not_collide():
+    wide = jl.sweep(lambda a: 1 / (1 + a), {"a": np.r_[0, np.logspace(-6, 6, 13), np.inf]})
+    fine = jl.sweep(lambda a, b: a * b, {"a": np.logspace(-4, -1, 9), "b": [1, 2]})
+    many = jl.summary(RIDGE, pd.DataFrame(np.tile(X, 25)).add_prefix("long name " * 9), y)
+    for labels in (plot.sweep_curve(wide).xaxis, (ax := plot.coefficients(many)).yaxis):
+        labels.figure.draw_without_rendering()
+        boxes = [label.get_window_extent() for label in labels.get_ticklabels()]
+        assert all(box.count_overlaps(boxes) == 1 for box in boxes)
+    assert ax.get_window_extent().width > 3 * ax.figure.dpi
+    assert all(label.get_rotation() for label in plot.sweep_heatmap(fine).get_xticklabels())
+
+
+def test_a_logarithmic_heatmap_says_what_it_cannot_show():
+    grid = jl.sweep(lambda a, b: a - b, {"a": [1, 2, 3], "b": [1, 2]})
+    with pytest.warns(UserWarning, match="3 of 6 cells"):
+        plot.sweep_heatmap(grid, log=True)
+    with pytest.raises(ValueError, match="No value is above 0"):
+        plot.sweep_heatmap(grid, lambda values: values - 2, log=True)
+
+
+def test_a_training_error_of_zero_takes_no_logarithm():
+    error = np.array([1e-28, 1e-25, 50, 3000]).reshape(2, 2, 1)
+    cells = Cells(*[error] * 6, np.zeros(error.shape, int))
+    study = Study(np.array([5, 50]), np.array([1, np.inf]), cells, None, "real")
+    assert plot.study(study, measure="train_error").get_yscale() == "linear"
+    assert plot.study(study).get_yscale() == "log"
+
+
+def test_features_may_give_a_design_with_an_offset():
+    data = jl.frames.design("price ~ center(area) + offset(age)", X.join(y))
+    fit = jl.fit(jl.Model(jl.gaussian()), data)
+    ax = plot.regression(
+        fit, X.area, y, features=lambda x: data.transform(pd.DataFrame({"area": x[:, 0], "age": 7}))
+    )
+    x, height = line(ax, "fit, at offset 0").T
+    assert_allclose(height, fit.intercept + fit.coef * (x - X.area.mean()))
+
+
+def test_calibration_ignores_what_a_row_of_no_weight_holds():
+    fit = jl.fit(jl.Model(jl.bernoulli(), jl.gaussian_prior(1.0)), X, y > 0)
+    labels = np.r_[np.nan, y[1:] > 0]
+    hidden = plot.calibration(fit, X, labels, weights=np.isfinite(labels))
+    assert_allclose(line(hidden, "fit"), line(plot.calibration(fit, X[1:], labels[1:]), "fit"))

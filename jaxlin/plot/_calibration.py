@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxlin._infer.checks import check_encoding
 from jaxlin._infer.predict import predict
+from jaxlin._input.arrays import numbers
 from jaxlin._input.designs import encoding_of
 from jaxlin._input.tables import aligned, target_of, vector
 from jaxlin._jax.pytree import whole_number
@@ -41,8 +42,9 @@ def calibration(
     bins = whole_number("bins", bins)
     encoding = encoding_of(X, y)
     y, weights, offset = aligned(X, y=target_of(X, y), weights=weights, offset=offset)
-    labels = inputs.binary_labels(y)
+    labels = np.asarray(numbers("y", y), float).ravel()
     weights = _weights(weights, len(labels))
+    labels = inputs.binary_labels(np.where(weights > 0, labels, 0))
     curves = {}
     for name, one in inputs.labelled(result, "fit").items():
         inputs.check_binary(fit := inputs.fit_of(one))

@@ -8,7 +8,9 @@ from jaxlin._extras import needs
 from jaxlin._model.status import Status, is_ok
 
 with needs("plot"):
+    from matplotlib import rcParams
     from matplotlib.axes import Axes
+    from matplotlib.ticker import MaxNLocator
 
 # Okabe and Ito's palette.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -22,14 +24,17 @@ FAILURES = {
     Status.UNCERTIFIED: "^",
 }
 BAND = (0.1, 0.9)
+MOST_DECADES = 7  # that get a label
+ABOVE: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "frameon": False}
 
 
-def axes(ax: Axes | None, projection: str | None = None) -> Any:
-    """The caller's axes, or those of a new figure."""
+def axes(ax: Axes | None, projection: str | None = None, least: Any = 0) -> Any:
+    """The caller's axes, or those of a new figure of at `least` so many inches each way."""
     if ax is None:
         import matplotlib.pyplot as plt  # here, so that a caller's own axes need no backend
 
-        return plt.figure(layout="constrained").add_subplot(projection=projection)
+        size = tuple(np.maximum(rcParams["figure.figsize"], least))
+        return plt.figure(figsize=size, layout="constrained").add_subplot(projection=projection)
     if not isinstance(ax, Axes):
         raise TypeError(f"ax must be one matplotlib Axes, not {type(ax).__name__}.")
     if projection not in (None, ax.name):
@@ -50,6 +55,11 @@ def legend(ax: Axes, **options: Any) -> None:
     order = sorted(entries, key=lambda label: label in map(describe, FAILURES))
     if entries:
         ax.legend([entries[label] for label in order], order, fontsize="small", **options)
+
+
+def literal(name: str) -> str:
+    """A name from the data, in which matplotlib would take `$...$` for a formula."""
+    return name.replace("$", r"\$") if name.count("$") > 1 else name
 
 
 def describe(status: Any) -> str:
@@ -102,25 +112,40 @@ def spread_curve(ax: Axes, x: Any, values: Any, status: Any, **style: Any) -> No
 
 
 def horizontal(ax: Axes, values: Any, log: bool | None = None) -> np.ndarray:
-    """Set up the x axis, and give each value's place. On a log axis 0 and ∞ go at the ends."""
+    """Set up the x axis, and give each value's place. Those that it lacks go at the ends."""
     values = np.asarray(values, float)
     inner = values[(values > 0) & np.isfinite(values)]
     if log is None:
-        log = len(inner) > 1 and values.min() >= 0 and _is_geometric(np.sort(inner))
-    if not (log or np.isposinf(values).any()) or not len(inner):
+        log = len(inner) > 1 and _is_geometric(np.sort(inner))
+    if log := bool(log and len(inner) and not np.any(values < 0)):
+        ax.set_xscale("log")
+    inner = inner if log else values[np.isfinite(values)]
+    if len(inner) in (0, len(values)):
         return values
-    ax.set_xscale("log")
-    if len(inner) == len(values):
-        return values
-    low, high = inner.min(), inner.max()
-    margin = max((high / low) ** 0.15, 2)
-    decades = 10.0 ** np.arange(np.ceil(np.log10(low)), np.floor(np.log10(high)) + 1)
-    ticks = {tick: f"{tick:g}" for tick in (decades if len(decades) > 1 else (low, high))}
-    ticks |= {low / margin: "0"} if (values == 0).any() else {}
-    ticks |= {high * margin: "∞"} if np.isinf(values).any() else {}
-    ax.set_xticks(list(ticks), list(ticks.values()))
+    ticks, (left, right) = (_decades if log else _round_numbers)(inner.min(), inner.max())
+    labels = {tick: f"{tick:.{6 if log else 12}g}" for tick in ticks}
+    labels |= {left: "0" if log else "−∞"} if np.any(values < left) else {}
+    labels |= {right: "∞"} if np.any(values > right) else {}
+    ax.set_xticks(list(labels), list(labels.values()))
     ax.set_xticks([], minor=True)
-    return np.clip(values, low / margin, high * margin)
+    return np.clip(values, left, right)
+
+
+def _decades(low: float, high: float) -> tuple[Any, tuple[float, float]]:
+    """Ticks for a logarithmic axis, and a place beyond each of its ends."""
+    first, last = np.ceil(np.log10(low)), np.floor(np.log10(high))
+    powers, margin = np.arange(first, last + 1), max((high / low) ** 0.15, 2)
+    if len(powers) < 2:
+        return (low, high), (low / margin, high * margin)
+    stride = np.ceil(len(powers) / MOST_DECADES)
+    return 10.0 ** powers[powers % stride == 0], (low / margin, high * margin)
+
+
+def _round_numbers(low: float, high: float) -> tuple[Any, tuple[float, float]]:
+    """The same for a linear axis."""
+    ticks, margin = MaxNLocator(6).tick_values(low, high), 0.15 * (high - low) or 1.0
+    ticks = ticks[np.abs(ticks - np.clip(ticks, low, high)) < margin / 4] if high > low else [low]
+    return ticks, (low - margin, high + margin)
 
 
 def _is_geometric(ordered: np.ndarray) -> bool:

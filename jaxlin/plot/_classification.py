@@ -62,7 +62,7 @@ def boundary(
     )
     u, v = np.meshgrid(*(canvas.padded(column, RESOLUTION, 0.15) for column in data.X.T))
     grid = np.column_stack([u.ravel(), v.ravel()])
-    values = inputs.response(result, features(grid) if features else grid)
+    values = inputs.response(result, inputs.mapped(features, grid))
     values = values.reshape(*u.shape, *values.shape[1:])
     if many and not np.isin(data.y, np.arange(values.shape[-1])).all():
         raise ValueError(f"y must hold whole numbers from 0 to {values.shape[-1] - 1}.")

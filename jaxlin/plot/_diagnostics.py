@@ -87,6 +87,7 @@ def _influence(ax: Axes, rows: Rows, label: str) -> None:
     ax.axhline(0, color=canvas.GREY, linewidth=0.8)
     area = 8 + 200 * distance / (distance.max(initial=0) or 1)
     _points(ax, rows.leverage, rows.studentized, distance, label, area)
+    ax.update_datalim([(0, 0)])  # or equal leverages would show their rounding
     ax.set(xlabel="leverage (area: Cook's distance)", ylabel="studentized residual")
 
 

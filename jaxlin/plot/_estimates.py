@@ -12,6 +12,9 @@ from jaxlin.plot import _canvas as canvas
 from jaxlin.plot import _inputs as inputs
 from jaxlin.plot._canvas import Axes
 
+ROW, LETTER = 0.19, 0.085  # inches that a name takes
+LARGEST = 100  # inches
+
 
 def coefficients(
     summary: Summary | Mapping[str, Summary], *, intercept: bool = False, ax: Axes | None = None
@@ -35,7 +38,8 @@ def coefficients(
     terms = {label: names for label, (names, _) in numbers.items()}
     order = list(dict.fromkeys(name for names in terms.values() for name in names))
 
-    ax = canvas.axes(ax)
+    size = 4 + LETTER * max(map(len, order), default=0), 1 + ROW * len(order) * len(tables) ** 0.5
+    ax = canvas.axes(ax, least=np.minimum(size, LARGEST))
     ax.axvline(0, color=canvas.GREY, linewidth=0.8)
     for k, (label, table) in enumerate(tables.items()):
         shift = 0.6 * (k + 0.5) / len(tables) - 0.3
@@ -48,11 +52,11 @@ def coefficients(
         for row in rows[~bounded & np.isfinite(estimate)]:
             ax.axhline(row, color=color, linestyle=":", linewidth=1, label="undetermined")
     levels = " or ".join({f"{100 * float(table.level):.4g}%": 0 for table in tables.values()})
-    ax.set_yticks(range(len(order)), order)
+    ax.set_yticks(range(len(order)), map(canvas.literal, order))
     ax.set(xlabel=f"coefficient, with {levels} interval", ylabel="feature")
     ax.set_ylim(len(order) - 0.5, -0.5)
     if ax.get_legend_handles_labels()[1] != ["estimate"]:
-        canvas.legend(ax)
+        canvas.legend(ax, ncols=2, **canvas.ABOVE)
     return ax
 
 
@@ -77,10 +81,11 @@ def convergence(
 
     ax = canvas.axes(ax)
     ax.set_yscale("log")
-    ceiling = 1e3 * max(rounding, *(values[0] - least for values in histories.values()))
+    fall = max(rounding, *(values[0] - least for values in histories.values()))
+    ceiling = 1e3 * fall if fall > rounding else np.finfo(every.dtype).max ** 0.5
     for name, values in histories.items():
         gap = np.maximum(values - float(least), rounding)
-        gap = np.where(gap <= ceiling, gap, np.nan)  # a run that blows up leaves the picture
+        gap = np.where(gap <= ceiling, gap, np.nan)  # so that a blow-up cannot hide a descent
         ax.plot(gap, color=canvas.next_color(ax), label=name)
         last = np.flatnonzero(np.isfinite(gap)).max(initial=0)
         canvas.mark_failures(ax, last, gap[last], named[name].status)

@@ -10,11 +10,12 @@ from jaxlin._infer.checks import check_encoding
 from jaxlin._infer.posterior import Posterior
 from jaxlin._infer.predict import predict, score
 from jaxlin._input.arrays import numbers
-from jaxlin._input.designs import encoding_of
+from jaxlin._input.designs import Encoded, encoding_of
 from jaxlin._labels import by_name, by_position, check_alignment, column_names, index_names, offers
 from jaxlin._model.model import Params
 from jaxlin._warnings import warn
 from jaxlin.features import Standardizer
+from jaxlin.plot._canvas import literal
 
 Result = Fit | Posterior | Params
 
@@ -50,7 +51,7 @@ def points(X: Any, y: Any, d: int, result: Result, features: Any = None) -> Poin
         raise ValueError("X must be finite. Leave out the rows that are not.")
     if fit is not None and fit.model.likelihood.support == "binary":
         targets = np.where(targets == -1, 0, targets)
-    return Points(table, targets.ravel(), feature_names(names, d), _series_name(y) or "y")
+    return Points(table, targets.ravel(), feature_names(names, d), literal(_series_name(y) or "y"))
 
 
 def _names_of(result: Result) -> tuple[str, ...] | None:
@@ -64,7 +65,13 @@ def _series_name(values: Any) -> str:
 
 
 def feature_names(names: Any, d: int) -> tuple[str, ...]:
-    return tuple(names or (f"x{j}" for j in range(d)))
+    return tuple(map(literal, names or (f"x{j}" for j in range(d))))
+
+
+def mapped(features: Any, X: np.ndarray) -> Any:
+    """The columns that were fitted. Of a design they are only its matrix, without any offset."""
+    columns = features(X) if features else X
+    return columns.X if isinstance(columns, Encoded) else columns
 
 
 def fit_of(result: Result) -> Fit | None:

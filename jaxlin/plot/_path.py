@@ -48,7 +48,8 @@ def regularization_path(fits: Fit, *, ax: Axes | None = None) -> Axes:
     x = canvas.horizontal(ax, scales[order], log=True)
     for rank, j in enumerate(np.argsort(-np.nan_to_num(np.abs(coef)).max(axis=0))):
         if rank < len(canvas.COLORS):
-            (line,) = ax.plot(x, coef[:, j], color=canvas.COLORS[rank], label=names[j], zorder=3)
+            label = " " * names[j].startswith("_") + names[j]  # which a legend would leave out
+            (line,) = ax.plot(x, coef[:, j], color=canvas.COLORS[rank], label=label, zorder=3)
         else:
             (line,) = ax.plot(x, coef[:, j], color=canvas.GREY, linewidth=0.7, label="others")
         if enters[j]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxlin._infer.posterior import Posterior
+from jaxlin._infer.predict import score
 from jaxlin._input.limits import check_count
 from jaxlin._model.model import Params
 from jaxlin.plot import _canvas as canvas
@@ -16,6 +17,7 @@ from jaxlin.plot._inputs import Result
 RESOLUTION = 200
 MOST_DISTINCT = 5  # more lanes than this are a bundle in one colour
 MOST_CURVES = 100_000
+FAINT = 0.005  # the share of its peak at which a density is drawn no further
 
 
 def regression(
@@ -53,23 +55,24 @@ def regression(
         if noise and (fit is None or fit.model.likelihood.support != "real"):
             raise ValueError("noise needs a fit or a posterior whose targets are real numbers.")
     data, *_ = [inputs.points(X, y, 1, one, features) for one in results.values()]
-    design = features or np.asarray
     x = data.X[:, 0]
     grid = np.linspace(x.min(), x.max(), RESOLUTION) if features else canvas.padded(x, RESOLUTION)
+    design = inputs.mapped(features, grid[:, None])
 
     ax = canvas.axes(ax)
     ax.scatter(x, data.y, s=16, color=canvas.INK, alpha=0.7, linewidth=0, zorder=3)
     for label, one in results.items():
         color, status = canvas.next_color(ax), inputs.status_of(one)
-        curves = inputs.response(one, design(grid[:, None]))
+        curves = inputs.response(one, design)
         _curves(ax, grid, curves, status, inputs.at_offset(label, one))
         if isinstance(one, Posterior) and not status.ndim and one.ok:
-            _bands(ax, one, grid, design(grid[:, None]), level, color)
+            _bands(ax, one, grid, design, level, color)
         if residuals:
-            fitted, name = inputs.response(one, design(data.X)), inputs.at_offset("residuals", one)
+            fitted = inputs.response(one, inputs.mapped(features, data.X))
+            name = inputs.at_offset("residuals", one)
             ax.vlines(x, fitted, data.y, color=color, linewidth=0.8, label=name)
         if noise:
-            _noise(ax, one, grid, design(grid[:, None]), color)
+            _noise(ax, one, grid, design, color)
     ax.set(xlabel=data.names[0], ylabel=data.target)
     canvas.legend(ax)
     return ax
@@ -92,8 +95,9 @@ def _curves(ax: Axes, grid: Any, curves: np.ndarray, status: np.ndarray, label: 
 
 def _bands(ax: Axes, result: Posterior, grid: Any, X: Any, level: float, color: str) -> None:
     likelihood = result.fit.model.likelihood
+    new = "a new observation" + " of precision 1" * (likelihood.support == "weighted")
     for observation, possible, subject, alpha in (
-        (True, likelihood.quadratic or likelihood.cdf, "a new observation", 0.12),
+        (True, likelihood.quadratic or likelihood.cdf, new, 0.12),
         (False, likelihood.mean, "the mean", 0.3),
     ):
         if possible:
@@ -107,13 +111,14 @@ def _noise(ax: Axes, result: Any, grid: np.ndarray, X: Any, color: str) -> None:
     fit = inputs.fit_of(result)
     assert fit is not None
     likelihood = fit.model.likelihood
-    reach = 3.5 * float(
-        likelihood.hyper.get(likelihood.noise or "scale", np.ptp(ax.get_ylim()) / 10)
-    )
-    scores = inputs.response(fit.params, X)
+    scale = float(likelihood.hyper.get(likelihood.noise or "scale", np.ptp(ax.get_ylim()) / 10))
+    scores, centres = np.asarray(score(fit.params, X, offset=0)), inputs.response(fit, X)
     for i in np.linspace(0.1 * len(grid), 0.8 * len(grid), 4, dtype=int):
-        targets = scores[i] + np.linspace(-reach, reach, 101)
+        targets = centres[i] + scale * np.sinh(np.linspace(-8, 8, 1601))
         density = np.exp(likelihood.log_prob(scores[i], targets))
+        if not (seen := np.flatnonzero(density > FAINT * np.nanmax(density, initial=0))).size:
+            continue
+        targets, density = (a[seen[0] : seen[-1] + 1] for a in (targets, np.nan_to_num(density)))
         bulge = grid[i] + 0.1 * np.ptp(grid) * density / density.max()
         ax.fill_betweenx(targets, grid[i], bulge, color=color, alpha=0.25, label="density of y")
 
@@ -137,7 +142,8 @@ def plane(result: Result, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     label = canvas.with_failures(inputs.at_offset("fit", result), status)
     space.plot_wireframe(u, v, surface, color=canvas.BLUE, linewidth=0.5, label=label)
     ends = np.column_stack([data.y, inputs.response(result, data.X), np.full(len(data.y), np.nan)])
-    space.plot(*data.X.repeat(3, 0).T, ends.ravel(), color=canvas.ORANGE, lw=1, label="residuals")
+    label = inputs.at_offset("residuals", result)
+    space.plot(*data.X.repeat(3, 0).T, ends.ravel(), color=canvas.ORANGE, lw=1, label=label)
     space.scatter(*data.X.T, data.y, color=canvas.INK, s=14)
     space.set(xlabel=data.names[0], ylabel=data.names[1], zlabel=data.target)
     space.set_box_aspect(None, zoom=0.88)

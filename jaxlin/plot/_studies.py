@@ -49,8 +49,8 @@ def study(
         raise ValueError(f"measure must be one of {list(MEASURES)}, not {measure!r}.")
     ax = canvas.axes(ax)
     (_by_size if by == "size" else _by_scale)(ax, result, measure)
-    binary = result.error_name == "zero-one"
-    if not (binary and "error" in measure) and ax.dataLim.y1 > 10 * ax.dataLim.y0 > 0:
+    bounded = measure == "train_error" or (measure, result.error_name) == ("test_error", "zero-one")
+    if not bounded and ax.dataLim.y1 > 10 * ax.dataLim.y0 > 0:
         ax.set_yscale("log")
     ax.set_ylabel(MEASURES[measure].format(result.error_name))
     canvas.legend(ax, title="median and 10–90% band", title_fontsize="small")

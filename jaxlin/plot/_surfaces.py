@@ -9,6 +9,7 @@ import numpy as np
 from jaxlin import Fit, fit
 from jaxlin._fit.objective import objective
 from jaxlin._input.designs import Encoded
+from jaxlin._input.tables import shaped
 from jaxlin._labels import Names, column_names, feature_order
 from jaxlin._model.model import Model, Params, check_model, estimates_noise, in_order
 from jaxlin._model.status import Status
@@ -18,6 +19,7 @@ from jaxlin.plot._canvas import Axes
 
 RESOLUTION = 120
 ROWS_AT_ONCE = 2**22
+UNLIKE = 10  # the ratio of two columns' sizes that shows them to be in different units
 
 
 def loss_surface(
@@ -51,12 +53,19 @@ def loss_surface(
     optimum = _place(best.params)
     runaways = {name for name, one in fits.items() if _runs_away(one)}
     tame = [track[:3] if name in runaways else track for name, track in tracks.items()]
-    u, v = _window(np.vstack([np.zeros(2), optimum, 1.5 * optimum, *tame]))
+    u, v = _window(
+        np.vstack([np.zeros(2), optimum, 1.5 * optimum, *tame]), _sizes(model, X, weights)
+    )
     height = _over(objective(best.model, X, y, weights=weights, offset=offset), model, u, v, n)
+    if not np.isfinite(height).any():
+        raise ValueError(
+            "The objective is finite nowhere around the fit, as when a prior's scale of 0 pins a "
+            "parameter. A surface needs two that are free."
+        )
 
     ax = canvas.axes(ax)
-    low, high = np.nanmin(height), np.quantile(height[np.isfinite(height)], 0.98)
-    levels = low + (high - low) * np.linspace(0.03, 1, 14) ** 2
+    # Each contour encloses a set share of the picture, however steep the walls.
+    levels = np.unique(np.quantile(height[np.isfinite(height)], np.linspace(0.04, 0.99, 14) ** 2))
     ax.contour(u, v, height, levels, colors=canvas.GREY, linewidths=0.6, linestyles="-")
     for name, track in tracks.items():
         style: dict[str, Any] = {"marker": ".", "markersize": 4, "linewidth": 1}
@@ -92,7 +101,8 @@ def prior_and_likelihood(
     centre = np.resize(getattr(prior, "mean", 0.0), best.coef.shape)
     centre = _place(Params(centre, best.params.intercept))
     peak = _place((mle if mle.ok else best).params)
-    u, v = _window(np.vstack([centre, peak, _place(best.params)]), margin=0.7)
+    places = np.vstack([centre, peak, _place(best.params)])
+    u, v = _window(places, _sizes(model, X, weights), margin=0.7)
 
     ax = canvas.axes(ax)
     by_data = objective(flat, X, y, weights=weights, offset=offset)
@@ -154,12 +164,19 @@ def _far_steps(track: np.ndarray, u: np.ndarray, v: np.ndarray) -> np.ndarray:
     return np.flatnonzero(~near.all(axis=1))
 
 
-def _window(places: np.ndarray, margin: float = 0.25) -> tuple[np.ndarray, ...]:
-    """A grid around the places. A side that they barely span borrows from the other."""
+def _sizes(model: Model, X: Any, weights: Any) -> np.ndarray:
+    """How far a unit of each parameter moves a typical row's score."""
+    table = shaped(X, np.zeros(len(X.X if isinstance(X, Encoded) else X)), weights)
+    rows = np.asarray(table.X, float)[... if weights is None else np.asarray(table.weights) > 0]
+    return np.r_[np.sqrt(np.mean(rows**2, axis=0)), [1.0] * model.intercept]
+
+
+def _window(places: np.ndarray, sizes: np.ndarray, margin: float = 0.25) -> tuple[np.ndarray, ...]:
+    """A grid around the places. Its sides are equal, or in unlike units move a score equally."""
     places = places[np.isfinite(places).all(axis=1)]
     middle, span = (places.min(axis=0) + places.max(axis=0)) / 2, np.ptp(places, axis=0)
-    if span.max() < 10 * span.min() or not span.min():
-        span = np.full(2, span.max() or 1.0)
+    sizes = sizes if sizes.max() > UNLIKE * sizes.min() > 0 else np.ones(2)
+    span = ((span * sizes).max() or 1.0) / sizes
     steps = (0.5 + margin) * np.linspace(-1, 1, RESOLUTION)
     return tuple(np.meshgrid(*(middle[:, None] + span[:, None] * steps)))
 

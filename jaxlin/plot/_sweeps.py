@@ -8,10 +8,12 @@ import numpy as np
 from jaxlin._labels import unmasked
 from jaxlin._study.grid import is_key
 from jaxlin._study.sweep import Sweep
+from jaxlin._warnings import warn
 from jaxlin.plot import _canvas as canvas
 from jaxlin.plot._canvas import Axes
 
 MOST_TICKS = 9
+MOST_LETTERS = 50  # that fit side by side under the axes
 
 
 def sweep_curve(
@@ -47,6 +49,7 @@ def sweep_curve(
     else:
         x = np.arange(len(ticks))
         ax.set_xticks(x, ticks)
+        _slant_if_crowded(ax)
     canvas.spread_curve(ax, x, np.where(np.isfinite(values), values, np.nan), status, **style)
     ax.set(xlabel=along, ylabel=name)
     canvas.legend(ax)
@@ -72,8 +75,12 @@ def sweep_heatmap(
     """
     across, up = _chosen(sweep, along, 2)
     values, status, name = _table(sweep, value, [up, across])
-    ax = canvas.axes(ax)
     median = np.ma.median(np.ma.masked_invalid(values), axis=-1)
+    if log and not np.any(median > 0):
+        raise ValueError("No value is above 0, so none has a logarithm. Use log=False.")
+    if log and (blank := np.sum(median <= 0)):
+        warn(f"{blank} of {median.size} cells are not above 0, so log=True leaves them blank.")
+    ax = canvas.axes(ax)
     image = ax.imshow(
         median, cmap="viridis", norm="log" if log else None, origin="lower", aspect="auto"
     )
@@ -88,8 +95,16 @@ def sweep_heatmap(
         shown = np.arange(len(ticks))[:: -int(np.ceil(len(ticks) / MOST_TICKS))][::-1]
         side.set_ticks(shown, _texts(ticks[shown]))
         side.set_label_text(label)
-    canvas.legend(ax, loc="lower right", bbox_to_anchor=(1, 1), ncols=4, frameon=False)
+    _slant_if_crowded(ax)
+    canvas.legend(ax, ncols=4, **canvas.ABOVE)
     return ax
+
+
+def _slant_if_crowded(ax: Axes) -> None:
+    labels = ax.get_xticklabels()
+    if len(labels) * max(len(label.get_text()) for label in labels) > MOST_LETTERS:
+        for label in labels:
+            label.set(rotation=40, ha="right", rotation_mode="anchor")
 
 
 def _chosen(sweep: Sweep, along: Any, count: int) -> list[str]:
