@@ -135,8 +135,9 @@ def advice(status: Status, result: Any, counts: Counts = None) -> str:
         for limit in (0,) if name in likelihood.limits else (0, np.inf):
             if np.any(value == limit) and not likelihood.estimates_noise:
                 return (
-                    f"the estimate of {name} runs to {limit}, as when many rows are fitted "
-                    f"exactly, so the objective has no minimum. Give {name} a value."
+                    f"the estimate of {name} runs to {limit}, as when many rows are fitted exactly "
+                    "or a variance component is absent, so no value within its range is best. "
+                    f"Give {name} a value, or drop it from the model."
                 )
     if likelihood.support == "classes" and counts is not None and not np.all(found := counts()):
         absent = np.flatnonzero((found.reshape(-1, likelihood.scores) == 0).any(axis=0))

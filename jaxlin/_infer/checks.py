@@ -8,7 +8,7 @@ from jaxlin._fit.solve import Request
 from jaxlin._input.designs import RELEARNT, relearnt
 from jaxlin._input.validity import readable
 from jaxlin._jax.pytree import traced
-from jaxlin._model.status import is_ok
+from jaxlin._model.status import Status, is_ok
 from jaxlin._problem.curvature import check_curvature_fits
 from jaxlin._warnings import warn
 
@@ -35,6 +35,8 @@ def check_curvature(asked: Request, purpose: str, *, on_face: bool = False) -> N
 
 
 def check_level(level: Any) -> None:
+    if np.size(level) != 1:
+        raise ValueError("level must be one number. For several, use a loop or jax.vmap.")
     if not traced(level) and not 0 < np.asarray(level) < 1:
         raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not be {level}.")
 
@@ -45,11 +47,20 @@ def check_encoding(trained: Any, given: Any) -> None:
         warn(RELEARNT.format(this="This design", that="the one that was fitted"))
 
 
+def check_noise(status: Any, scale: Any) -> None:
+    if readable(status, scale) and status == Status.CONVERGED and np.isnan(scale):
+        warn(
+            "The rows leave no residual degrees of freedom, so the noise and every uncertainty are "
+            "NaN. Add rows, or give a noise scale, as in gaussian(1.0)."
+        )
+
+
 def check_tested(status: Any, statistic: Any) -> None:
     if statistic is None or not readable(status, statistic):
         return
     if np.any(is_ok(np.asarray(status)) & np.isnan(statistic)):
         warn(
             "The test's statistic is NaN. It needs values that the data determine (a finite "
-            "stderr), residuals that are not all 0, and more groups than restrictions."
+            "stderr), residuals that are not all 0, and more groups than restrictions. Estimates "
+            "that are correlated to within rounding need centred columns, or 64-bit mode."
         )

@@ -1,13 +1,15 @@
 """Each row's residual and influence.
 
 The leverages are those of the working least-squares problem, in which a row has its expected
-information `W = (d mean / d score)² / variance`. Unlike a curvature, that is never negative.
+information `W = (d mean / d score)² / variance`. Unlike a curvature, that is never negative. For
+robust noise it would be far too small, so there it is scaled to the rows' mean curvature.
 """
 
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxlin._fit.fit import request, verb
@@ -16,8 +18,10 @@ from jaxlin._fit.solvers import Solver
 from jaxlin._infer import goodness
 from jaxlin._infer.checks import check_curvature
 from jaxlin._infer.left_out import own_variance
+from jaxlin._input.validity import readable
+from jaxlin._jax.derivatives import constant
 from jaxlin._jax.pytree import Static, pytree
-from jaxlin._jax.stages import stage
+from jaxlin._jax.stages import glue, stage
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._model.declare import likelihood as declare
 from jaxlin._model.likelihood import Likelihood
@@ -25,8 +29,9 @@ from jaxlin._model.model import Model, Params, estimates_noise
 from jaxlin._model.status import HasStatus, is_ok
 from jaxlin._problem import objective
 from jaxlin._problem.curvature import Curvature, square_root
-from jaxlin._problem.factoring import curvature
+from jaxlin._problem.factoring import Point, curvature, frozen
 from jaxlin._problem.problem import Problem, over_rows
+from jaxlin._warnings import warn
 
 SWAMPED = 100  # roundings of the whole sum of squares, below which the other rows' part is lost
 
@@ -38,13 +43,13 @@ class Diagnostics(HasStatus):
     Attributes:
         fitted: The mean response.
         residual: Pearson's: `(y − fitted) / √variance`, with a Gaussian's scale and a gamma's shape
-            taken as 1.
+            taken as 1. Student's t with `df` up to 2 has no variance, and takes `scale²`.
         leverage: How much a row's own target sets its fitted value, from 0 to 1.
         studentized: The residual over its standard error. If least squares estimated its noise,
-            that is estimated without the row. NaN at leverage 1, and ±inf for a row so wild that
-            its rounding hides the other residuals.
+            that is estimated without the row. NaN at leverage 1 or if the fit is exact, and ±inf
+            for a row so wild that its rounding hides the other residuals.
         cooks_distance: How far the coefficients move without the row, in their standard errors,
-            squared and divided by their number. NaN at leverage 1.
+            squared and divided by their number. NaN likewise.
         status: That of the fit.
     """
 
@@ -107,8 +112,22 @@ def _diagnose(asked: Request) -> Diagnostics:
     leverage = curvature(point._replace(problem=working), _leverages)
     estimated = estimates_noise(asked.model), fitted.dispersion in fitted.estimate
     status = solved.vouched(leverage).solution.status
-    found = _influence(point.problem, fitted, score, rows.y, leverage, status, Static(estimated))
+    exact = _fits_exactly(point, fitted) if estimated[0] else np.False_
+    found = _influence(
+        point.problem, fitted, score, rows.y, leverage, status, exact, Static(estimated)
+    )
     return Diagnostics(*map(asked.input.rows, found), status)  # type: ignore[call-arg]
+
+
+def _fits_exactly(point: Point, fitted: Likelihood) -> Array:
+    sums = constant(goodness.goodness)(point.problem, fitted, point.theta)
+    exact = _is_exact(sums, frozen(point), fitted)
+    if readable(exact) and exact:
+        warn("The fit is exact but for rounding, so no row stands out, and none is studentized.")
+    return exact
+
+
+_is_exact = glue(lambda _, *args: goodness.is_exact(*args))
 
 
 def _working(score: Array, information: Array) -> Array:
@@ -125,7 +144,11 @@ def _information(problem: Problem, score: Array) -> Array:
         return problem.rows.masked(objective.row_terms(problem, score)[2])
     _, slope = jax.jvp(likelihood.means, (score,), (jnp.ones_like(score),))
     usable = problem.rows.live & (variance > 0)
-    return jnp.where(usable, slope**2 / jnp.where(usable, variance, 1), 0)
+    information = jnp.where(usable, slope**2 / jnp.where(usable, variance, 1), 0)
+    if not (likelihood.robust and likelihood.noise):
+        return information
+    observed = problem.rows.sum(objective.row_terms(problem, score)[2])
+    return information * jnp.where(observed > 0, observed / problem.rows.sum(information), 1)
 
 
 @over_rows
@@ -141,6 +164,7 @@ def _influence(
     information: Array,
     leverage: Array,
     status: Array,
+    exact: Any,
     estimated: Static,
 ) -> tuple[Array, ...]:
     """`estimated` says whether least squares' noise was, and whether another dispersion was."""
@@ -157,7 +181,7 @@ def _influence(
     complement = jnp.where(alone, 1, 1 - leverage)
     squares, spare = rows.accurate_sum(standard**2), problem.weight - dof
     dispersion = without = squares / spare if noisy or dispersed else 1
-    blank, beyond = jnp.where(alone, jnp.nan, 0), jnp.zeros_like(score)
+    blank, beyond = jnp.where(alone | exact, jnp.nan, 0), jnp.zeros_like(score)
     if noisy:
         rest = squares - share * standard**2 / complement
         free = spare - share > tol.factor * problem.weight  # whether the others leave a residual

@@ -9,6 +9,7 @@ from jax.scipy.special import xlogy
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._problem import objective
+from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.local import diagonal
 from jaxlin._problem.problem import Problem, over_rows
 from jaxlin._problem.rows import per_row
@@ -28,13 +29,13 @@ class Goodness(NamedTuple):
     squares: Array  # Σ g² / h
     rounding: Array  # what rounding alone could make of `squares`
     gradient: Array
-    moments: Array  # the mean and deviation of y, by which `compare` recognises the rows
+    moments: Array  # y's mean and two deviations, by which `compare` recognises the rows
 
 
 @over_rows
 def goodness(problem: Problem, fitted: Likelihood, theta: Array) -> Goodness:
     """`fitted` is the problem's likelihood, with any noise scale at its estimate."""
-    rows, plain = problem.rows, undispersed(fitted)
+    rows, plain = problem.telling, undispersed(fitted)
     score, n = problem.each(objective.row_scores, theta), rows.weights.sum()
     y = rows.masked(rows.y, 1)
 
@@ -46,22 +47,30 @@ def goodness(problem: Problem, fitted: Likelihood, theta: Array) -> Goodness:
 
     _, g, h = objective.row_terms(problem, score)
     h, residuals = jnp.abs(diagonal(h)), pearson(plain, score, y)
-    terms = problem.reach(theta) + jnp.abs(theta) @ problem.per_place(jnp.abs(rows.centre), 0)
-    rounding = ROUNDING * tolerances(theta).eps * (terms + jnp.abs(score))
+    uncentred = jnp.abs(theta) @ problem.per_place(jnp.abs(rows.centre), 0)  # the caller's terms
+    terms = ROUNDING * (problem.reach(theta) + jnp.abs(score)) + uncentred
+    rounding = tolerances(theta).eps * terms
     mean = rows.accurate_sum(y) / n
     deviation = jnp.sqrt(rows.accurate_sum((y - mean) ** 2) / n)
+    gap = rows.accurate_sum(jnp.abs(y - mean)) / n
     free = fitted.scores - 1 if fitted.support == "classes" else 1
     return Goodness(
         n=n,
         log_likelihood=-objective.total_loss(problem.replace(likelihood=fitted), score),
         deviance=total(_deviances(plain, score, y)),
         pearson=total(None if residuals is None else residuals**2),
-        observations=problem.telling.accurate_sum(jnp.ones_like(rows.weights)) * free,
+        observations=rows.accurate_sum(jnp.ones_like(rows.weights)) * free,
         squares=weighted_sum(rows.weights, g**2 / jnp.where(h > 0, h, 1)).sum(),
         rounding=rows.sum(h * rounding**2).sum(),
         gradient=problem.total(objective.block_gradient, theta),
-        moments=lax.stop_gradient(jnp.stack([mean, deviation])),
+        moments=lax.stop_gradient(jnp.stack([mean, deviation, gap])),
     )
+
+
+def is_exact(found: Goodness, at: Curvature, likelihood: Likelihood) -> Array:
+    """Whether the residuals are only rounding. What one more Newton step would remove is too."""
+    floor = found.rounding if likelihood.quadratic else tolerances(found.n).factor ** 2 * found.n
+    return found.squares - at.variances(found.gradient) <= floor
 
 
 def undispersed(likelihood: Likelihood) -> Likelihood:

@@ -11,6 +11,7 @@ from jaxlin._infer.distributions import critical_value
 from jaxlin._input.padding import row_by_row
 from jaxlin._jax.stages import glue
 from jaxlin._linalg.roots import zero_of
+from jaxlin._linalg.tolerances import tolerances
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._problem.curvature import square_root
 
@@ -57,10 +58,15 @@ def _width(xp: Any, level: Any, noise: Any) -> tuple[Any, Any]:
 
 
 def _of_mean(shared: tuple, score: Array, variance: Array) -> tuple[Array, Array]:
+    """The ends bound nothing if the mean turns between them, or has a pole, as `1 / score` may."""
     likelihood, width = shared
     half = width.astype(score.dtype) * square_root(variance)
-    ends = likelihood.means(score - half), likelihood.means(score + half)
-    return jnp.minimum(*ends), jnp.maximum(*ends)
+    scores = jnp.stack([score - half, score + half])
+    ends, slopes = jax.jvp(likelihood.means, (scores,), (jnp.ones_like(scores),))
+    rise, rounding = ends[1] - ends[0], tolerances(score).tie * jnp.abs(ends[0])
+    signs, lower, upper = jnp.sign(slopes), jnp.minimum(*ends), jnp.maximum(*ends)
+    turns = (signs[0] * signs[1] < 0) | (signs[0] * rise < -rounding)
+    return jnp.where(turns, -jnp.inf, lower), jnp.where(turns, jnp.inf, upper)
 
 
 def _of_gaussian(shared: tuple, score: Array, variance: Array) -> tuple[Array, Array]:

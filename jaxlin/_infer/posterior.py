@@ -14,7 +14,7 @@ from jaxlin._fit.solvers import Solver, is_fast
 from jaxlin._infer import intervals
 from jaxlin._infer.adopt import adopt
 from jaxlin._infer.as_prior import as_prior
-from jaxlin._infer.checks import check_curvature, check_level
+from jaxlin._infer.checks import check_curvature, check_level, check_noise
 from jaxlin._infer.evidence import log_evidence
 from jaxlin._infer.new_rows import NewRows, applied, new_rows, over_lanes, scores
 from jaxlin._infer.uncertainty import Uncertainty, uncertainty_of
@@ -77,7 +77,8 @@ class Posterior(HasStatus):
     ) -> tuple[Array, Array]:
         """Central credible intervals on the response scale, as (lower, upper).
 
-        Where least squares estimated its noise with no prior, they use Student's t.
+        Where least squares estimated its noise with no prior, they use Student's t. Where a
+        `mean` of your own turns or has a pole within the score's interval, the mean's is infinite.
 
         Args:
             X: The rows to predict.
@@ -148,7 +149,10 @@ def posterior(
     asked = request(model, X, y, weights, offset, solver, init, may_be_empty=True)
     check_curvature(asked, "posterior")
     at = None if at is None else asked.input.checked("at", at, model)
-    return verb(_posterior, asked, at, counts_rows=True)
+    result = verb(_posterior, asked, at, counts_rows=True)
+    if estimates_noise(model):
+        check_noise(result.status, result.fit.model.likelihood.noise_scale)
+    return result
 
 
 def _posterior(asked: Request, at: Params | None) -> Posterior:

@@ -20,7 +20,7 @@ OVERDISPERSED, BEYOND_CHANCE = 1.5, 1e-3  # a dispersion, and its p-value
 FEW_CLUSTERS = 30
 EXACT_FIT = (
     "The fit is exact but for rounding, so the errors mean nothing and there are no p-values. Is y "
-    "constant, or computed from the columns of X?"
+    "constant, or computed from the columns of X? If not, centre those, or use 64-bit mode."
 )
 NO_SANDWICH = (
     "Some sandwich errors are NaN, since the rows or groups show no variation in those estimates. "

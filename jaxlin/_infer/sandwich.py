@@ -49,7 +49,7 @@ def _meat(
     groups: Array | None,
     kind: Static,
 ) -> Meat:
-    weights, rank = problem.rows.weights, at.rank.astype(theta.dtype)
+    weights, rank = problem.telling.weights, at.rank.astype(theta.dtype)
     n, spare = weights.sum(), weights.sum() - rank
 
     def gradients(block: Problem) -> Array:

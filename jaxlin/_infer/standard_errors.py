@@ -18,12 +18,16 @@ from jaxlin._problem.profile import joint, marked
 
 
 class Errors(NamedTuple):
-    """`freedom` is that of Student's t, if least squares estimated its noise."""
+    """`freedom` is that of Student's t, if least squares estimated its noise.
+
+    `redundant` counts the hyperparameters that the scores, or the others, can stand in for.
+    """
 
     covariance: Covariance
     hyper_stderr: dict[str, Array]
     freedom: Array | None
     clusters: Array | None
+    redundant: Array
 
 
 def errors(
@@ -85,4 +89,5 @@ def _combined(
         value = likelihood.hyper[name]
         deviation = deviations[np.flatnonzero(marked(likelihood, [name]))].reshape(value.shape)
         stderr[name] = deviation * (value if name in likelihood.positive else 1) + blank
-    return Errors(covariance, stderr, freedom, meat and meat.clusters)
+    redundant = (null != 0).any(axis=0).sum().astype(dtype)
+    return Errors(covariance, stderr, freedom, meat and meat.clusters, redundant)

@@ -16,7 +16,7 @@ from jaxlin._infer import sandwich as sandwiches
 from jaxlin._infer.checks import check_curvature, check_level
 from jaxlin._infer.distributions import critical_value, upper_tail
 from jaxlin._infer.evidence import determinant
-from jaxlin._infer.goodness import Goodness, goodness
+from jaxlin._infer.goodness import Goodness, goodness, is_exact
 from jaxlin._infer.null_model import null_fit
 from jaxlin._infer.printing import unsound_errors
 from jaxlin._infer.standard_errors import Errors, errors
@@ -29,7 +29,6 @@ from jaxlin._input.validity import readable
 from jaxlin._jax.meshes import on_any_mesh
 from jaxlin._jax.pytree import placed, traced
 from jaxlin._jax.stages import glue
-from jaxlin._linalg.tolerances import tolerances
 from jaxlin._model.hyper import hyperparameter
 from jaxlin._model.model import Model, Params, estimates_noise
 from jaxlin._model.status import is_ok
@@ -176,12 +175,9 @@ def _tabulated(
     blank = xp.where(is_ok(fit.status), 0, np.nan).astype(n.dtype)
     dof = at.rank.astype(n.dtype) - (0 if shrinkage is None else shrinkage) + blank
     fitted = found.log_likelihood.astype(n.dtype) + blank
-    hypers = 0 if noisy else sum(value.size for value in error.hyper_stderr.values())
+    hypers = 0 if noisy else sum(v.size for v in error.hyper_stderr.values()) - error.redundant
 
-    # What one more Newton step would remove from the residuals is the solver's, not the data's.
-    left = found.squares - at.variances(found.gradient)
-    floor = found.rounding if likelihood.quadratic else tolerances(n).factor ** 2 * n
-    exact = (left <= floor) & (noisy or style.sandwich is not None)
+    exact = is_exact(found, at, likelihood) & (noisy or style.sandwich is not None)
     if likelihood.quadratic:
         varied = baseline.squares > baseline.rounding
         r_squared = 1 - found.squares / xp.where(varied, baseline.squares, np.nan)
@@ -227,6 +223,7 @@ def _tabulated(
             dispersion=None if found.pearson is None else found.pearson / spare,
             exact=exact,
             moments=found.moments,
+            redundant=error.redundant,
         ),
         _style=style,
     )

@@ -1,6 +1,7 @@
 """The result of `summary`."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -43,6 +44,7 @@ class Details(NamedTuple):
     dispersion: Array | None
     exact: Array
     moments: Array
+    redundant: Any = 0  # as in `Errors`
 
 
 @pytree
@@ -62,7 +64,7 @@ class Summary(HasStatus, Replaceable):
         bic: `log(n)·k − 2·log_likelihood`.
         r_squared: R² if Gaussian, McFadden's for labels and counts, and else Cox and Snell's.
         dof: The effective number of coefficients: the sum of the leverages.
-        n: The total weight.
+        n: The total weight, less that of rows with no trials.
         level: The probability inside each interval.
         hyper_stderr: The estimated hyperparameters' errors, by name and in their own units; `inf`
             for one that is at its limit.
@@ -184,9 +186,9 @@ class Summary(HasStatus, Replaceable):
         )
 
     @property
-    def _hyper_count(self) -> int:
-        lanes = np.ndim(self.status)
-        return sum(int(np.prod(np.shape(v)[lanes:])) for v in self.hyper_stderr.values())
+    def _hyper_count(self) -> Any:
+        sizes = (math.prod(np.shape(v)[np.ndim(self.status) :]) for v in self.hyper_stderr.values())
+        return sum(sizes) - self._details.redundant
 
     def to_frame(self) -> Any:
         """A pandas frame with a row for each parameter, the intercept last. NaN unless `ok`."""

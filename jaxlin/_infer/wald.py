@@ -8,9 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
+from jax.tree_util import keystr
 
 from jaxlin._infer.covariance import Covariance
 from jaxlin._infer.distributions import critical_value, joint_tail
+from jaxlin._infer.uncertainty import Uncertainty
 from jaxlin._jax.pytree import Replaceable, pytree, static, traced
 from jaxlin._jax.stages import conventional, glue
 from jaxlin._linalg.semidefinite import fixed
@@ -18,6 +20,8 @@ from jaxlin._linalg.tolerances import tolerances
 from jaxlin._linalg.triangles import left_svd
 from jaxlin._model.model import Params
 from jaxlin._problem.curvature import square_root
+
+RESOLVED = 100  # epsilons, below which rounding is over 1% of what tells restrictions apart
 
 
 @pytree
@@ -52,14 +56,21 @@ class Test(Replaceable):
         if self.estimate is not None:
             parts = self.estimate, self.stderr, self.lower, self.upper
             columns = [np.concatenate([np.ravel(a) for a in jax.tree.leaves(p)]) for p in parts]
-            lines.append(
-                "".join(f"{name:>12}" for name in ("estimate", "stderr", "lower", "upper"))
-            )
-            lines += ["".join(f"{v:12.5g}" for v in row) for row in zip(*columns, strict=True)]
+            head = "".join(f"{name:>12}" for name in ("estimate", "stderr", "lower", "upper"))
+            rows = ["".join(f"{v:12.5g}" for v in row) for row in zip(*columns, strict=True)]
+            labels = ["", *_labels(self.estimate)]
+            width = max(map(len, labels))
+            lines = [a.ljust(width) + b for a, b in zip(labels, [head, *rows], strict=True)]
         if self.statistic is not None:
             statistic, df, p = map(float, (self.statistic, self.df, self.p_value))
             lines.append(f"{self._name} {statistic:.5g} on {df:g} df, p-value {p:.3g}")
         return "\n".join(lines)
+
+
+def _labels(values: Any) -> list[str]:
+    """Each number's key, if the values are more than one array."""
+    leaves = jax.tree.leaves_with_path(values)
+    return [keystr(path, simple=True, separator=".") for path, a in leaves for _ in np.ravel(a)]
 
 
 def linearised(fn: Callable[[Params], Any], params: Params) -> tuple[Array, Array, Callable]:
@@ -67,7 +78,8 @@ def linearised(fn: Callable[[Params], Any], params: Params) -> tuple[Array, Arra
 
     def values(params: Params) -> Any:
         found = fn(params)
-        found = jnp.stack(found) if isinstance(found, list | tuple) else found
+        if isinstance(found, list | tuple) and len(set(map(jnp.shape, found))) == 1:
+            found = jnp.stack(found)
         return jax.tree.map(lambda a: jnp.asarray(a, params.coef.dtype), found)
 
     vector, unravel = ravel_pytree(params)
@@ -75,7 +87,7 @@ def linearised(fn: Callable[[Params], Any], params: Params) -> tuple[Array, Arra
     jacobian = jax.jacrev if len(estimate) < len(vector) else jax.jacfwd
     try:
         slopes = conventional(jacobian(lambda v: ravel_pytree(values(unravel(v)))[0]))(vector)
-    except jax.errors.TracerArrayConversionError as error:
+    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
         raise TypeError(
             "test differentiates the function, so write it with jax.numpy, as in "
             "lambda p: jnp.exp(p.coef)."
@@ -92,14 +104,7 @@ def wald(
     stderr = square_root(covariance.variances_of(Z))
     reach = critical_value(xp, (1 - level.astype(Z.dtype)) / 2, freedom) * stderr
 
-    # Restrictions that follow from the others count for nothing. Whitening finds them.
-    curvature, small = covariance.uncertainty.curvature, tolerances(Z).rank
-    root = fixed(xp, xp.nan_to_num(Z @ curvature.basis * square_root(curvature.variance)))
-    lengths = xp.linalg.norm(root, axis=1)
-    lengths = xp.where(lengths > 0, lengths, np.inf)
-    vectors, values = left_svd(root / lengths[:, None])
-    real = values > small
-    whitening = (vectors / lengths[:, None] / xp.where(real, values, np.inf)).T
+    whitening, real = _whitened(xp, jacobian, Z, covariance.uncertainty)
     inner = covariance.of(whitening @ Z)
     size = fixed(xp, xp.trace(inner)) / xp.maximum(real.sum(), 1).astype(Z.dtype)
     inner, gaps = inner / size + xp.diag(~real), whitening @ estimate
@@ -117,3 +122,28 @@ def wald(
     lower, upper = (end.astype(Z.dtype) for end in (estimate - reach, estimate + reach))
     name = "χ²" if freedom is None else "F"
     return Test(statistic, df.astype(np.int32), p_value, estimate, stderr, lower, upper, _name=name)
+
+
+def _whitened(xp: Any, jacobian: Array, Z: Array, uncertainty: Uncertainty) -> tuple[Array, Array]:
+    """Uncorrelated combinations of the restrictions, and which of them are `real`.
+
+    One that follows from the others counts for nothing. It must seem to both before and after
+    whitening, where distinct coefficients with correlated estimates can look alike.
+    """
+    curvature, coordinates, tol = uncertainty.curvature, uncertainty.coordinates, tolerances(Z)
+    root = curvature.basis * square_root(curvature.variance)
+    slopes = coordinates.replace(centre=0 * coordinates.centre).pulled_back(jacobian.T).T
+    _, before = _spectrum(xp, slopes * xp.linalg.norm(coordinates.uncentred(root), axis=1))
+    vectors, after = _spectrum(xp, Z @ root)
+    real = (after > tol.rank) | (xp.arange(len(after)) < (before > tol.rank).sum())
+    resolved = xp.where(after > RESOLVED * tol.eps, after, np.nan)
+    return (vectors / xp.where(real, resolved, np.inf)).T, real
+
+
+def _spectrum(xp: Any, rows: Array) -> tuple[Array, Array]:
+    """The singular values of the rows at unit length, and the combinations that have them."""
+    rows = fixed(xp, xp.nan_to_num(rows))
+    lengths = xp.linalg.norm(rows, axis=1, keepdims=True)
+    lengths = xp.where(lengths > 0, lengths, np.inf)
+    vectors, values = left_svd(rows / lengths)
+    return vectors / lengths, values

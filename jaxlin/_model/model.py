@@ -59,7 +59,8 @@ def check_model(model: Any, d: int | None, *, tunes_noise: bool = False) -> None
         raise TypeError(f"intercept must be True or False, not {model.intercept!r}.")
     if d == 0 and not model.intercept:
         raise ValueError(
-            "X has no columns and the model has no intercept: there is nothing to fit."
+            "X has no columns and the model has no intercept: there is nothing to fit. For a null "
+            "model keep the intercept, even beside cut points: compare does not count it twice."
         )
     if model.prior is None:
         return

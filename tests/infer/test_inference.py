@@ -1,5 +1,7 @@
 """Errors, tests and diagnostics, against autodiff of the joint likelihood and against refits."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -344,3 +346,121 @@ def test_two_targets_need_a_response_for_residuals():
     assert jl.summary(jl.Model(own), X, times).ok
     with pytest.raises(ValueError, match="response="):
         jl.diagnose(jl.Model(own), X, times)
+
+
+@pytest.mark.parametrize(("dtype", "degree"), [("f8", 4), ("f4", 2)])
+def test_correlated_estimates_are_no_repeated_restrictions(dtype, degree):
+    year, noise = 2010 + np.arange(60.0) % 11, sample()[1]
+    centred, powers = year[:, None] - 2015, np.arange(1, degree + 1)
+    y = centred[:, 0] ** 2 / 10 + noise
+    table = jl.summary(OLS, (year[:, None] ** powers).astype(dtype), y.astype(dtype))
+    peer = sm.OLS(y, with_constant(centred**powers)).fit()
+    for test in (table.test(table.names), table.test(lambda p: jnp.tile(p.coef, 2))):
+        assert test.df == degree
+        assert_allclose(test.statistic, peer.fvalue, rtol=5e-3)
+
+
+def test_restrictions_that_only_rounding_tells_apart_give_no_statistic():
+    X, y = (a.astype("f4") for a in sample())
+    table = jl.summary(OLS, X[:, :1] + np.float32(2e5), y)
+    with pytest.warns(UserWarning, match="centred columns"):
+        assert np.isnan(table.test(["x0", "intercept"]).statistic)
+
+
+def test_values_of_many_shapes_keep_their_labels():
+    table = jl.summary(OLS, *sample())
+    assert table.test(lambda p: [p.coef[:2], p.intercept]).df == 3
+    lines = str(table.test(lambda p: {"z": p.coef[0], "a": p.coef[1]})).splitlines()
+    assert lines[2].split()[:2] == ["z", f"{table.estimate.coef[0]:.5g}"]
+    with pytest.raises(TypeError, match=r"jax\.numpy"):
+        table.test(lambda p: math.exp(p.intercept))
+    with pytest.raises(ValueError, match="level must be one number"):
+        jl.summary(OLS, *sample(), level=[0.9, 0.95])
+
+
+@pytest.mark.parametrize("df", [2.0, 2.01, 4.0])
+def test_cooks_distance_under_heavy_tails_follows_refits(df):
+    X = sample(n=300)[0]
+    y = X[:, 0] + np.random.default_rng(3).standard_t(df, 300)
+    model = jl.Model(jl.student_t(df, 1.0))
+    table, distance = jl.summary(model, X, y), jl.diagnose(model, X, y).cooks_distance
+    refits = jax.vmap(lambda w: jl.fit(model, X, y, weights=w).params)(1 - np.eye(300))
+    moves = np.c_[refits.coef, refits.intercept] - flat(table.estimate)
+    expected = np.sum(moves @ np.linalg.inv(table.cov) * moves, axis=1) / 4
+    assert_allclose(distance.sum(), expected.sum(), rtol=0.15)
+
+
+@pytest.mark.parametrize("mean", [jnp.reciprocal, jnp.square])
+def test_a_mean_that_is_not_monotone_never_gets_a_false_interval(mean):
+    X, y = sample(n=60)[0][:, :1], sample(n=60)[1]
+    plain = jl.posterior(jl.Model(jl.likelihood(unit_normal, mean=jnp.positive)), X, y)
+    belief = jl.posterior(jl.Model(jl.likelihood(unit_normal, mean=mean)), X, y)
+    root = -plain.fit.intercept / plain.fit.coef
+    new = np.array([root + 0.01, root + 50])
+    (lower, upper), scores = belief.interval(new), np.array(plain.interval(new))
+    assert scores[0, 0] < 0 < scores[1, 0] and (lower[0], upper[0]) == (-np.inf, np.inf)
+    assert_allclose([lower[1], upper[1]], np.sort(mean(scores[:, 1])))
+
+
+def unit_normal(score, y):
+    return -((y - score) ** 2) / 2
+
+
+def test_noise_beside_large_terms_is_not_rounding():
+    year = 2015 + np.arange(60.0) % 6
+    y = 0.2 * (year - 2017.5) ** 2 + np.random.default_rng(0).normal(size=60)
+    table = jl.summary(OLS, np.c_[year, year**2].astype("f4"), y.astype("f4"))
+    peer = sm.OLS(y, with_constant(np.c_[year, (year - 2017.5) ** 2])).fit()
+    assert_allclose(table.statistic.coef[1], peer.tvalues[1], rtol=1e-2)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_sum_of_large_terms_is_exact_but_for_their_rounding(dtype):
+    X = (1000 + sample()[0]).astype(dtype)
+    y = X @ np.array([0.7, -1.3, 0.6], dtype)
+    with pytest.warns(UserWarning, match="exact"):
+        assert np.isnan(jl.summary(OLS, X, y).p_value.coef).all()
+    with pytest.warns(UserWarning, match="exact"):
+        rows = jl.diagnose(OLS, X, y)
+    assert np.isnan([rows.studentized, rows.cooks_distance]).all()
+    assert_allclose(rows.leverage.sum(), 4, rtol=1e-4)
+
+
+def test_a_posterior_with_no_residual_says_why_it_is_nan():
+    with pytest.warns(UserWarning, match="no residual degrees"):
+        assert np.isnan(jl.posterior(OLS, [[0.0], [1.0]], [1.0, 3.0]).cov).all()
+
+
+def test_a_cut_point_that_the_intercept_repeats_is_counted_once():
+    (X, y), likelihood = sample(), ordinal(3)
+    grades, proper = np.digitize(y, np.quantile(y, [0.3, 0.7])), jl.Model(likelihood, None, False)
+    with pytest.warns(jl.FitWarning, match="RANK_DEFICIENT"):
+        null, doubled = (jl.summary(jl.Model(likelihood), X[:, :d], grades) for d in (0, 3))
+    expected = jl.summary(proper, X, grades)
+    assert_allclose([doubled.aic, doubled.bic], [expected.aic, expected.bic])
+    assert jl.compare(jl.summary(proper, X[:, :2], grades), doubled).df == 1
+    assert jl.compare(null, expected).df == 3
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_rows_with_no_trials_count_for_nothing(grouped):
+    X, live = sample()[0], np.arange(60) < 20
+    y, groups = np.c_[np.arange(60) % 7, np.full(60, 8)] * live[:, None], np.arange(60) // 2
+    whole, part = (
+        jl.summary(
+            jl.Model(jl.binomial()),
+            X[k],
+            y[k],
+            sandwich="HC1",
+            groups=groups[k] if grouped else None,
+        )
+        for k in (..., live)
+    )
+    assert str(whole) == str(part)
+
+
+def test_compare_tells_standardised_responses_apart():
+    X, y = sample()
+    one, other = ((v - v.mean()) / v.std() for v in (y, X[:, 0] ** 2))
+    with pytest.raises(ValueError, match="targets differ"):
+        jl.compare(jl.summary(OLS, X[:, :1], one), jl.summary(OLS, X, other))
