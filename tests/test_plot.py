@@ -464,6 +464,8 @@ def test_a_density_is_drawn_whole(likelihood):
 
 def test_names_from_the_data_are_drawn_as_written(ridge):
     odd = X.set_axis(["$$", "_age"], axis=1)
+    ax = plot.coefficients(jl.summary(RIDGE, odd, y, names=["$25k-$50k", "m$^2$"]))
+    assert [t.get_text() for t in ax.get_yticklabels()] == [r"\$25k-\$50k", "m$^2$"]
     ax = plot.coefficients(jl.summary(RIDGE, odd, y))
     assert ax.get_yticklabels()[0].get_text() == r"\$\$"
     plot.plane(jl.Params(np.ones(2)), odd, y.rename("$ ^ $"))
@@ -523,3 +525,15 @@ def test_calibration_ignores_what_a_row_of_no_weight_holds():
     labels = np.r_[np.nan, y[1:] > 0]
     hidden = plot.calibration(fit, X, labels, weights=np.isfinite(labels))
     assert_allclose(line(hidden, "fit"), line(plot.calibration(fit, X[1:], labels[1:]), "fit"))
+
+
+@pytest.mark.parametrize("scales", [[0.1, 1, 1000], [0, 0.01, 100]])
+def test_a_few_scales_that_end_in_infinity_are_logarithmic(scales):
+    grid = jl.sweep(lambda a: jax.numpy.tanh(a), {"a": [*scales, np.inf]})
+    assert plot.sweep_curve(grid).get_xscale() == "log"
+
+
+def test_a_long_tail_does_not_flatten_the_data():
+    fit = jl.fit(jl.Model(jl.quantile(0.99)), X[["age"]], y)
+    plain, noisy = (plot.regression(fit, X[["age"]], y, noise=flag) for flag in (False, True))
+    assert np.ptp(noisy.get_ylim()) < 3.01 * np.ptp(plain.get_ylim())

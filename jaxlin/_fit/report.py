@@ -6,16 +6,14 @@ from typing import Any
 import numpy as np
 
 from jaxlin._input.arrays import column_label
-from jaxlin._input.data import check_table
+from jaxlin._input.data import check_table, telling
 from jaxlin._input.tables import Table
 from jaxlin._input.validity import readable
 from jaxlin._jax.pytree import traced
 from jaxlin._linalg.tolerances import tolerances
-from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model
 from jaxlin._model.priors.correlated import CorrelatedPrior
 from jaxlin._model.status import Status
-from jaxlin._model.support import SUPPORTS
 from jaxlin._warnings import warn
 
 Counts = Callable[[], np.ndarray] | None  # gives each class's weight in each fit, (..., K)
@@ -100,7 +98,7 @@ def report(
         if tuned and worst == Status.SEPARABLE and _ran_away(model, result.model):
             text = RAN_AWAY
         if table is not None:
-            text = text + _far_entry(table) if _tells(model.likelihood, table) else NO_TRIALS
+            text = text + _far_entry(table) if telling(model.likelihood, table).any() else NO_TRIALS
         warn(f"{worst.name}{share}: {text}", FitWarning)
 
 
@@ -164,14 +162,6 @@ def _ran_away(*models: Any) -> bool:
         return False
     at_no_precision = models[0].prior.curved and after == 0  # your own prior may be widest at 0
     return bool(at_no_precision or np.isinf(after).sum() > np.isinf(before).sum())
-
-
-def _tells(likelihood: Likelihood, table: Table) -> bool:
-    """Whether any row that has weight says anything of its score."""
-    if (tells := SUPPORTS[likelihood.support].tells) is None:
-        return True
-    live = table.weights is None or np.asarray(table.weights) > 0
-    return bool(np.any(live & tells(np.asarray(table.y))))
 
 
 def _far_entry(table: Table) -> str:

@@ -18,6 +18,7 @@ from jaxlin._fit.solvers import Solver
 from jaxlin._infer import goodness
 from jaxlin._infer.checks import check_curvature
 from jaxlin._infer.left_out import own_variance
+from jaxlin._infer.printing import WHY_EXACT
 from jaxlin._input.validity import readable
 from jaxlin._jax.derivatives import constant
 from jaxlin._jax.pytree import Static, pytree
@@ -123,7 +124,7 @@ def _fits_exactly(point: Point, fitted: Likelihood) -> Array:
     sums = constant(goodness.goodness)(point.problem, fitted, point.theta)
     exact = _is_exact(sums, frozen(point), fitted)
     if readable(exact) and exact:
-        warn("The fit is exact but for rounding, so no row stands out, and none is studentized.")
+        warn(f"The fit is exact but for rounding, so no row is studentized. {WHY_EXACT}")
     return exact
 
 
@@ -169,7 +170,7 @@ def _influence(
 ) -> tuple[Array, ...]:
     """`estimated` says whether least squares' noise was, and whether another dispersion was."""
     likelihood: Likelihood = problem.likelihood
-    rows, (noisy, dispersed) = problem.rows, estimated.value
+    rows, (noisy, dispersed) = problem.telling, estimated.value
     # Rows with no answer are blanked last, or their NaN would flow back into every gradient.
     seen = rows.masked(score, 1), rows.masked(rows.y, 1)
     residual = goodness.pearson(goodness.undispersed(likelihood), *seen)
@@ -179,7 +180,7 @@ def _influence(
     dof = rows.accurate_sum(leverage / jnp.where(rows.live, share, 1))
     alone = ~(1 - leverage > tol.factor)
     complement = jnp.where(alone, 1, 1 - leverage)
-    squares, spare = rows.accurate_sum(standard**2), problem.weight - dof
+    squares, spare = rows.accurate_sum(standard**2), rows.weights.sum() - dof
     dispersion = without = squares / spare if noisy or dispersed else 1
     blank, beyond = jnp.where(alone | exact, jnp.nan, 0), jnp.zeros_like(score)
     if noisy:

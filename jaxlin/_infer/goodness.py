@@ -47,9 +47,6 @@ def goodness(problem: Problem, fitted: Likelihood, theta: Array) -> Goodness:
 
     _, g, h = objective.row_terms(problem, score)
     h, residuals = jnp.abs(diagonal(h)), pearson(plain, score, y)
-    uncentred = jnp.abs(theta) @ problem.per_place(jnp.abs(rows.centre), 0)  # the caller's terms
-    terms = ROUNDING * (problem.reach(theta) + jnp.abs(score)) + uncentred
-    rounding = tolerances(theta).eps * terms
     mean = rows.accurate_sum(y) / n
     deviation = jnp.sqrt(rows.accurate_sum((y - mean) ** 2) / n)
     gap = rows.accurate_sum(jnp.abs(y - mean)) / n
@@ -61,10 +58,19 @@ def goodness(problem: Problem, fitted: Likelihood, theta: Array) -> Goodness:
         pearson=total(None if residuals is None else residuals**2),
         observations=rows.accurate_sum(jnp.ones_like(rows.weights)) * free,
         squares=weighted_sum(rows.weights, g**2 / jnp.where(h > 0, h, 1)).sum(),
-        rounding=rows.sum(h * rounding**2).sum(),
+        rounding=_rounding(*lax.stop_gradient((problem, theta, score, h))),
         gradient=problem.total(objective.block_gradient, theta),
         moments=lax.stop_gradient(jnp.stack([mean, deviation, gap])),
     )
+
+
+def _rounding(problem: Problem, theta: Array, score: Array, h: Array) -> Array:
+    """It goes by the mean row's, or one far row's would cover all the others' residuals."""
+    rows, sizes = problem.telling, jnp.abs(problem.coordinates.table(theta))
+    centred = problem.each(lambda block: jnp.abs(block.rows.design) @ sizes)
+    uncentred = jnp.abs(rows.centre) @ sizes[: len(rows.centre)]  # the caller's own terms
+    each = tolerances(theta).eps * (ROUNDING * (centred + jnp.abs(score)) + uncentred)
+    return jnp.sum(rows.sum(jnp.sqrt(h) * each) ** 2) / rows.weights.sum()
 
 
 def is_exact(found: Goodness, at: Curvature, likelihood: Likelihood) -> Array:

@@ -15,6 +15,8 @@ from jaxlin._linalg.tolerances import tolerances
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._problem.curvature import square_root
 
+PROBES = -1, -0.99, -0.9, -0.5, 0, 0.5, 0.9, 0.99, 1  # places in a score's interval
+
 
 def check(likelihood: Likelihood, observation: bool) -> None:
     if not observation:
@@ -61,11 +63,10 @@ def _of_mean(shared: tuple, score: Array, variance: Array) -> tuple[Array, Array
     """The ends bound nothing if the mean turns between them, or has a pole, as `1 / score` may."""
     likelihood, width = shared
     half = width.astype(score.dtype) * square_root(variance)
-    scores = jnp.stack([score - half, score + half])
-    ends, slopes = jax.jvp(likelihood.means, (scores,), (jnp.ones_like(scores),))
-    rise, rounding = ends[1] - ends[0], tolerances(score).tie * jnp.abs(ends[0])
-    signs, lower, upper = jnp.sign(slopes), jnp.minimum(*ends), jnp.maximum(*ends)
-    turns = (signs[0] * signs[1] < 0) | (signs[0] * rise < -rounding)
+    means = likelihood.means(score + half * jnp.array(PROBES, score.dtype)[:, None])
+    lower, upper = jnp.minimum(means[0], means[-1]), jnp.maximum(means[0], means[-1])
+    rounding = tolerances(score).half * (jnp.abs(lower) + jnp.abs(upper))
+    turns = ((means < lower - rounding) | (means > upper + rounding)).any(axis=0)
     return jnp.where(turns, -jnp.inf, lower), jnp.where(turns, jnp.inf, upper)
 
 

@@ -18,9 +18,12 @@ if TYPE_CHECKING:
 LEAST_P_VALUE = 1e-30  # not far below this, float32 gives 0
 OVERDISPERSED, BEYOND_CHANCE = 1.5, 1e-3  # a dispersion, and its p-value
 FEW_CLUSTERS = 30
+WHY_EXACT = (
+    "Is y constant, or computed from the columns of X? If not, centre those, or use 64-bit mode."
+)
 EXACT_FIT = (
-    "The fit is exact but for rounding, so the errors mean nothing and there are no p-values. Is y "
-    "constant, or computed from the columns of X? If not, centre those, or use 64-bit mode."
+    "The fit is exact but for rounding, so the errors mean nothing and there are no p-values. "
+    + WHY_EXACT
 )
 NO_SANDWICH = (
     "Some sandwich errors are NaN, since the rows or groups show no variation in those estimates. "

@@ -21,7 +21,7 @@ from jaxlin._infer.null_model import null_fit
 from jaxlin._infer.printing import unsound_errors
 from jaxlin._infer.standard_errors import Errors, errors
 from jaxlin._infer.table import Details, Style, Summary
-from jaxlin._input.data import Input
+from jaxlin._input.data import telling
 from jaxlin._input.groups import group_codes
 from jaxlin._input.padding import padded
 from jaxlin._input.tables import aligned
@@ -75,7 +75,7 @@ def summary(
     check_level(level)
     style = _style(asked, names, getattr(X, "classes", None), _kind(asked, sandwich, groups))
     if groups is not None:
-        groups = _clusters(aligned(X, y=y, weights=weights, groups=groups)[-1], asked.input)
+        groups = _clusters(aligned(X, y=y, weights=weights, groups=groups)[-1], asked)
     core = functools.partial(_summary, style)
     result = verb(core, asked, hyperparameter("level", level), groups, counts_rows=True)
     if not traced(result) and result.ok:
@@ -120,15 +120,14 @@ def _style(asked: Request, names: Any, classes: Any, sandwich: str | None) -> St
     return Style(tuple(map(str, names)), terms, tuple(map(str, classes)) * (scores > 1), sandwich)
 
 
-def _clusters(groups: Any, given: Input) -> Any:
+def _clusters(groups: Any, asked: Request) -> Any:
     """Codes from 0, for the padded rows."""
+    given = asked.input
     codes, length = group_codes("groups", groups, given.n), len(given.data.X)
     if traced(codes):
         codes = on_any_mesh(lambda c: jnp.unique(c, return_inverse=True, size=given.n)[1], codes)
         return jnp.pad(codes, (0, length - given.n))
-    weights = given.table.weights
-    live = np.asarray(weights) > 0 if weights is not None and readable(weights) else slice(None)
-    if len(np.unique(codes[live])) < 2:
+    if len(np.unique(codes[telling(asked.model.likelihood, given.table)])) < 2:
         raise ValueError("groups puts all rows in one group. Clustered errors need at least two.")
     return padded(codes.astype(np.int32), length)
 

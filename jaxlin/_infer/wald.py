@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
-from jax.tree_util import keystr
+from jax.tree_util import all_leaves, keystr
 
 from jaxlin._infer.covariance import Covariance
 from jaxlin._infer.distributions import critical_value, joint_tail
@@ -78,7 +78,8 @@ def linearised(fn: Callable[[Params], Any], params: Params) -> tuple[Array, Arra
 
     def values(params: Params) -> Any:
         found = fn(params)
-        if isinstance(found, list | tuple) and len(set(map(jnp.shape, found))) == 1:
+        flat = isinstance(found, list | tuple) and all_leaves(found)
+        if flat and len(set(map(jnp.shape, found))) == 1:
             found = jnp.stack(found)
         return jax.tree.map(lambda a: jnp.asarray(a, params.coef.dtype), found)
 

@@ -17,6 +17,7 @@ from jaxlin._jax.tracing import FEW_ENTRIES, building, on_host
 from jaxlin._labels import Names
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model, Params, check_model, check_params
+from jaxlin._model.support import SUPPORTS
 
 
 @pytree
@@ -173,6 +174,14 @@ def check_table(likelihood: Likelihood, table: Table) -> None:
     check_values(likelihood, *table[:4], table.names)
     if table.weights is not None and not np.any(table.weights):
         raise ValueError(NO_WEIGHT)
+
+
+def telling(likelihood: Likelihood, table: Table) -> np.ndarray:
+    """Which rows have weight, and say anything of their scores, as far as that can be read."""
+    rows, tells = np.ones(len(table.y), bool), SUPPORTS[likelihood.support].tells
+    if table.weights is not None and readable(table.weights):
+        rows &= np.asarray(table.weights) > 0
+    return rows & tells(np.asarray(table.y)) if tells and readable(table.y) else rows
 
 
 def _in_one_dtype(table: Table) -> Table:

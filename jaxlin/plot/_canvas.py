@@ -1,5 +1,6 @@
 """What every picture shares: axes, colours, legends, and the marks for failure."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ FAILURES = {
     Status.UNCERTIFIED: "^",
 }
 BAND = (0.1, 0.9)
+FORMULA = re.compile(r"\$(?!\s)[^$]+(?<!\s)\$(?!\d)")
 MOST_DECADES = 7  # that get a label
 ABOVE: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "frameon": False}
 
@@ -58,8 +60,9 @@ def legend(ax: Axes, **options: Any) -> None:
 
 
 def literal(name: str) -> str:
-    """A name from the data, in which matplotlib would take `$...$` for a formula."""
-    return name.replace("$", r"\$") if name.count("$") > 1 else name
+    """A name from the data, whose dollar signs stay unless all of them enclose formulas."""
+    misread = name.count("$") > 1 and "$" in FORMULA.sub("", name)
+    return name.replace("$", r"\$") if misread else name
 
 
 def describe(status: Any) -> str:
@@ -116,7 +119,7 @@ def horizontal(ax: Axes, values: Any, log: bool | None = None) -> np.ndarray:
     values = np.asarray(values, float)
     inner = values[(values > 0) & np.isfinite(values)]
     if log is None:
-        log = len(inner) > 1 and _is_geometric(np.sort(inner))
+        log = len(inner) > 1 and _is_geometric(np.sort(inner), np.isinf(values).any())
     if log := bool(log and len(inner) and not np.any(values < 0)):
         ax.set_xscale("log")
     inner = inner if log else values[np.isfinite(values)]
@@ -148,13 +151,15 @@ def _round_numbers(low: float, high: float) -> tuple[Any, tuple[float, float]]:
     return ticks, (low - margin, high + margin)
 
 
-def _is_geometric(ordered: np.ndarray) -> bool:
-    """Whether values span a decade, and are spaced more evenly in their logarithms."""
-    steps = np.diff(ordered), np.diff(np.log(ordered))
-    return bool(
-        ordered[-1] > 10 * ordered[0]
-        and steps[1].std() / steps[1].mean() < steps[0].std() / steps[0].mean() / 2
-    )
+def _is_geometric(ordered: np.ndarray, unbounded: bool) -> bool:
+    """Whether values span a decade, and are spaced more evenly in their logarithms.
+
+    If they go on to infinity, as scales do, just as evenly is enough.
+    """
+    if ordered[-1] <= 10 * ordered[0]:
+        return False
+    plain, logs = (np.diff(v).std() / np.diff(v).mean() for v in (ordered, np.log(ordered)))
+    return bool(logs <= plain if unbounded else logs < plain / 2)
 
 
 def padded(values: Any, count: int, margin: float = 0.08) -> np.ndarray:

@@ -111,7 +111,8 @@ def _noise(ax: Axes, result: Any, grid: np.ndarray, X: Any, color: str) -> None:
     fit = inputs.fit_of(result)
     assert fit is not None
     likelihood = fit.model.likelihood
-    scale = float(likelihood.hyper.get(likelihood.noise or "scale", np.ptp(ax.get_ylim()) / 10))
+    low, high = ax.get_ylim()
+    scale = float(likelihood.hyper.get(likelihood.noise or "scale", (high - low) / 10))
     scores, centres = np.asarray(score(fit.params, X, offset=0)), inputs.response(fit, X)
     for i in np.linspace(0.1 * len(grid), 0.8 * len(grid), 4, dtype=int):
         targets = centres[i] + scale * np.sinh(np.linspace(-8, 8, 1601))
@@ -121,6 +122,9 @@ def _noise(ax: Axes, result: Any, grid: np.ndarray, X: Any, color: str) -> None:
         targets, density = (a[seen[0] : seen[-1] + 1] for a in (targets, np.nan_to_num(density)))
         bulge = grid[i] + 0.1 * np.ptp(grid) * density / density.max()
         ax.fill_betweenx(targets, grid[i], bulge, color=color, alpha=0.25, label="density of y")
+    room = 2 * low - high, 2 * high - low
+    if np.any((limits := np.clip(ax.get_ylim(), *room)) != ax.get_ylim()):
+        ax.set_ylim(*limits)  # a long tail leaves the picture to the data
 
 
 def plane(result: Result, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:

@@ -370,6 +370,7 @@ def test_restrictions_that_only_rounding_tells_apart_give_no_statistic():
 def test_values_of_many_shapes_keep_their_labels():
     table = jl.summary(OLS, *sample())
     assert table.test(lambda p: [p.coef[:2], p.intercept]).df == 3
+    assert table.test(lambda p: [[p.coef[0], p.intercept], {"a": p.intercept}]).df == 2
     lines = str(table.test(lambda p: {"z": p.coef[0], "a": p.coef[1]})).splitlines()
     assert lines[2].split()[:2] == ["z", f"{table.estimate.coef[0]:.5g}"]
     with pytest.raises(TypeError, match=r"jax\.numpy"):
@@ -464,3 +465,32 @@ def test_compare_tells_standardised_responses_apart():
     one, other = ((v - v.mean()) / v.std() for v in (y, X[:, 0] ** 2))
     with pytest.raises(ValueError, match="targets differ"):
         jl.compare(jl.summary(OLS, X[:, :1], one), jl.summary(OLS, X, other))
+
+
+def test_rows_with_no_trials_have_no_residual_and_make_no_group():
+    X, live = sample()[0], np.arange(60) % 3 > 0
+    model, y = jl.Model(jl.binomial()), np.c_[np.arange(60) % 7, np.full(60, 8)] * live[:, None]
+    hidden = jl.diagnose(model, X, y, weights=live)
+    assert_allclose(jl.diagnose(model, X, y).studentized, hidden.studentized, equal_nan=True)
+    with pytest.raises(ValueError, match="one group"):
+        jl.summary(model, X, y, groups=live)
+
+
+def test_one_far_rows_rounding_does_not_pass_for_the_others_noise():
+    X, noise = sample()[0][:, :1].copy(), np.random.default_rng(0).normal(size=60)
+    y = X[:, 0] + noise
+    X[0] = y[0] = 9_999_999
+    found = jl.diagnose(OLS, X.astype("f4"), y.astype("f4")).studentized
+    assert_allclose(found[1:], jl.diagnose(OLS, X, y).studentized[1:], atol=0.1)
+
+
+def naive_sigmoid(score):
+    return jnp.exp(score) / (1 + jnp.exp(score))
+
+
+def test_a_mean_that_saturates_does_not_turn():
+    X, y = (a.astype("f4") for a in sample("binary"))
+    likelihood = jl.likelihood(jl.bernoulli().density, mean=naive_sigmoid, support="binary")
+    belief = jl.posterior(jl.Model(likelihood), X, y)
+    new = np.outer(np.linspace(0, 30, 200), belief.fit.coef / np.sum(belief.fit.coef**2))
+    assert np.isfinite(belief.interval(new.astype("f4"))).all()
