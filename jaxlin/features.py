@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxlin._input.arrays import check_key, numbers
+from jaxlin._input.arrays import as_dtype, check_key, numbers
 from jaxlin._input.limits import check_count, check_size
 from jaxlin._input.tables import per_feature
 from jaxlin._jax.meshes import on_any_mesh
@@ -94,7 +94,7 @@ def random_fourier(key: jax.Array, X: Any, width: int, *, lengthscale: Any = 1.0
     frequency = jax.random.normal(for_frequency, (d, width), np.float32)
     phase = jax.random.uniform(for_phase, (1, width), np.float32, maxval=2 * np.pi)
     xp = jax.numpy if traced(frequency) else xp
-    X = xp.asarray(X)
+    X = _moved(xp, X)
     dtype = np.promote_types(X.dtype, np.float32)
     X, W, phase, lengthscale = (xp.asarray(a, dtype) for a in (X, frequency, phase, lengthscale))
     precision = {} if xp is np else {"precision": "highest"}
@@ -146,7 +146,7 @@ def standardizer(X: Any, *, weights: Any = None) -> Standardizer:
     """Learn each column's mean and standard deviation from training rows.
 
     A weight counts repeats of its row, and weight 0 hides a row, whatever it holds. A constant
-    column gets scale 1, and so becomes zeros.
+    column gets scale 1, and so becomes zeros. One that varies only by rounding gets 1 too.
 
     Examples:
         >>> standardize = standardizer([1.0, 3.0])
@@ -156,7 +156,7 @@ def standardizer(X: Any, *, weights: Any = None) -> Standardizer:
     check_alignment(X=X, weights=weights)
     labels, X = (column_names(X), _tick(X)), _matrix(X)
     xp = _namespace_beside(X, weights)
-    X, w = xp.asarray(X), np.ones(len(X)) if weights is None else numbers("weights", weights)
+    X, w = _moved(xp, X), np.ones(len(X)) if weights is None else numbers("weights", weights)
     w = xp.asarray(w, float if xp is np else xp.promote_types(X.dtype, np.float32))
     if w.shape != (len(X),):
         raise ValueError(f"weights must have shape ({len(X)},), one a row, not {w.shape}.")
@@ -176,7 +176,8 @@ def _moments(X: Any, w: Any) -> tuple[Any, Any]:
     shifted = xp.where(live, X, anchor[None]) - anchor[None]
     shift = (share * shifted).sum(axis=0)
     variance = (share * (shifted - shift[None]) ** 2).sum(axis=0)
-    scale = xp.sqrt(xp.where(variance == 0, 1, variance))
+    rounding = np.finfo(np.promote_types(X.dtype, np.float32)).eps * anchor
+    scale = xp.sqrt(xp.where(variance <= rounding**2, 1, variance))
     return (anchor + shift).astype(X.dtype), scale.astype(X.dtype)
 
 
@@ -195,6 +196,12 @@ def _check_length(name: str, length: Any) -> None:
 def _namespace_beside(X: Any, other: Any) -> Any:
     """Only a traced argument takes host data off the host."""
     return jax.numpy if traced(other) else namespace(X)
+
+
+def _moved(xp: Any, X: Any) -> Any:
+    """Leaving the host may round to float32, which is refused where it would ruin a column."""
+    dtype = X.dtype if xp is np else jax.dtypes.canonicalize_dtype(X.dtype)
+    return xp.asarray(as_dtype("X", X, dtype, None))
 
 
 def _matrix(X: Any) -> Any:

@@ -126,3 +126,20 @@ def test_a_changed_standardizer_still_goes_by_name():
     frame = pd.DataFrame({"a": [1.0, 3.0], "b": [10.0, 30.0]})
     centre = features.standardizer(frame)._replace(scale=np.ones(2))
     assert centre(frame[["b", "a"]]).tolist() == [[-1, -10], [1, 10]]
+
+
+def test_host_times_are_not_rounded_beside_a_traced_argument():
+    times, key = 1.7e9 + 5 * np.arange(20.0), jax.random.key(0)
+    for fn, argument in (
+        (lambda scale: features.random_fourier(key, times, 4, lengthscale=scale), np.ones(2)),
+        (lambda weights: features.standardizer(times, weights=weights), np.ones((2, 20))),
+    ):
+        assert_allclose(jax.vmap(fn)(argument)[0][0], fn(argument[0])[0], rtol=1e-4)
+        with jax.enable_x64(False), pytest.raises(ValueError, match="does not survive"):
+            jax.vmap(fn)(argument)
+
+
+def test_a_column_that_varies_only_by_rounding_is_constant():
+    X = np.c_[np.random.default_rng(0).dirichlet(np.ones(3), 50).sum(axis=1), 1.7e9 + np.arange(50)]
+    assert np.ptp(X[:, 0]) > 0
+    assert_allclose(features.standardizer(X).scale, StandardScaler().fit(X).scale_)
