@@ -391,3 +391,21 @@ def test_a_mean_for_a_difference_does_not_start_a_large_column_far_out():
     result = jl.fit(jl.Model(jl.poisson(), prior, intercept=False), X, y)
     pull = (result.coef[0] - result.coef[1] - 2) * difference[0]
     assert_allclose(X.T @ (np.exp(X @ result.coef) - y) + pull, 0, atol=1e-6)
+
+
+def test_the_intercepts_label_may_stand_anywhere_and_a_dropped_columns_warns():
+    (X, y), names, order = sample(), [*"abc", "const"], ["const", *"cab"]
+    frame, matrix = pd.DataFrame(X, columns=names[:3]), pd.DataFrame(covariance(4), names, names)
+    expected = jl.fit(jl.Model(NOISE, jl.correlated_prior(matrix.to_numpy())), X, y)
+    found = jl.fit(jl.Model(NOISE, jl.correlated_prior(matrix.loc[order, order])), frame, y)
+    assert_allclose(flat(found.params), flat(expected.params))
+    with pytest.warns(UserWarning, match="X has no column 'c'"):
+        jl.fit(jl.Model(NOISE, jl.correlated_prior(matrix.iloc[:3, :3])), frame[["a", "b"]], y)
+
+
+@pytest.mark.parametrize(("centre", "spread"), [(2020, 1), (40.7, 0.02)])
+def test_a_posteriors_covariance_that_float32_makes_singular_warns(centre, spread):
+    X, y = sample(d=1)
+    cov = jl.posterior(jl.Model(NOISE), centre + spread * X, y).cov
+    with pytest.warns(UserWarning, match="as_prior"):
+        jl.correlated_prior(np.asarray(cov, "f4"))

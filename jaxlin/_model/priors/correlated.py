@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from jaxlin._jax.pytree import pytree, static, traced
 from jaxlin._jax.stages import glue, stage
-from jaxlin._labels import Names, column_names, feature_order, index_names
+from jaxlin._labels import Names, by_position, column_names, feature_order, index_names
 from jaxlin._linalg.semidefinite import axes_of, split
 from jaxlin._model.coupled import CoupledPenalty, coupled, log_det
 from jaxlin._model.hyper import hyperparameter
@@ -20,6 +20,8 @@ from jaxlin._model.prior import Prior, as_floats
 from jaxlin._warnings import warn
 
 CLEAR_GAP = 10  # between the eigenvalues that are rounding and those that are real
+INTERCEPTS = "intercept", "const", "constant", "bias"
+FAR_INTERCEPT = 100  # times a slope's variance, as from a column that is far from 0
 
 
 @pytree
@@ -104,6 +106,15 @@ class CorrelatedPrior(Prior):
     def in_order(self, names: Names | None) -> "CorrelatedPrior":
         if self.names is None or names is None:
             return self
+        others = [label for label in self.names if label not in names]
+        if len(others) == 1 == len(self.names) - len(names) and not by_position(self.names, names):
+            if others[0].strip("()_").lower() in INTERCEPTS:
+                names = (*names, others[0])
+            elif others[0] == self.names[-1]:
+                warn(
+                    f"X has no column {others[0]!r}, so the prior's row of that name covers the "
+                    'intercept. Drop it from the matrix, or if that is meant name it "intercept".'
+                )
         order = feature_order(self.names[: len(names)], names)
         if order is None:
             return self
@@ -181,7 +192,8 @@ def correlated_prior(
     """A Gaussian prior with a full matrix.
 
     The matrix is (d, d), or (d + 1, d + 1) to cover the intercept, last. With K scores those apply
-    to each score, and one of the size and order of a posterior's `cov` covers them all.
+    to each score, and one of the size and order of a posterior's `cov` covers them all. A frame's
+    labels are matched to the columns of `X`, and "intercept" or "const" may stand anywhere.
 
     Args:
         covariance: If it is singular, its null space is pinned to the mean.
@@ -251,7 +263,14 @@ def _check_resolved(prior: Any, diagonal: Any, gap: float, eps: float, is_precis
         )
     used = diagonal[diagonal > 0]
     oblique = np.sum(prior.pinned) > len(diagonal) - len(used)
-    if oblique and used.min() < max(eps, _working_eps()) * used.max():
+    # In float32 a year's slope and the intercept, which is last, look perfectly correlated.
+    tied = eps > 1e-8 and np.any(prior.axes[-1] * prior.pinned) and np.sum(prior.pinned) == 1
+    if oblique and tied and diagonal[-1] > FAR_INTERCEPT * used.min():
+        warn(
+            "In float32 this covariance is singular, and pins its last place to the others. If it "
+            "is a posterior's, use as_prior(), which keeps the digits, or centre the features.",
+        )
+    elif oblique and used.min() < max(eps, _working_eps()) * used.max():
         warn(
             "The covariance is singular, and its scales are so far apart that rounding blurs what "
             "it pins. Bring the features, and so the covariance, to similar units.",
