@@ -8,10 +8,15 @@ import numpy as np
 from jax import Array
 
 from jaxlin._fit.cautions import check_weights
+from jaxlin._fit.solve import Request, solve
+from jaxlin._fit.solvers import DEFAULT
 from jaxlin._input.data import read as checked
+from jaxlin._input.data import telling
+from jaxlin._input.validity import readable
 from jaxlin._jax.pytree import pytree, static, traced
 from jaxlin._jax.stages import stage
 from jaxlin._labels import Names
+from jaxlin._model.families.declare import DefaultScale
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model
 from jaxlin.features import Standardizer, standardizer
@@ -30,16 +35,18 @@ class Dataset(NamedTuple):
 
 
 def read(likelihood: Likelihood, *arguments: Any) -> tuple[Dataset, Names | None]:
-    """Check the arguments as a fit would, fill in the defaults, and drop rows of weight 0."""
+    """Check the arguments as a fit would, fill in the defaults, and drop rows that do not count."""
     given = checked(Model(likelihood), *arguments, pad=False)
     check_weights(given.table.weights)
+    if isinstance(likelihood.noise_scale, DefaultScale) and readable(given.data):
+        solve(Request(Model(likelihood), given, DEFAULT, None), infers=True)  # which may warn of it
     X, y, weights, offset = given.data.X, given.data.y, given.data.weights, given.data.offset
     xp: Any = jnp if traced(given.data) else np
     offset = xp.broadcast_to(0 if offset is None else offset, (len(X), *likelihood.score_shape))
     weights = np.ones(len(X)) if weights is None else weights
     columns = X, likelihood.coded(xp, xp.asarray(y)), weights, offset
     rows = Dataset(*(xp.asarray(column, X.dtype) for column in columns))
-    return rows if traced(weights) else rows.take(np.asarray(weights) > 0), given.names
+    return rows if traced(weights) else rows.take(telling(likelihood, given.table)), given.names
 
 
 def response(likelihood: Likelihood, y: Any) -> Any:

@@ -13,6 +13,7 @@ SEPARABLE_NOTE = (
     "separable repeats have no MLE: they are scored at the limit of MAP as the prior widens,",
     "  the widest margin, where coef_norm is inf and test_loss is NaN",
 )
+UNSCORED_NOTE = "nan: in some repeats a hyperparameter has no estimate, or the fit failed"
 
 
 class Cells(NamedTuple):
@@ -96,19 +97,21 @@ class Study(HasStatus):
             for j in sorted(
                 proper, key=lambda j: np.nan_to_num(np.median(error[i, j]), nan=np.inf)
             )[:1]:
-                row[4:6] = f"{np.median(error[i, j]):.5g}", f"{self.scales[j]:.3g}"
+                best = np.median(error[i, j])
+                row[4:6] = f"{best:.5g}", "-" if np.isnan(best) else f"{self.scales[j]:.3g}"
                 failures.append(_failures(status[i, j]))
             if self.tuned is not None:
                 row[6] = f"{np.median(np.asarray(self.tuned.test_error)[i]):.5g}"
                 failures.append(_failures(np.asarray(self.tuned.status)[i]))
             rows.append([*row[:7], str(max(failures))])
-        separable = SEPARABLE_NOTE if np.any(status == Status.SEPARABLE) else ()
+        notes = [*SEPARABLE_NOTE] * bool(np.any((status == Status.SEPARABLE) & ~np.isnan(error)))
+        notes += [UNSCORED_NOTE] * any("nan" in row for row in rows)
         return "\n".join(
             [
                 f"Held-out {self.error_name} error: the median of all {status.shape[-1]} repeats",
                 *("".join(cell.rjust(11) for cell in row)[5:] for row in rows),
                 "no MLE, no MAP: repeats with no optimum found",
-                *separable,
+                *notes,
                 "many MLEs: repeats with many optima, scored at the one of least norm",
                 "best MAP: one scale of the grid, picked with hindsight",
                 "tuned MAP: a scale for each repeat, picked from its training rows alone",

@@ -20,6 +20,7 @@ from sklearn.svm import SVC
 from support import compilations, sample
 
 import jaxlin as jl
+from jaxlin._study.study import Cells
 
 KEY = jax.random.key(0)
 
@@ -215,3 +216,27 @@ def test_normalised_weights_warn():
     X, y = sample()
     with pytest.warns(UserWarning, match="sum to 1"), pytest.raises(ValueError, match="repeats"):
         jl.mle_vs_map(jl.gaussian(1.0), X, y, key=KEY, weights=np.full(60, 1 / 60), repeats=0)
+
+
+def test_rows_with_no_trials_are_left_out():
+    X, live = sample()[0], np.arange(60) % 3 > 0
+    y = np.c_[1 + np.arange(60) % 7, np.full(60, 8)] * live[:, None]
+    whole, part = (
+        jl.mle_vs_map(jl.binomial(), X[k], y[k], key=KEY, sizes=[20], scales=[1.0], repeats=2)
+        for k in (..., live)
+    )
+    assert_allclose(whole.cells.test_error, part.cells.test_error)
+
+
+def test_a_default_scale_in_the_wrong_units_warns():
+    X, y = sample()
+    with pytest.warns(UserWarning, match="scale has its default"):
+        jl.mle_vs_map(jl.huber(), X, 50 * y, key=KEY, sizes=[20], scales=[1.0], repeats=2)
+
+
+def test_the_table_claims_no_score_or_scale_that_it_lacks():
+    blank = np.full((1, 2, 3), np.nan)
+    cells = Cells(*[blank] * 6, np.full(blank.shape, int(jl.Status.SEPARABLE)))
+    text = str(jl.Study(np.array([5]), np.array([1, np.inf]), cells, None, "positive"))
+    assert text.splitlines()[2].split() == ["5", "nan", "3", "0", "nan", "-", "-", "3"]
+    assert "widest margin" not in text and "has no estimate" in text
