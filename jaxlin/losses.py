@@ -86,8 +86,10 @@ def _floats(score: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
 def _array(value: ArrayLike) -> Array:
     value = unmasked(value)
     if offers(value, "to_numpy") or column_names(value):
-        nullable = offers(value, "iloc") and np.asarray(value).dtype == object
-        value = np.asarray(value.astype(float) if nullable else value)  # type: ignore[union-attr]
+        array = np.asarray(value)
+        if array.dtype == object:  # nullable columns; only pandas can convert its own NA
+            array = np.asarray((value if offers(value, "iloc") else array).astype(float))  # type: ignore[union-attr]
+        value = array
     return jnp.asarray(unwrapped(value))
 
 

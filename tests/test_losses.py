@@ -1,6 +1,8 @@
 import jax
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -64,8 +66,22 @@ def test_a_column_of_scores_warns_that_it_broadcasts():
         assert losses.squared(np.ones((3, 1)), np.ones(3)).shape == (3, 3)
 
 
-def test_large_integers_and_missing_labels():
+def test_large_integers_do_not_wrap():
     with jax.enable_x64(False):
         assert_allclose(losses.absolute([0.0], np.array([5_000_000_000])), 5e9)
-    labels = pd.Series([True, None], dtype="boolean")
-    assert_array_equal(losses.zero_one([1.0, 1.0], labels), [0, np.nan])
+
+
+@pytest.mark.parametrize("values", [[True, None], [1, None], [1.0, None]], ids=str)
+@pytest.mark.parametrize(
+    "column",
+    [
+        lambda v: pd.Series(pd.array(v)),
+        lambda v: pd.DataFrame({"y": pd.array(v)}),
+        pl.Series,
+        lambda v: pl.DataFrame({"y": v}),
+        pa.array,
+        lambda v: pa.table({"y": v}),
+    ],
+)
+def test_a_missing_label_has_no_loss(column, values):
+    assert_array_equal(losses.zero_one([1.0, 1.0], column(values)), [0, np.nan])
