@@ -13,7 +13,7 @@ from jaxlin._fit.result import Fit
 from jaxlin._fit.solve import Request, solve
 from jaxlin._fit.solvers import Solver
 from jaxlin._input.arrays import numbers
-from jaxlin._input.data import Data, Input
+from jaxlin._input.data import Data, Input, telling
 from jaxlin._input.padding import trimmed
 from jaxlin._input.tables import aligned
 from jaxlin._input.validity import readable
@@ -27,6 +27,7 @@ from jaxlin._model.model import Model, Params
 from jaxlin._model.status import HasStatus, Status
 from jaxlin._problem import objective, statistics
 from jaxlin._problem.assemble import rows_of
+from jaxlin._problem.problem import telling_rows
 from jaxlin._problem.rows import Rows
 from jaxlin._problem.totals import weighted_sum
 
@@ -38,7 +39,7 @@ class CrossValidation(HasStatus, HasDeferred):
     Attributes:
         loss: Each fold's mean negative log-likelihood on its held-out rows. With K classes it is
             NaN for a fold that is `SEPARABLE`, as are that fold's scores.
-        mean_loss: The mean over all held-out rows.
+        mean_loss: The mean over all held-out rows, but for those with no trials.
         stderr: Its standard error, from the spread between folds.
         fit: The fits, with a leading dimension for the folds.
         status: The worst of the folds' statuses.
@@ -83,7 +84,7 @@ def cross_validate(
     folds = numbers("folds", folds)
     if folds.shape[-1:] != (asked.input.n,):  # they may count rows that a design dropped
         folds = aligned(X, folds=folds.T)[0].T
-    folds = _checked(folds, asked.input)
+    folds = _checked(folds, model.likelihood, asked.input)
     return verb(_cross_validate, asked, folds, folds=folds)
 
 
@@ -94,7 +95,7 @@ def _each(folds: Any) -> list[Any]:
     return list(folds) if isinstance(folds, list | tuple) else []
 
 
-def _checked(folds: Any, given: Input) -> Any:
+def _checked(folds: Any, likelihood: Likelihood, given: Input) -> Any:
     n, weights = given.n, given.table.weights
     if folds.ndim != 2 or folds.shape[1] != n or not len(folds) or folds.dtype != bool:
         raise ValueError(
@@ -102,12 +103,12 @@ def _checked(folds: Any, given: Input) -> Any:
             f"{folds.dtype} of shape {folds.shape}. Make them with kfold(key, {n}, k)."
         )
     if readable(folds, weights):
-        live = np.ones(n, bool) if weights is None else np.asarray(weights) != 0
+        live = telling(likelihood, given.table)
         for name, masks in (("held-out", np.asarray(folds)), ("training", ~np.asarray(folds))):
             for k in np.flatnonzero(~(masks & live).any(axis=1) & live.any()):
                 raise ValueError(
-                    f"folds[{k}] has an empty {name} set: none of its rows has any weight. "
-                    "Each fold must hold out some rows, and keep some."
+                    f"folds[{k}] has an empty {name} set: none of its rows has any weight, or "
+                    "any trials. Each fold must hold out some rows, and keep some."
                 )
     return folds
 
@@ -177,7 +178,7 @@ def _summary(
     """Each fold's mean loss, the mean of all, its standard error, and the status."""
     rows = rows_of(likelihood, data, False)
     found = statistics.targets(likelihood, jax.lax.stop_gradient(rows))
-    sizes = weighted_sum(rows.weights, folds.T.astype(totals.dtype))
+    sizes = weighted_sum(telling_rows(likelihood, rows).weights, folds.T.astype(totals.dtype))
     unreadable = jnp.any(rows.live & ~jnp.isfinite(rows.X).all(axis=1))
     valid = ~(found.invalid | found.coding.mixed | unreadable) & jnp.all(sizes > 0)
     loss = totals / sizes * jnp.where(valid, 1, jnp.nan)

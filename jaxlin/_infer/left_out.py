@@ -20,7 +20,7 @@ from jaxlin._problem import objective
 from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.factoring import Point, Use, curvature
 from jaxlin._problem.local import diagonal, hvp
-from jaxlin._problem.problem import Problem, over_rows
+from jaxlin._problem.problem import Problem, over_rows, telling_rows
 from jaxlin._problem.totals import Largest, Moments
 
 LOOSE_BOUND = 0.1  # on a complement's relative error, which it overstates some tenfold
@@ -48,7 +48,8 @@ def left_out_losses(point: Point) -> Moments:
 
 
 def losses_at(problem: Problem | objective.Scored, score: Array) -> Moments:
-    return Moments.of(objective.row_losses(problem, score), problem.rows.weights)
+    weights = telling_rows(problem.likelihood, problem.rows).weights
+    return Moments.of(objective.row_losses(problem, score), weights)
 
 
 @glue

@@ -11,6 +11,7 @@ from jaxlin._fit.solvers import Solver
 from jaxlin._infer.checks import check_curvature
 from jaxlin._infer.left_out import left_out, left_out_losses, losses_at
 from jaxlin._infer.same_face import keeps_signs
+from jaxlin._input.data import telling
 from jaxlin._input.validity import readable
 from jaxlin._jax.deferred import Deferred, HasDeferred, when_read
 from jaxlin._jax.pytree import placed, pytree, traced
@@ -31,7 +32,7 @@ class Loo(HasStatus, HasDeferred):
         loss: Each row's negative log-likelihood at that score.
         reliable: False where the step is so long that a refit could differ, and where only this
             row determines its own score.
-        mean_loss: The weighted mean of `loss`.
+        mean_loss: The weighted mean of `loss`, without rows that have no trials.
         stderr: The standard error of that mean.
         status: That of the full fit, or under `fast()` of its curvature too.
     """
@@ -72,7 +73,8 @@ def loo(
     w = asked.input.table.weights
     if readable(w):
         w = np.ones(asked.input.n) if w is None else np.asarray(w)
-        if np.count_nonzero(w) == 1 and w.max() <= 1:
+        w = w[telling(model.likelihood, asked.input.table)]
+        if len(w) == 1 and w[0] <= 1:
             raise ValueError(
                 "loo needs at least two rows: leaving out the only one leaves none to fit."
             )

@@ -96,9 +96,7 @@ class Problem(Replaceable):
 
     @property
     def telling(self) -> Rows:
-        """The rows, with weight 0 for any whose loss is constant, as one with no trials is."""
-        rows, tells = self.rows, SUPPORTS[self.likelihood.support].tells
-        return rows if tells is None else rows.replace(weights=rows.weights * tells(rows.y))
+        return telling_rows(self.likelihood, self.rows)
 
     @property
     def coef_count(self) -> int:
@@ -197,3 +195,9 @@ def over_rows(fn: Function, apart: Callable[..., Any] = shared_rows, **options: 
         return (compiled if problem.stream is None else fn)(problem, *args)
 
     return cast(Function, call)
+
+
+def telling_rows(likelihood: Likelihood, rows: Rows) -> Rows:
+    """The rows, with weight 0 for any whose loss is constant, as one with no trials is."""
+    tells = SUPPORTS[likelihood.support].tells
+    return rows if tells is None else rows.replace(weights=rows.weights * tells(rows.y))

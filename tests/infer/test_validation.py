@@ -238,3 +238,19 @@ def test_kfold():
         jl.kfold(KEY, 60, 11, groups=groups)
     with pytest.raises(ValueError, match="at least two rows"):
         jl.loo(jl.Model(jl.gaussian(1.0)), [[1.0]], [1.0])
+
+
+def test_rows_with_no_trials_do_not_lower_the_mean_loss():
+    X, live = sample()[0], np.arange(60) % 3 > 0
+    model, y = jl.Model(jl.binomial()), np.c_[np.arange(60) % 7, np.full(60, 8)] * live[:, None]
+    folds = np.arange(60) // 20 == np.arange(3)[:, None]
+    for verb in (
+        lambda k: jl.loo(model, X[k], y[k]),
+        lambda k: jl.cross_validate(model, X[k], y[k], folds=folds[:, k]),
+    ):
+        whole, part = verb(...), verb(live)
+        assert_allclose([whole.mean_loss, whole.stderr], [part.mean_loss, part.stderr])
+    with pytest.raises(ValueError, match="empty held-out"):
+        jl.cross_validate(model, X, y, folds=[~live])
+    with pytest.raises(ValueError, match="at least two rows"):
+        jl.loo(model, X[:2], y[:2])
