@@ -32,7 +32,7 @@ def with_times_of(values: pd.Series, dtype: Any) -> pd.Series:
     times = {as_label(level): level for level in known if as_label(level) is not level}
     if not times and values.dtype != "category":
         return values
-    return values.map(lambda v: times.get(as_label(v), as_label(v)), na_action="ignore")
+    return values.map(lambda v: times.get(label := as_label(v), label), na_action="ignore")
 
 
 def as_trained(values: pd.Series, dtype: pd.CategoricalDtype) -> pd.Series:

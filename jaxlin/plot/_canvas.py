@@ -138,10 +138,9 @@ def _decades(low: float, high: float) -> tuple[Any, tuple[float, float]]:
     """Ticks for a logarithmic axis, and a place beyond each of its ends."""
     first, last = np.ceil(np.log10(low)), np.floor(np.log10(high))
     powers, margin = np.arange(first, last + 1), max((high / low) ** 0.15, 2)
-    if len(powers) < 2:
-        return (low, high), (low / margin, high * margin)
     stride = np.ceil(len(powers) / MOST_DECADES)
-    return 10.0 ** powers[powers % stride == 0], (low / margin, high * margin)
+    ticks = (low, high) if len(powers) < 2 else 10.0 ** powers[powers % stride == 0]
+    return ticks, (low / margin, high * margin)
 
 
 def _round_numbers(low: float, high: float) -> tuple[Any, tuple[float, float]]:

@@ -136,10 +136,9 @@ def check_one_score(fit: Fit | None) -> None:
         raise ValueError("This picture needs one score a row. For classes, use plot.boundary.")
 
 
-def binary_labels(y: Any) -> np.ndarray:
+def binary_labels(y: np.ndarray) -> np.ndarray:
     """Labels in [0, 1]."""
-    labels = np.asarray(numbers("y", y), float).ravel()
-    labels = np.where(labels == -1, 0, labels)
+    labels = np.where(y == -1, 0, y)
     if not np.all((labels >= 0) & (labels <= 1)):
         raise ValueError("y must hold labels: 0/1, booleans, ±1, or fractions in [0, 1].")
     return labels
