@@ -5,13 +5,23 @@ import sys
 
 import jax
 import numpy as np
+import statsmodels.api as sm
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from numpy.testing import assert_allclose
-from support import flat, largest_array, sample, with_constant
+from sklearn.linear_model import LogisticRegression
+from support import flat, largest_array, sample, sorted_ratings, with_constant
 
 import jaxlin as jl
+from jaxlin._jax import devices
 
 COLLECTIVE = re.compile(r" (all-gather|all-reduce|all-to-all|collective-permute)(-start)?\(")
+
+
+def check_messages(text, d):
+    messages = [COLLECTIVE.split(line)[0] for line in text.splitlines() if COLLECTIVE.search(line)]
+    assert messages
+    for message in messages:
+        assert largest_array(message.replace("s64", "f64") + "f64[1]") <= 8 * (d + 1) ** 2, message
 
 
 def check_program(verb, model, X, y):
@@ -20,10 +30,7 @@ def check_program(verb, model, X, y):
     text, (n, d) = compiled.as_text(), X.shape
     for shape in set(re.findall(r" = (\S+)", text)):
         assert largest_array(shape + "f64[1]") <= n * (d + 2) / 4, shape
-    messages = [COLLECTIVE.split(line)[0] for line in text.splitlines() if COLLECTIVE.search(line)]
-    assert messages
-    for message in messages:
-        assert largest_array(message.replace("s64", "f64") + "f64[1]") <= 8 * (d + 1) ** 2, message
+    check_messages(text, d)
     return compiled
 
 
@@ -100,6 +107,29 @@ def models():
             assert_allclose(ours, theirs, rtol=1e-7, atol=1e-9)
 
 
+def accelerator():
+    """Programs shaped for a GPU: their long blocks keep float32's digits, and stay in place."""
+    devices.platform = lambda: "gpu"
+    mesh = jax.make_mesh((4,), ("rows",), axis_types=(AxisType.Auto,))
+    (X, y), ols = sorted_ratings(), jl.Model(jl.gaussian())
+    peer = sm.OLS(y.astype(float), with_constant(X)).fit(cov_type="HC0")
+    sharded = jax.device_put((X, y), NamedSharding(mesh, PartitionSpec("rows")))
+    for arrays in (X, y), sharded:
+        table = jl.summary(ols, *arrays, sandwich="HC0")
+        assert_allclose(flat(table.fit.params), peer.params, atol=2e-5)
+        assert_allclose(flat(table.stderr), peer.bse, rtol=2e-5)
+
+    def classes(X, y):
+        model = jl.Model(jl.categorical(3), jl.gaussian_prior(1.0))
+        return jl.fit(model, X, y.clip(0, 2), solver=jl.fast()).coef
+
+    arrays = [array.astype(float) for array in sharded]
+    compiled = jax.jit(classes).lower(*arrays).compile()
+    check_messages(compiled.as_text(), d=3 * X.shape[1])
+    peer = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(np.float64(X), y.clip(0, 2))
+    assert_allclose(compiled(*arrays), peer.coef_.T, atol=1e-6)
+
+
 def lanes():
     (X, y), mesh = sample(), jax.make_mesh((2, 2), ("a", "b"))
     grid = jl.sweep(
@@ -115,4 +145,5 @@ def lanes():
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_num_cpu_devices", 4)
-    {"lanes": lanes, "models": models}.get(sys.argv[1], lambda: rows(sys.argv[1]))()
+    checks = {"lanes": lanes, "models": models, "accelerator": accelerator}
+    checks.get(sys.argv[1], lambda: rows(sys.argv[1]))()

@@ -54,6 +54,14 @@ def sample(kind="real", n=60, d=3, seed=0):
     return X, y[kind]
 
 
+def sorted_ratings(n=60_000, levels=6):
+    """Dummies and whole numbers, in order, so that a sum over the rows has long equal runs."""
+    rng = np.random.default_rng(1)
+    X = np.eye(levels)[rng.integers(0, levels, n)][:, 1:]
+    y = np.round(X @ rng.normal(size=levels - 1) + rng.normal(size=n))
+    return np.float32(X[np.argsort(y)]), np.float32(np.sort(y))
+
+
 def flat(params):
     """The coefficients, then any intercept."""
     if params.intercept is None:
@@ -70,9 +78,8 @@ def exact_ridge(X, y, precision, weights=None):
     with mpmath.workdps(120):
         Z = mpmath.matrix(with_constant(X).tolist())
         weighted = Z.T * mpmath.diag([1] * len(y) if weights is None else list(weights))
-        penalty = [
-            max(mpmath.mpf(p), mpmath.mpf("1e-60")) for p in np.broadcast_to(precision, X.shape[1])
-        ]
+        precisions = np.broadcast_to(precision, X.shape[1]).tolist()
+        penalty = [max(mpmath.mpf(p), mpmath.mpf("1e-60")) for p in precisions]
         hessian = weighted * Z + mpmath.diag([*penalty, 0])
         return np.array(list(mpmath.lu_solve(hessian, weighted * mpmath.matrix(list(y)))), float)
 

@@ -28,7 +28,7 @@ def python(*arguments):
     return run.stdout
 
 
-@pytest.mark.parametrize("check", ["Auto", "Explicit", "lanes", "models"])
+@pytest.mark.parametrize("check", ["Auto", "Explicit", "lanes", "models", "accelerator"])
 def test_on_four_virtual_devices(check):
     python("tests/on_four_devices.py", check)
 

@@ -18,6 +18,7 @@ from jaxlin._model.likelihood import Likelihood
 from jaxlin._problem import objective
 from jaxlin._problem.curvature import Curvature, square_root
 from jaxlin._problem.problem import Problem, over_rows
+from jaxlin._problem.products import outer_sum
 from jaxlin._problem.profile import from_phi, to_phi
 
 KINDS = ("HC0", "HC1", "HC3")
@@ -58,14 +59,18 @@ def _meat(
     def floor(squares: Array) -> Array:
         return tolerances(theta).cancelled * squares / jnp.maximum(rank, 1)
 
+    def products(block: Problem) -> Array:
+        psi = gradients(block)
+        return outer_sum(block.rows.weights[:, None] * psi, psi)
+
     if groups is None:
-        matrix = problem.total(lambda b: (psi := gradients(b)).T * b.rows.weights @ psi)
+        matrix = problem.total(products)
         return Meat(matrix * (n / spare if kind.value == "HC1" else 1), floor(matrix.trace()), None)
     psi = weights[:, None] * problem.each(gradients)
     sums = segment_sum(psi, groups)
     count = jnp.sum(jax.ops.segment_sum(weights, groups, len(groups)) > 0, dtype=theta.dtype)
     factor = count / jnp.where(count > 1, count - 1, jnp.nan)
-    matrix = sums.T @ sums * factor * ((n - 1) / spare if kind.value == "HC1" else 1)
+    matrix = outer_sum(sums, sums) * factor * ((n - 1) / spare if kind.value == "HC1" else 1)
     whole = sums.sum(axis=0)  # it should be 0, so it shows the rounding of θ and of long sums
     return Meat(matrix, floor(jnp.sum(psi**2) + matrix.trace()) + 4 * whole @ whole, count)
 

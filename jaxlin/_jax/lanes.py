@@ -15,6 +15,7 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 
 from jaxlin._jax.derivatives import differentiated_as
+from jaxlin._jax.devices import on_cpu
 from jaxlin._jax.meshes import varying_like
 from jaxlin._jax.pytree import select, traced, with_leaves
 from jaxlin._jax.stages import UNOPTIMISED, Function, conventional, stage, traced_once
@@ -68,7 +69,7 @@ def _by_lane(fn: Callable[..., T], apart: Callable[..., Any]) -> Callable[..., T
     def rule(size: int, mapped: Any, *args: Any) -> tuple[Any, Any]:
         flags, parts = jax.tree.leaves(apart(*mapped)), jax.tree.leaves(apart(*args))
         entries = max(a.size * (1 if flag else size) for a, flag in zip(parts, flags, strict=True))
-        room = CPU_ROOM if jax.default_backend() == "cpu" else ACCELERATOR_ROOM
+        room = CPU_ROOM if on_cpu() else ACCELERATOR_ROOM
         if any(flags) and entries > room:
             return all_mapped(one_at_a_time(wrapped, mapped, args))
         # Wrapped anew, because an outer `vmap` may yet map the rows.
@@ -104,7 +105,7 @@ def in_groups(fn: Function, entries: int) -> Function:
     @wrapped.def_vmap
     def rule(size: int, mapped: Any, *args: Any) -> tuple[Any, Any]:
         group, vectorised = max(GROUP_ROOM // entries, 1), jax.vmap(fn, axes(mapped))
-        if size <= 4 * group or jax.default_backend() != "cpu":
+        if size <= 4 * group or not on_cpu():
             return all_mapped(in_groups(vectorised, size * entries)(*args))
         looped = functools.partial(_by_group, vectorised, mapped, size, group)
         return all_mapped(in_groups(looped, group * entries)(*args))

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import jaxlib
 import numpy as np
 
+from jaxlin._jax.devices import platform
 from jaxlin._jax.pytree import traced
 from jaxlin._jax.tracing import FEW_ENTRIES, all_lanes, building, lane_count, on_host
 
@@ -51,7 +52,7 @@ def stage(
         optimised: bool | None = size > UNOPTIMISED or work > unoptimised
         if values is not leaves and traced(values):
             optimised = None  # a derivative may yet join a caller's program, where options cannot
-        program = _program(fn, structure, shapes, size, optimised)
+        program = _program(fn, structure, shapes, size, optimised, platform())
         if not (jax.debug_nans.value or jax.debug_infs.value):
             return program(*args)
         with jax.debug_nans(False), jax.debug_infs(False):  # they mark "flat" and "no answer"
@@ -86,17 +87,19 @@ def effort(leaves: list, over_rows: bool) -> tuple[int, int]:
 
 @functools.lru_cache(PROGRAMS_KEPT)
 def _program(
-    fn: Callable, _structure: Any, _shapes: tuple, size: int, optimised: bool | None
+    fn: Callable, _structure: Any, _shapes: tuple, size: int, optimised: bool | None, device: str
 ) -> Callable:
     """A `jit` of its own for each shape, so that its code is freed when it leaves this cache."""
-    options = None if optimised is None else quick_options(size, optimised)
+    options = None if optimised is None else quick_options(size, optimised, device)
     return jax.jit(conventional(fn), compiler_options=options)
 
 
-def quick_options(size: int, optimised: bool) -> dict[str, Any]:
+def quick_options(size: int, optimised: bool, device: str) -> dict[str, Any]:
     """Compiler options for a program that is not inside another."""
-    if jax.default_backend() != "cpu" or size > LIGHTLY_OPTIMISED:
+    if size > LIGHTLY_OPTIMISED or device not in ("cpu", "gpu"):
         return {}
+    if device == "gpu":  # autotuning compiles and times many versions of each kernel
+        return {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
     options: dict[str, Any] = {"xla_cpu_parallel_codegen_split_count": 2}
     options["xla_backend_optimization_level"] = int(optimised)
     if jaxlib.__version__.startswith("0.9."):

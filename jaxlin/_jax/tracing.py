@@ -12,6 +12,8 @@ import jax
 import jax.extend.core
 import numpy as np
 
+from jaxlin._jax.devices import on_cpu
+
 WRAPPING_TRACES = ("BatchTrace", "JVPTrace", "LinearizeTrace", "JaxprTrace")
 WRAPPED_VALUE = {"BatchTracer": "val", "JVPTracer": "primal", "LinearizeTracer": "primal"}
 FEW_ENTRIES = 2**12  # an array that is worth a trip from an accelerator, to spare a compilation
@@ -71,4 +73,4 @@ def on_host(value: Any) -> bool:
         return not isinstance(value, jax.core.Tracer)
     if isinstance(value, jax.core.Tracer) or value.committed:
         return False
-    return value.size <= FEW_ENTRIES or jax.default_backend() == "cpu"
+    return value.size <= FEW_ENTRIES or on_cpu()

@@ -2,29 +2,12 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlin._jax.devices import on_cpu
 from jaxlin._linalg.factor import Factor, cholesky
 from jaxlin._linalg.triangles import diagonal_of, left_svd
-
-HALVED = 72  # vectors, from which sparing a quarter of the work repays three products for one
-TILE = 12  # vectors that the CPU's product takes at a time
-
-
-def inner_products(vectors: Array) -> Array:
-    """The CPU's product is fastest along contiguous vectors. The barrier keeps them that way.
-
-    XLA has no symmetric product, so of the two halves' four products one is mirrored.
-    """
-    if len(vectors) < HALVED or jax.default_backend() != "cpu":
-        vectors = lax.optimization_barrier(vectors)
-        return vectors @ vectors.T
-    middle = TILE * round(len(vectors) / 2 / TILE)
-    first, second = map(lax.optimization_barrier, (vectors[:middle], vectors[middle:]))
-    across = second @ first.T
-    return jnp.block([[first @ first.T, across.T], [across, second @ second.T]])
 
 
 class Spectrum(NamedTuple):
@@ -99,7 +82,7 @@ class Gram(NamedTuple):
     def error(self, factor: Factor, h: Array, amplification: Array) -> Array:
         """How wrong `factor` may be: from rounding `G`, and from an SVD across unequal units."""
         eps = jnp.finfo(self.matrix.dtype).eps
-        if jax.default_backend() != "cpu":  # its sums run over longer blocks
+        if not on_cpu():  # its sums run over longer blocks
             amplification *= 4
         if self.spectrum is None:
             return 4 * eps * amplification

@@ -7,11 +7,12 @@ a third of the machine from the passes over the data that follow. Pieces cost ab
 import functools
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.custom_batching import sequential_vmap
+
+from jaxlin._jax.devices import on_cpu
 
 FACTORED_ALONE, SOLVED_ALONE = 127, 1023  # columns of a matrix; entries of a right-hand side
 ROTATED_ALONE = range(41, 91)  # columns for which an SVD by QR steps is, and the usual one is not
@@ -19,7 +20,7 @@ LARGEST_IN_PIECES = 340  # columns, beyond which threads earn their keep
 
 
 def _in_pieces(matrix: Array) -> bool:
-    return jax.default_backend() == "cpu" and len(matrix) <= LARGEST_IN_PIECES
+    return on_cpu() and len(matrix) <= LARGEST_IN_PIECES
 
 
 def diagonal_of(matrix: Array) -> Array:
@@ -60,7 +61,7 @@ def left_svd(matrix: Any) -> tuple[Any, Any]:
     """
     if isinstance(matrix, np.ndarray):
         return np.linalg.svd(matrix, full_matrices=False)[:2]
-    svd = sequential_vmap(_left_svd) if jax.default_backend() == "cpu" else _left_svd
+    svd = sequential_vmap(_left_svd) if on_cpu() else _left_svd
     return svd(lax.stop_gradient(matrix))
 
 

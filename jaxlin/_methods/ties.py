@@ -13,6 +13,7 @@ from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods.method import UNCERTIFIED, Method, Solution
 from jaxlin._model.status import Status
 from jaxlin._problem.problem import Problem
+from jaxlin._problem.products import outer_sum
 from jaxlin._problem.subproblem import at_the_median, has_stretches, kinked, lone_zeros
 
 MOST_PLACES = 1024  # non-zeros and ties
@@ -80,7 +81,8 @@ def _chosen(problem: Problem, before: Solution) -> tuple[Array, Array, Array]:
 def _gram(block: Problem, places: Array) -> Array:
     rows, (column, score) = block.telling, jnp.divmod(places, block.likelihood.scores)
     columns = rows.masked(rows.design[:, column])
-    return columns.T @ rows.weighted(columns) * jnp.asarray(block.projection)[score][:, score]
+    projection = jnp.asarray(block.projection)[score][:, score]
+    return outer_sum(columns, rows.weighted(columns)) * projection
 
 
 @stage

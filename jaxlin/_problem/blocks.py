@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlin._input.padding import MOST_ENTRIES
+from jaxlin._jax.devices import on_cpu
 from jaxlin._jax.meshes import varying_like
 from jaxlin._problem.totals import Running, combine, neutral
 
@@ -24,7 +25,7 @@ LAST = np.int32(2**30)  # added to a row's place, it sorts the row after all oth
 
 
 def block_rows(width: int) -> int:
-    if jax.default_backend() != "cpu":
+    if not on_cpu():
         return max(ACCELERATOR_ENTRIES // max(width, 256), BLOCK_ROWS[0])
     return min(max(BLOCK_ENTRIES // max(width, 1), BLOCK_ROWS[0]), BLOCK_ROWS[1])
 
@@ -35,7 +36,7 @@ def pass_rows(n: int, width: int) -> int:
     Long blocks let several cores read from memory. A table that fits in cache gains more from
     short ones, which leave room for the scores of many lanes. A small one is not worth a loop.
     """
-    if jax.default_backend() != "cpu" or n * width <= MOST_ENTRIES:
+    if not on_cpu() or n * width <= MOST_ENTRIES:
         return block_rows(width)
     return min(block_rows(width), max(n // SHORT_BLOCKS, SHORT_ROWS))
 

@@ -6,8 +6,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlin._jax.lanes import everything, lane_stage
-from jaxlin._linalg.gram import Gram, inner_products, spectrum
+from jaxlin._linalg.gram import Gram, spectrum
 from jaxlin._problem.blocks import Blocks
+from jaxlin._problem.products import inner_products
 from jaxlin._problem.rows import Rows
 
 

@@ -16,6 +16,7 @@ from jaxlin._jax.derivatives import differentiated_as, undefined
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.support import by_row
 from jaxlin._problem.problem import Problem, over_rows
+from jaxlin._problem.products import outer_sum
 from jaxlin._problem.rows import Rows, per_row
 from jaxlin._problem.totals import weighted_sum
 
@@ -126,7 +127,7 @@ def hessian_times(problem: Problem, theta: Array, basis: Array) -> Array:
 def _block_hessian_times(block: Problem, theta: Array, basis: Array) -> Array:
     h, U = curvatures(block, theta), block.rows.whitened(block.seen(basis))
     moved = h @ U if block.rows.score_shape else h[:, None] * U
-    return jnp.tensordot(block.rows.design, moved, (0, 0)).reshape(basis.shape)
+    return outer_sum(block.rows.design, moved).reshape(basis.shape)
 
 
 @over_rows

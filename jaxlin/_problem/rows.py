@@ -16,11 +16,12 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlin._jax.control import cond
+from jaxlin._jax.devices import on_cpu
 from jaxlin._jax.pytree import Replaceable, pytree, static
 from jaxlin._linalg import compensated
 from jaxlin._linalg.compensated import Pair, pair
-from jaxlin._linalg.gram import inner_products
 from jaxlin._problem.blocks import LAST, Blocks, block_rows, pass_rows, strip_count
+from jaxlin._problem.products import inner_products, outer_sum
 from jaxlin._problem.totals import Root, triangles, weighted_sum
 
 T = TypeVar("T")
@@ -101,31 +102,29 @@ class Rows(Replaceable):
 
     def transpose(self, v: Array) -> Array:
         """`Zᵀ v`."""
-        if v.ndim == 1:
-            product = v @ self.centred
+        if v.ndim == 1 or not on_cpu():
+            product = outer_sum(v, self.centred).T
         else:  # left to itself, XLA would transpose the large factor and not the small ones
             product = lax.optimization_barrier(lax.optimization_barrier(v.T) @ self.centred).T
         if self.intercept:
-            product = jnp.append(product, (jnp.ones(len(v), v.dtype) @ v)[None], 0)
+            product = jnp.append(product, outer_sum(jnp.ones(len(v), v.dtype), v)[None], 0)
         return product.ravel()
 
     def turned(self, v: Array) -> Array:
         """`(Z − Z₀)ᵀ v`, where `Z₀` is `Z` held still. It is 0, but not its derivative in `X`."""
         gaps = self._with_constant(self.centred - lax.stop_gradient(self.centred), 0)
-        return jnp.tensordot(gaps, v, (0, 0)).ravel()
+        return outer_sum(gaps, v).ravel()
 
     def gram(self, h: Array, basis: Array | None = None) -> Array:
         """`Σ uᵀ h u` over the rows of `U = Z basis`. A basis that whitens `Z` keeps its digits."""
         if self.score_shape and basis is None:
             Z, p = self.design, self.design.shape[1] * h.shape[1]
-            blocks = lax.map(
-                lambda h: jnp.tensordot(Z, Z[:, :, None] * h[:, None], (0, 0)), h.swapaxes(0, 1)
-            )
+            blocks = lax.map(lambda h: outer_sum(Z, Z[:, :, None] * h[:, None]), h.swapaxes(0, 1))
             return blocks.swapaxes(0, 1).reshape(p, p)
         U = self.design if basis is None else self.whitened(basis)
         if self.score_shape:
-            return jnp.tensordot(h @ U, U, ((0, 1), (0, 1)))
-        return (U * h[:, None]).T @ U
+            return outer_sum(lax.collapse(h @ U, 0, 2), lax.collapse(U, 0, 2))
+        return outer_sum(U * h[:, None], U)
 
     def square(self, h: Array) -> Array:
         """`Zᵀ diag(h) Z`, for one number `h ≥ 0` a row."""

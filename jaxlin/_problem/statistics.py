@@ -2,11 +2,11 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxlin._jax.devices import on_cpu
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.support import SUPPORTS, Coding, by_row, coding, outside
@@ -46,7 +46,7 @@ def columns(X: Array, weights: Array, anchor: Array) -> Columns:
 def _in_runs(n: int, d: int) -> tuple[Blocks, int]:
     """The blocks, and the runs in each. For an accelerator, or few rows, each row is a run."""
     strips = strip_count(n)
-    if jax.default_backend() != "cpu" or n <= 4 * RUNS * strips:
+    if not on_cpu() or n <= 4 * RUNS * strips:
         blocks = Blocks(n, block_rows(d))
         return blocks, blocks.size
     length = int(np.clip(n * d // RUNS_IN_ALL, *RUN_ENTRIES)) // max(d, 1) + 1

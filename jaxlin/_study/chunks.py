@@ -16,6 +16,7 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxlin._input.limits import check_size
+from jaxlin._jax.devices import platform
 from jaxlin._jax.pytree import traced
 from jaxlin._jax.stages import quick_options
 from jaxlin._jax.tracing import building
@@ -96,7 +97,7 @@ class Program:
 
         run = one_box if mesh is None else _on_each_device(one_box, mesh)
         size = sum(np.size(constant) for constant in self.constants)
-        options = quick_options(size, optimised=True) if self.is_outermost else None
+        options = quick_options(size, True, platform()) if self.is_outermost else None
         self.run = jax.jit(run, compiler_options=options or None)
 
     def memory(self) -> int:

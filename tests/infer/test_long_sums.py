@@ -1,9 +1,11 @@
 """Totals over many rows keep their digits, even where most terms are equal."""
 
+import jax
 import numpy as np
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
+from support import flat, sorted_ratings, with_constant
 
 import jaxlin as jl
 
@@ -54,6 +56,21 @@ def test_cell_means_with_no_intercept():
     )
     assert_allclose(jl.fit(model, cells, prices).coef, means, rtol=5e-5)
     assert_allclose(jl.fit_stream(model, lambda: [(cells, prices)]).coef, means, rtol=5e-5)
+
+
+def test_many_targets_on_sorted_dummies():
+    (dummies, y), signs = sorted_ratings(), np.float32([1, -1] * 20)[:, None]
+    fits = jax.vmap(lambda y: jl.fit(jl.Model(jl.gaussian(1.0)), dummies, y))(signs * y)
+    exact = np.linalg.lstsq(with_constant(dummies), y.astype(float))[0]
+    assert fits.ok.all()
+    assert_allclose(flat(fits.params), signs * exact, atol=1e-4 * np.linalg.norm(exact))
+
+
+def test_robust_errors_on_sorted_dummies():
+    dummies, y = sorted_ratings()
+    peer = sm.OLS(y.astype(float), with_constant(dummies)).fit(cov_type="HC0")
+    table = jl.summary(jl.Model(jl.gaussian()), dummies, y, sandwich="HC0")
+    assert_allclose(flat(table.stderr), peer.bse, rtol=1e-4)
 
 
 def test_the_size_of_many_small_counts_is_found():

@@ -114,6 +114,7 @@ def test_a_plain_sweep_of_the_mean_loss_stores_no_row(shape, monkeypatch):
 
 
 @pytest.mark.parametrize("targets_outside", [True, False])
+@pytest.mark.usefixtures("on_the_cpu")
 def test_many_targets_go_in_groups(targets_outside):
     """The last group overlaps the one before, whichever `vmap` is cut."""
     (X, _), precisions = sample("real", 600, 3), np.array([0.1, 10, 1000])

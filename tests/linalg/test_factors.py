@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from jaxlin._linalg.gram import inner_products
 from jaxlin._linalg.secants import MEMORY, Secants
 from jaxlin._linalg.triangles import lower_factor, whitening
 from jaxlin._linalg.tridiagonal import tridiagonal
+from jaxlin._problem.products import inner_products
 
 
 @pytest.mark.parametrize("p", [1, 32, 101, 128, 301, 400])

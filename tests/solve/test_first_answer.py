@@ -51,7 +51,7 @@ def test_a_fallback_is_optimised_only_if_many_lanes_need_it(flat, optimised):
     with mock.patch.object(stages, "_program", wraps=stages._program) as made:
         fits = jax.vmap(lambda scale: jl.fit(ridge(scale), X[:, [0, 0, 1]], y))(scales)
     assert np.sum(fits.status == jl.Status.RANK_DEFICIENT) == flat
-    chosen = {call.args[0].__name__: call.args[-1] for call in made.call_args_list}
+    chosen = {call.args[0].__name__: call.args[-2] for call in made.call_args_list}
     assert chosen["_one_lane"] == optimised
 
 
@@ -128,6 +128,7 @@ def kernels(model, kind, solver):
     ("model", "kind", "caps"),
     [(ridge(1.0), "real", (110, 135)), (ridge(1.0, jl.bernoulli()), "binary", (200, 265))],
 )
+@pytest.mark.usefixtures("on_the_cpu")
 def test_fast_leaves_the_fallbacks_out(model, kind, caps):
     """After jax 0.9, XLA makes more kernels of the same program: it wraps products and sums."""
     lean, most = kernels(model, kind, jl.fast()), caps[not jax.__version__.startswith("0.9.")]

@@ -173,6 +173,7 @@ def test_a_density_that_closes_over_a_varying_value_is_warned_of(declare, transf
         transform(made)(SCALES)
 
 
+@pytest.mark.usefixtures("on_the_cpu")
 def test_lanes_take_their_svds_in_turn():
     """A batch of them deadlocks jaxlib 0.9 on one core."""
     fn = jax.vmap(lambda X, scale: evidence(scale, jl.gaussian(1.0), X))

@@ -191,6 +191,7 @@ def test_a_reference_ignores_its_part_of_a_full_prior():
     assert_allclose(np.vstack([slopes.coef, slopes.intercept])[:, [0, 2]], 0, atol=1e-8)
 
 
+@pytest.mark.usefixtures("on_the_cpu")
 def test_a_lasso_stores_no_matrix_for_each_row():
     (X, y), model = labelled(9000, 20, 30), jl.Model(jl.categorical(30), jl.laplace_prior(1.0))
     fitted = program(lambda X, y: jl.fit(model, X, y, solver=jl.fast()).coef, X, y)

@@ -11,11 +11,13 @@ from support import compilations, largest_array, program, sample
 import jaxlin as jl
 from jaxlin._input.data import read
 from jaxlin._jax import lanes
+from jaxlin._jax.devices import on_cpu
 from jaxlin._jax.pytree import Static
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods import lbfgs
 from jaxlin._problem.assemble import make_problem
 from jaxlin._problem.factoring import Point, curvature
+from jaxlin._problem.products import SEGMENT
 
 N, D, LANES = 1500, 24, 37
 SCALES = np.logspace(-2, 1, LANES)
@@ -74,7 +76,7 @@ def test_folds_and_priors_build_no_array_of_lanes_by_n_by_d(monkeypatch):
         )
 
     text = program(jax.vmap(lane, (None, None, 0)), X, y, SCALES)
-    assert largest_array(text) <= 3 * LANES * (N + -N % 8)  # a GPU pads to eights
+    assert largest_array(text) <= 3 * LANES * (N if on_cpu() else N + -N % SEGMENT)
 
 
 def test_folds_that_step_together_match_separate_fits():
