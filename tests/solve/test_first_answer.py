@@ -55,6 +55,12 @@ def test_a_fallback_is_optimised_only_if_many_lanes_need_it(flat, optimised):
     assert chosen["_one_lane"] == optimised
 
 
+def test_this_compiler_knows_the_options_for_a_gpu():
+    """It refuses an unknown one on any device."""
+    options = stages.quick_options(1, True, "gpu")
+    assert options and jax.jit(abs, compiler_options=options)(-1) == 1
+
+
 def test_many_scores_pad_their_rows_and_not_their_columns():
     (X, _), model = sample(n=60, d=3), ridge(1.0, jl.categorical(5))
     given = read(model, X, np.arange(60) % 5, None, None, pad=True)
