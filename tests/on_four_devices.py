@@ -5,10 +5,8 @@ import sys
 
 import jax
 import numpy as np
-import statsmodels.api as sm
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from numpy.testing import assert_allclose
-from sklearn.linear_model import LogisticRegression
 from support import flat, largest_array, sample, sorted_ratings, with_constant
 
 import jaxlin as jl
@@ -109,6 +107,9 @@ def models():
 
 def accelerator():
     """Programs shaped for a GPU: their long blocks keep float32's digits, and stay in place."""
+    import statsmodels.api as sm  # here, since the other checks' processes need no peer
+    from sklearn.linear_model import LogisticRegression
+
     devices.platform = lambda: "gpu"
     mesh = jax.make_mesh((4,), ("rows",), axis_types=(AxisType.Auto,))
     (X, y), ols = sorted_ratings(), jl.Model(jl.gaussian())
