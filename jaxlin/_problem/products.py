@@ -8,7 +8,7 @@ from jax import Array, lax
 from jaxlin._jax.devices import on_cpu
 from jaxlin._problem.blocks import strip_count
 
-HALVED = 72  # vectors, from which sparing a quarter of the work repays three products for one
+HALVED = 140  # vectors; a product of two shorter halves may run on one thread
 TILE = 12  # vectors that the CPU's product takes at a time
 SEGMENT = 128  # rows that an accelerator's product may add in turn
 
