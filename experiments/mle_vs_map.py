@@ -5,6 +5,7 @@ least squares on the diabetes data, and logistic regression on the first ten fea
 breast-cancer data. With all thirty, every training set is separable, and so has no MLE.
 """
 
+import gc
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -80,4 +81,6 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
+    gc.freeze()  # a run this short frees nothing much, and looking would take a tenth of its time
+    gc.disable()
     main()
