@@ -26,6 +26,19 @@ TYPICAL = int(np.argmin(abs(CANDIDATES - 1)))
 PriorOf = Callable[[Any], Any]
 
 
+class Repeats(NamedTuple):
+    """Each repeat's order of the rows, and its own likelihood if it has `estimated` the noise."""
+
+    orders: Any
+    likelihood: Likelihood
+    estimated: Likelihood | None
+
+    def likelihood_of(self, repeat: Array) -> Likelihood:
+        if self.estimated is None:
+            return self.likelihood
+        return jax.tree.map(lambda leaf: leaf[repeat], self.estimated)
+
+
 class Fits(NamedTuple):
     """A fit for each prior. `theta` is (d + 1, scores), with the intercepts last."""
 
@@ -44,17 +57,17 @@ def criterion(likelihood: Likelihood, prior: PriorOf) -> str | None:
 
 def fit_priors(
     protocol: Protocol,
-    likelihood: Likelihood,
+    repeats: Repeats,
     prior: PriorOf,
     rows: Dataset,
     scales: Any,
-    order: Array,
-    size: Array,
+    split: Array,
 ) -> tuple[Fits, Standardizer]:
-    """The fit at each scale and then, if there is a criterion, at the best of the `CANDIDATES`."""
-    if likelihood.unknown and likelihood.quadratic:
-        likelihood = _with_noise(likelihood, _largest(protocol, rows, order))
-    train, scaling, tried, lacking = _prepare(protocol, likelihood, rows, scales, order, size)
+    """The fit at each scale and then, if there is a criterion, at the best of the `CANDIDATES`.
+
+    A `split` is the number of a repeat, and a training size.
+    """
+    likelihood, train, scaling, tried, lacking = _prepare(protocol, repeats, rows, scales, split)
     judge = criterion(likelihood, prior)
 
     def one_prior(scale: Array) -> tuple[Any, Any]:
@@ -82,8 +95,9 @@ def _essentials(result: Any) -> tuple:
     return result.coef, result.intercept, result.status, result.model.likelihood
 
 
-def _with_noise(likelihood: Likelihood, train: Dataset) -> Likelihood:
+def with_noise(protocol: Protocol, likelihood: Likelihood, rows: Dataset, order: Any) -> Likelihood:
     """Estimate least squares' noise from residuals, or by `loo` where few would be left."""
+    train = _largest(protocol, rows, order)
     n, d = train.X.shape
     if n >= 2 * (d + 1):
         result = _call(fit, Model(likelihood), train)
@@ -99,19 +113,16 @@ def _largest(protocol: Protocol, rows: Dataset, order: Array) -> Dataset:
 
 @stage
 def _prepare(
-    protocol: Protocol,
-    likelihood: Likelihood,
-    rows: Dataset,
-    scales: Array,
-    order: Array,
-    size: Array,
-) -> tuple[Dataset, Standardizer, Array, Any]:
-    """The training rows, their scaling, the prior scales to try, and whether a class is absent.
+    protocol: Protocol, repeats: Repeats, rows: Dataset, scales: Array, split: Array
+) -> tuple[Likelihood, Dataset, Standardizer, Array, Any]:
+    """The likelihood, the rows, their scaling, the scales to try, and whether a class is absent.
 
     A solver stops as soon as it sees an absent class. With a trace of that class in every label,
     it goes on to fit the others.
     """
-    (train, scaling), lacking = training(protocol, rows, order, size), np.False_
+    repeat, size = split
+    likelihood, lacking = repeats.likelihood_of(repeat), np.False_
+    train, scaling = training(protocol, rows, repeats.orders[repeat], size)
     if likelihood.support == "classes":
         absent = train.weights @ train.y == 0
         trace = jnp.where(absent, jnp.finfo(train.y.dtype).eps ** 0.5, 0).astype(train.y.dtype)
@@ -119,7 +130,7 @@ def _prepare(
     if likelihood.smoothed is None:
         typical = typical_coefficient(likelihood, train, protocol.standardize)
         scales = jnp.append(scales, CANDIDATES * typical)
-    return train, scaling, scales.astype(train.X.dtype), lacking
+    return likelihood, train, scaling, scales.astype(train.X.dtype), lacking
 
 
 @stage

@@ -1,9 +1,12 @@
 """When does a prior help, and by how much? Training size × prior scale × repeats."""
 
 import functools
+import itertools
 import math
+from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh
@@ -20,7 +23,7 @@ from jaxlin._model.model import Model
 from jaxlin._model.priors.gaussian import gaussian_prior
 from jaxlin._progress import progress_bar
 from jaxlin._study import chunks, splits
-from jaxlin._study.fits import CANDIDATES, PriorOf, criterion, fit_priors
+from jaxlin._study.fits import CANDIDATES, PriorOf, Repeats, criterion, fit_priors, with_noise
 from jaxlin._study.grid import Grid
 from jaxlin._study.measures import measure
 from jaxlin._study.separable import limits
@@ -91,13 +94,20 @@ def mle_vs_map(
     protocol = splits.Protocol(repeats, int(sizes.max()), bool(standardize))
     lanes = _splits_at_once(protocol, rows, len(sizes), len(scales) + len(CANDIDATES))
 
-    orders = splits.shuffles(protocol, key, rows)
-    one_split = functools.partial(fit_priors, protocol, likelihood, prior, rows, scales)
-    with progress_bar(progress, repeats * len(sizes), "points") as bar:
+    def each(fn: Callable[[Any], Any], values: Any, advance: chunks.Advance = lambda _: 0) -> Any:
         if mesh is None and not building():
-            fits, scaling = chunks.in_stages(one_split, Grid([orders, sizes], lanes), bar.update)
-        else:
-            fits, scaling = chunks.over_grid(one_split, [orders, sizes], lanes, mesh, bar.update)
+            return chunks.in_stages(fn, Grid([values], lanes), advance)
+        return chunks.over_grid(fn, [values], lanes, mesh, advance)
+
+    orders, estimated = splits.shuffles(protocol, key, rows), None
+    # On one axis, since each level of `vmap` traces every stage again.
+    pairs = np.array(list(itertools.product(range(repeats), sizes)))
+    with progress_bar(progress, len(pairs), "points") as bar:
+        if likelihood.unknown and likelihood.quadratic:
+            estimated = each(functools.partial(with_noise, protocol, likelihood, rows), orders)
+        shared = protocol, Repeats(orders, likelihood, estimated), prior, rows, scales
+        fitted = each(functools.partial(fit_priors, *shared), pairs, bar.update)
+    fits, scaling = _by_repeat(fitted, protocol)
     found = limits(likelihood, prior(1.0), rows, orders, sizes, scaling, fits)
     cells = measure(protocol, rows, orders, sizes, scaling, fits, found)
     grid, tuned = placed(_apart(cells)) if criterion(likelihood, prior) else (cells, None)
@@ -107,6 +117,13 @@ def mle_vs_map(
 def _in_order(prior: PriorOf, names: Names | None) -> PriorOf:
     """The fits see bare arrays, so a prior with labels is matched to the columns here."""
     return (lambda scale: prior(scale).in_order(names)) if prior(1.0).names else prior
+
+
+@glue
+def _by_repeat(_: Any, tree: Any, protocol: splits.Protocol) -> Any:
+    """From one axis of splits to two, of repeats and sizes."""
+    repeats = protocol.repeats
+    return jax.tree.map(lambda a: a.reshape(repeats, len(a) // repeats, *a.shape[1:]), tree)
 
 
 @glue
