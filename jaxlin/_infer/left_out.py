@@ -110,13 +110,14 @@ def _plain_step(block: Problem, theta: Array, at: Curvature) -> tuple[tuple, tup
 
 
 def _stepped(block: objective.Scored, theta: Array, aq: Array) -> tuple[tuple, tuple]:
-    score = objective.row_scores(block, theta)
+    score = block.rows.scores(theta)
     # Unlike the guarded curvature, least squares' own is the same for every target.
     _, g, h = block.likelihood.terms(score, block.rows.y)
     complement = 1 - block.rows.masked(h) * aq
     change = block.rows.masked(g) * lax.optimization_barrier(aq / complement)
     worst = Largest(1 / jnp.abs(complement).min())
-    return (score + change, score, change, complement), (losses_at(block, score + change), worst)
+    left = objective.where_readable(block, score + change)  # the losses of live rows need no check
+    return (left, score, change, complement), (losses_at(block, score + change), worst)
 
 
 @over_rows

@@ -52,7 +52,7 @@ def stage(
         optimised: bool | None = size > UNOPTIMISED or work > unoptimised
         if values is not leaves and traced(values):
             optimised = None  # a derivative may yet join a caller's program, where options cannot
-        program = _program(fn, structure, shapes, size, optimised, platform())
+        program = _program(fn, structure, shapes, size, _all_double(values), optimised, platform())
         if not (jax.debug_nans.value or jax.debug_infs.value):
             return program(*args)
         with jax.debug_nans(False), jax.debug_infs(False):  # they mark "flat" and "no answer"
@@ -87,21 +87,34 @@ def effort(leaves: list, over_rows: bool) -> tuple[int, int]:
 
 @functools.lru_cache(PROGRAMS_KEPT)
 def _program(
-    fn: Callable, _structure: Any, _shapes: tuple, size: int, optimised: bool | None, device: str
+    fn: Callable,
+    _structure: Any,
+    _shapes: tuple,
+    size: int,
+    double: bool,
+    optimised: bool | None,
+    device: str,
 ) -> Callable:
     """A `jit` of its own for each shape, so that its code is freed when it leaves this cache."""
-    options = None if optimised is None else quick_options(size, optimised, device)
+    options = None if optimised is None else quick_options(size, optimised, device, double)
     return jax.jit(conventional(fn), compiler_options=options)
 
 
-def quick_options(size: int, optimised: bool, device: str) -> dict[str, Any]:
-    """Compiler options for a program that is not inside another."""
+def _all_double(values: list) -> bool:
+    dtypes = {getattr(value, "dtype", None) for value in values}
+    return jax.enable_x64.value and np.dtype(np.float32) not in dtypes
+
+
+def quick_options(size: int, optimised: bool, device: str, double: bool = False) -> dict[str, Any]:
+    """Compiler options for a program that is not inside another. `double` rules out float32."""
     if size > LIGHTLY_OPTIMISED or device not in ("cpu", "gpu"):
         return {}
     if device == "gpu":  # autotuning compiles and times many versions of each kernel
         return {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
-    options: dict[str, Any] = {"xla_cpu_parallel_codegen_split_count": 2}
-    options["xla_backend_optimization_level"] = int(optimised)
+    options: dict[str, Any] = {"xla_backend_optimization_level": int(optimised)}
+    options["xla_cpu_parallel_codegen_split_count"] = 2 if optimised else 1
+    if double:  # a reduction is three kernels as a tree, which only float32's long sums need
+        options["xla_disable_hlo_passes"] = "tree_reduction_rewriter"
     if jaxlib.__version__.startswith("0.9."):
         options["xla_cpu_use_fusion_emitters"] = False  # later releases lack the choice
     return options

@@ -24,7 +24,13 @@ from jaxlin._linalg.triangles import diagonal_of
 from jaxlin._model.status import ok
 from jaxlin._problem import objective, wide
 from jaxlin._problem.curvature import Curvature, check_curvature_fits
-from jaxlin._problem.local import gram_factor, inflation, is_uniform, local_and_hessian
+from jaxlin._problem.local import (
+    common_curvature,
+    gram_factor,
+    inflation,
+    is_uniform,
+    local_and_hessian,
+)
 from jaxlin._problem.problem import Problem, over_rows
 from jaxlin._problem.whitening import careful_curvature, measured_dual, prior_variances, reached
 
@@ -111,24 +117,35 @@ def _judged(factor: Factor, error: Array, ok: Array) -> tuple[Curvature, Array]:
     return found, ok & ~(error <= tolerances(error).factor)
 
 
-@stage
 def _from_gram(problem: Problem, ok: Array) -> tuple[Curvature, Array]:
+    found, doubtful, loose, bound = _roughly_from_gram(problem, ok)
+    arguments = problem, Factor(*found[:3]), bound, ok
+    error, doubtful = escalate(loose, (found.error, doubtful), _sharper, *arguments, together=True)
+    return found._replace(error=error), doubtful
+
+
+@stage
+def _roughly_from_gram(problem: Problem, ok: Array) -> tuple[Curvature, Array, Array, Array]:
+    """Also whether a sharper error is needed, and the bound on rounding that gave this one."""
     assert problem.gram is not None
-    gram, (factor, inflations, h) = problem.gram, gram_factor(problem)
-    squares = diagonal_of(gram.matrix) + problem.weight * problem.noise_floor
-    bound = inflations.sum()
+    (factor, inflations, h), uniform = gram_factor(problem), is_uniform(problem)
+    rough = problem.gram.error(factor, h, inflations.sum())
+    loose = uniform & ~(rough <= tolerances(rough).factor / AMPLE)
+    return *_judged(factor, jnp.where(uniform, rough, jnp.inf), ok), loose, inflations.sum()
 
-    def sharper() -> Array:
-        if problem.penalty.dense:
-            estimate = factor.amplification(problem.penalty.norms(h * squares))
-        else:  # these norms are the same in every lane
-            estimate = h * factor.amplification(jnp.sqrt(squares))
-        sharp = jnp.isfinite(bound) & (estimate > 0) & (estimate < bound)
-        return gram.error(factor, h, jnp.where(sharp, estimate, bound))
 
-    rough = gram.error(factor, h, bound)
-    error = escalate(~(rough <= tolerances(rough).factor / AMPLE), rough, sharper, together=True)
-    return _judged(factor, jnp.where(is_uniform(problem), error, jnp.inf), ok)
+@stage
+def _sharper(problem: Problem, factor: Factor, bound: Array, ok: Array) -> tuple[Array, Array]:
+    assert problem.gram is not None
+    h = common_curvature(problem)
+    squares = diagonal_of(problem.gram.matrix) + problem.weight * problem.noise_floor
+    if problem.penalty.dense:
+        estimate = factor.amplification(problem.penalty.norms(h * squares))
+    else:  # these norms are the same in every lane
+        estimate = h * factor.amplification(jnp.sqrt(squares))
+    sharp = jnp.isfinite(bound) & (estimate > 0) & (estimate < bound)
+    error = problem.gram.error(factor, h, jnp.where(sharp, estimate, bound))
+    return error, _judged(factor, error, ok)[1]
 
 
 def _factored(problem: Problem, theta: Array, ok: Array) -> tuple[Curvature, Array]:

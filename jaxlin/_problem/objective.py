@@ -63,7 +63,10 @@ row_terms = _guarded(Likelihood.terms)  # loss, slope and curvature
 
 def row_scores(block: Problem | Scored, theta: Array) -> Array:
     """The scores of one block, and NaN where a row of `X` is not finite."""
-    score = block.rows.scores(theta)
+    return where_readable(block, block.rows.scores(theta))
+
+
+def where_readable(block: Problem | Scored, score: Array) -> Array:
     return jnp.where(per_row(jnp.isfinite(block.rows.X).all(axis=1), score), score, jnp.nan)
 
 

@@ -61,6 +61,27 @@ def test_this_compiler_knows_the_options_for_a_gpu():
     assert options and jax.jit(abs, compiler_options=options)(-1) == 1
 
 
+@pytest.mark.usefixtures("on_the_cpu")
+def test_a_float32_stage_still_sums_as_a_tree():
+    """Float64 does without, to compile sooner. With 64-bit mode off, NumPy's becomes float32."""
+    total, tenths = stages.stage(lambda terms: terms.sum()), np.full(100_000, 0.1)
+    assert_allclose(total(tenths), 10_000, rtol=1e-11)
+    assert_allclose(total(tenths.astype("f4")), 10_000, rtol=1e-6)
+    with jax.enable_x64(False):
+        assert_allclose(total(tenths), 10_000, rtol=1e-6)
+
+
+def test_a_sharper_error_is_compiled_only_where_the_rough_one_is_too_large():
+    X, y = sample("real", 2100, 3)
+    alike = X[:, :1] + 1e-3 * X
+    for table, needed in ((X, False), (alike, True)):
+        with compilations() as seen:
+            cov = jl.posterior(ridge(10.0), table, y).cov
+        assert ("_sharper" in " ".join(seen)) == needed
+        Z = np.column_stack([table, np.ones(len(y))])
+        assert_allclose(cov, np.linalg.inv(Z.T @ Z + np.diag([0.01] * 3 + [0])), rtol=1e-6)
+
+
 def test_many_scores_pad_their_rows_and_not_their_columns():
     (X, _), model = sample(n=60, d=3), ridge(1.0, jl.categorical(5))
     given = read(model, X, np.arange(60) % 5, None, None, pad=True)
