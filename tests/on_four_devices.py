@@ -139,7 +139,7 @@ def lanes():
     assert_allclose(grid.values, np.outer(np.arange(7), np.arange(5)))
     assert len(grid.values.sharding.device_set) == 4
     options = {"key": jax.random.key(0), "sizes": [3, 20, 30], "repeats": 3}
-    spread, alone = (jl.mle_vs_map(jl.gaussian(1.0), X, y, mesh=m, **options) for m in (mesh, None))
+    spread, alone = (jl.mle_vs_map(jl.gaussian(), X, y, mesh=m, **options) for m in (mesh, None))
     assert_allclose(spread.cells.test_loss, alone.cells.test_loss, rtol=1e-9)
 
 
