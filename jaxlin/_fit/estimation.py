@@ -44,13 +44,13 @@ def _search(
     problem: Problem, methods: Static, start: Array | None, max_steps: Any, fast: Static
 ) -> tuple[Array, Solution]:
     def alone(search: Search) -> Search:
-        sums = joint(_at(problem, _trial(search)[0]), search.theta)
+        sums = joint(_at(problem, _trial(search, problem.valid)[0]), search.theta)
         return hyper_newton.advance(problem, search, None, sums, None)
 
     def in_turn(state: tuple[Search, Solution]) -> tuple[Search, Solution]:
         search, before = state
-        phi, theta = _trial(search)
-        at = _at(problem, phi)
+        phi, theta, valid = _trial(search, problem.valid)
+        at = _at(problem, phi).replace(valid=valid)
         fit = minimise(at, methods.value, theta, max_steps)
         curvature = None if at.likelihood.smoothed else frozen(Point.at(at, fit, fast))
         sums = joint(at, fit.theta)
@@ -64,8 +64,10 @@ def _search(
 
 
 @stage
-def _trial(search: Search) -> tuple[Array, Array]:
-    return search.trial, search.theta + jnp.nan_to_num(search.step, posinf=0) @ search.response
+def _trial(search: Search, valid: Array) -> tuple[Array, Array, Array]:
+    """φ, a start for θ, and whether to fit. A lane that is done would repeat its last fit."""
+    theta = search.theta + jnp.nan_to_num(search.step, posinf=0) @ search.response
+    return search.trial, theta, valid & search.running
 
 
 @stage

@@ -1,5 +1,7 @@
 """Hyperparameters that are fitted with the coefficients."""
 
+from unittest import mock
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +12,8 @@ from scipy import optimize, stats
 from support import central_difference, flat, sample, with_constant
 
 import jaxlin as jl
+from jaxlin._fit import estimation
+from jaxlin._jax.tracing import known
 
 NB = jl.Model(jl.negative_binomial())
 
@@ -157,3 +161,13 @@ def test_the_careful_method_finds_one_valley_in_any_units():
         with pytest.warns(jl.FitWarning, match="RANK_DEFICIENT"):
             plain, small = (jl.fit(jl.Model(jl.student_t(1.0, u)), X, u * y) for u in (1, 2**-30))
         assert_allclose(small.coef * 2**30, plain.coef, rtol=1e-6)
+
+
+def test_a_lane_that_is_done_is_not_fitted_again():
+    X, y = counts()
+    targets = np.stack([y, 1.0 + np.arange(len(y)) % 2])  # the second size has far to go, to inf
+    with mock.patch.object(estimation, "minimise", wraps=estimation.minimise) as fitted:
+        fits = jax.vmap(lambda y: jl.fit(NB, X, y))(targets)
+    turns = sum(known(call.args[0].valid) for call in fitted.call_args_list)
+    assert turns.min() < turns.max()
+    assert_allclose(fits.coef, [jl.fit(NB, X, y).coef for y in targets], rtol=1e-8, atol=1e-12)
