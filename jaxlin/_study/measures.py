@@ -4,12 +4,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxlin import losses
 from jaxlin._infer.predict import decision
 from jaxlin._jax.stages import stage
+from jaxlin._model.likelihood import Likelihood
+from jaxlin._model.model import Model
 from jaxlin._model.status import Status
+from jaxlin._problem.assemble import working_model
 from jaxlin._study.fits import Fits
 from jaxlin._study.margin import Limit
 from jaxlin._study.splits import Dataset, Protocol, response
@@ -21,6 +25,31 @@ TIE_ULPS = 16
 IMPOSSIBLE = -1e30  # a score with no probability, which unlike −inf may be multiplied by 0
 
 
+def lacks_mean(likelihood: Likelihood) -> Any:
+    """Whether no squared error has meaning, as a flag, or `None` if one surely has.
+
+    Where no mean is declared, or a kink may make it a quantile, the first score stands for the
+    mean only if the density is symmetric about it.
+    """
+    if likelihood.classifies or (likelihood.mean is not None and likelihood.smoothed is None):
+        return None
+    if likelihood.support != "real" or likelihood.target_shape:
+        return None if likelihood.mean is not None else np.True_
+    return _is_skewed(working_model(Model(likelihood))[0])
+
+
+@stage
+def _is_skewed(likelihood: Likelihood) -> Array:
+    y = jnp.array([1.0, 2.0])
+
+    def slope(gap: float) -> Array:
+        score = jnp.zeros((len(y), likelihood.scores)).at[:, 0].set(y + gap)
+        slopes = likelihood.slopes(score.reshape(-1, *likelihood.score_shape), y)[1]
+        return slopes.reshape(score.shape)[:, 0]
+
+    return ~jnp.allclose(slope(0.5), -slope(-0.5), atol=0)
+
+
 @stage
 def measure(
     protocol: Protocol,
@@ -30,8 +59,12 @@ def measure(
     scaling: Standardizer,
     fits: Fits,
     limits: Limit | None,
+    by_loss: Any,
 ) -> Cells:
-    """Cells of shape (sizes, priors, repeats), from fits of shape (repeats, sizes, priors)."""
+    """Cells of shape (sizes, priors, repeats), from fits of shape (repeats, sizes, priors).
+
+    If `by_loss`, the errors are the losses.
+    """
 
     def one_split(order: Array, size: Array, scaling: Standardizer, *fitted: Any) -> Cells:
         shuffled, place = rows.take(order), jnp.arange(len(order))
@@ -43,6 +76,11 @@ def measure(
         return lax.map(lambda split: one_split(order, *split), (sizes, *splits))
 
     cells = lax.map(lambda repeat: one_repeat(*repeat), (orders, scaling, fits, limits))
+    if by_loss is not None:
+        cells = cells._replace(
+            train_error=jnp.where(by_loss, cells.train_loss, cells.train_error),
+            test_error=jnp.where(by_loss, cells.test_loss, cells.test_error),
+        )
     return jax.tree.map(lambda a: jnp.moveaxis(a, 0, -1), cells)
 
 
@@ -89,6 +127,8 @@ def _error(likelihood: Any, score: Array, y: Array, leading: Array | None) -> Ar
         chosen = jnp.where(leading, score, -jnp.inf).argmax(axis=1)
         wrong = 1 - jnp.take_along_axis(y, chosen[:, None], axis=1)[:, 0]
         return jnp.where(jnp.isnan(score).any(axis=1), jnp.nan, wrong)
+    if likelihood.mean is None and likelihood.targets > 1:
+        return _loss(likelihood, score, y, leading)
     ends: tuple[float, float]
     if likelihood.support == "binary":
         prediction, ends = decision(likelihood, score), (-1, 1)

@@ -25,7 +25,7 @@ from jaxlin._progress import progress_bar
 from jaxlin._study import chunks, splits
 from jaxlin._study.fits import CANDIDATES, PriorOf, Repeats, criterion, fit_priors, with_noise
 from jaxlin._study.grid import Grid
-from jaxlin._study.measures import measure
+from jaxlin._study.measures import lacks_mean, measure
 from jaxlin._study.separable import limits
 from jaxlin._study.study import Cells, Study
 
@@ -109,9 +109,10 @@ def mle_vs_map(
         fitted = each(functools.partial(fit_priors, *shared), pairs, bar.update)
     fits, scaling = _by_repeat(fitted, protocol)
     found = limits(likelihood, prior(1.0), rows, orders, sizes, scaling, fits)
-    cells = measure(protocol, rows, orders, sizes, scaling, fits, found)
+    by_loss = lacks_mean(likelihood)
+    cells = measure(protocol, rows, orders, sizes, scaling, fits, found, by_loss)
     grid, tuned = placed(_apart(cells)) if criterion(likelihood, prior) else (cells, None)
-    return Study(sizes, scales, grid, tuned, likelihood.support)
+    return Study(sizes, scales, grid, tuned, likelihood.support, by_loss)
 
 
 def _in_order(prior: PriorOf, names: Names | None) -> PriorOf:

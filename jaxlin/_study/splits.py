@@ -12,6 +12,7 @@ from jaxlin._fit.solve import Request, solve
 from jaxlin._fit.solvers import DEFAULT
 from jaxlin._input.data import read as checked
 from jaxlin._input.data import telling
+from jaxlin._input.designs import schema_of
 from jaxlin._input.validity import readable
 from jaxlin._jax.pytree import pytree, static, traced
 from jaxlin._jax.stages import stage
@@ -19,6 +20,7 @@ from jaxlin._labels import Names
 from jaxlin._model.families.declare import DefaultScale
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model
+from jaxlin._warnings import warn
 from jaxlin.features import Standardizer, standardizer
 
 
@@ -34,9 +36,11 @@ class Dataset(NamedTuple):
         return Dataset(*(column[rows] for column in self))
 
 
-def read(likelihood: Likelihood, *arguments: Any) -> tuple[Dataset, Names | None]:
+def read(likelihood: Likelihood, X: Any, *rest: Any) -> tuple[Dataset, Names | None]:
     """Check the arguments as a fit would, fill in the defaults, and drop rows that do not count."""
-    given = checked(Model(likelihood), *arguments, pad=False)
+    if (schema := schema_of(X)) and not schema.intercept:
+        raise ValueError("mle_vs_map fits an intercept, so leave '0' or '- 1' out of the formula.")
+    given = checked(Model(likelihood), X, *rest, pad=False)
     check_weights(given.table.weights)
     if isinstance(likelihood.noise_scale, DefaultScale) and readable(given.data):
         solve(Request(Model(likelihood), given, DEFAULT, None), infers=True)  # which may warn of it
@@ -46,7 +50,23 @@ def read(likelihood: Likelihood, *arguments: Any) -> tuple[Dataset, Names | None
     weights = np.ones(len(X)) if weights is None else weights
     columns = X, likelihood.coded(xp, xp.asarray(y)), weights, offset
     rows = Dataset(*(xp.asarray(column, X.dtype) for column in columns))
-    return rows if traced(weights) else rows.take(telling(likelihood, given.table)), given.names
+    rows = rows if traced(weights) else rows.take(telling(likelihood, given.table))
+    if given.data.weights is not None and readable(rows):
+        _check_frequencies(rows)
+    return rows, given.names
+
+
+def _check_frequencies(rows: Dataset) -> None:
+    """A frequency table has each row once, while its features repeat with other outcomes."""
+    if not (np.all(rows.weights % 1 == 0) and np.mean(rows.weights) >= 2):
+        return
+    cells, outcomes = (len(np.unique(np.column_stack(rows[:k]), axis=0)) for k in (1, 2))
+    if outcomes == len(rows.X) and cells <= 0.75 * outcomes:
+        warn(
+            "This looks like a frequency table. A split keeps each row's repeats together, so it "
+            "trains on some of a cell's outcomes and tests on the others, which can be far worse "
+            "than chance. Give each repeat a row, as with frame.loc[frame.index.repeat(counts)]."
+        )
 
 
 def response(likelihood: Likelihood, y: Any) -> Any:

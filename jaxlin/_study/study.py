@@ -1,5 +1,6 @@
 """The result of `mle_vs_map`, and how it is shown."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,15 +14,16 @@ SEPARABLE_NOTE = (
     "separable repeats have no MLE: they are scored at the limit of MAP as the prior widens,",
     "  the widest margin, where coef_norm is inf and test_loss is NaN",
 )
-UNSCORED_NOTE = "nan: in some repeats a hyperparameter has no estimate, or the fit failed"
+UNSCORED_NOTE = "nan: some repeat has no estimate to score, or its fit failed"
 
 
 class Cells(NamedTuple):
     """Arrays of one shape. Losses are mean negative log-likelihoods.
 
-    Errors are zero-one for labels, and squared otherwise. Where `status` is `SEPARABLE` there is
-    no estimate: `coef_norm` is `inf`, `test_loss` is NaN, and the rest are those of the limit of
-    MAP as the prior widens. They too are NaN if it is a hyperparameter that has no estimate.
+    Errors are zero-one for labels, squared where a mean is predicted, and otherwise the losses.
+    Where `status` is `SEPARABLE` there is no estimate: `coef_norm` is `inf`, `test_loss` is NaN,
+    and the rest are those of the limit of MAP as the prior widens. They too are NaN if it is a
+    hyperparameter that has no estimate.
     """
 
     scale: Array
@@ -52,6 +54,7 @@ class Study(HasStatus):
     cells: Cells
     tuned: Cells | None
     support: str = static()
+    _by_loss: Any = dataclasses.field(default=None, repr=False)
 
     @property
     def status(self) -> Array:  # type: ignore[override]
@@ -60,7 +63,9 @@ class Study(HasStatus):
 
     @property
     def error_name(self) -> str:
-        """The kind of error in the cells: "zero-one" or "squared"."""
+        """The kind of error in the cells: "zero-one", "squared" or "log-loss"."""
+        if np.any(self._by_loss):
+            return "log-loss"
         return "zero-one" if self.support in ("binary", "classes") else "squared"
 
     def to_frame(self, *, tuned: bool = False) -> Any:

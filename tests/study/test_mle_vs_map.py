@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -232,6 +233,61 @@ def test_a_default_scale_in_the_wrong_units_warns():
     X, y = sample()
     with pytest.warns(UserWarning, match="scale has its default"):
         jl.mle_vs_map(jl.huber(), X, 50 * y, key=KEY, sizes=[20], scales=[1.0], repeats=2)
+
+
+def _poisson(score, y):
+    return y * score - jnp.exp(score)
+
+
+def _squares(score, y):
+    return -jnp.sum((score - y) ** 2) / 2
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "name"),
+    [
+        (jl.likelihood(_poisson, support="count"), "log-loss"),
+        (jl.likelihood(_poisson), "log-loss"),
+        (jl.quantile(0.9), "log-loss"),
+        (jl.likelihood(_squares, targets=2, scores=2), "log-loss"),
+        (jl.likelihood(_squares), "squared"),
+        (jl.laplace(2.0), "squared"),
+    ],
+)
+def test_a_score_that_is_no_mean_has_no_squared_error(likelihood, name):
+    X, y = sample("count")
+    targets = y if likelihood.targets == 1 else np.c_[y, -y]
+    options = {"key": KEY, "sizes": [30], "scales": [1.0], "repeats": 2, "standardize": False}
+    study = jl.mle_vs_map(likelihood, X, targets, **options)
+    assert f"Held-out {name} error" in str(study)
+    for row in study.to_frame().itertuples():
+        train, test = split(row, 60, 30, 2)
+        fit = jl.fit(jl.Model(likelihood, jl.gaussian_prior(1.0)), X[train], targets[train])
+        score = jl.score(fit, X[test])
+        losses = -likelihood.log_prob(score, targets[test])
+        errors = (score - y[test]) ** 2 if name == "squared" else losses
+        assert_allclose(row.test_error, errors.mean(), rtol=1e-6)
+
+
+def test_a_frequency_table_warns():
+    X, y = np.repeat(np.eye(4)[:, 1:], 2, axis=0), np.arange(8) % 2
+    with pytest.warns(UserWarning, match="frequency table"), pytest.raises(ValueError):
+        jl.mle_vs_map(jl.bernoulli(), X, y, key=KEY, weights=np.arange(3, 11), repeats=0)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("X", [sample()[0], np.sign(sample()[0][:, :2])])
+def test_whole_weights_on_single_rows_do_not_warn(X):
+    y, weights = sample("binary")[1], 1 + np.arange(60) % 5
+    with pytest.raises(ValueError, match="repeats"):
+        jl.mle_vs_map(jl.bernoulli(), X, y, key=KEY, weights=weights, repeats=0)
+
+
+def test_a_formula_with_no_intercept_gets_advice_that_the_study_takes():
+    X, y = sample()
+    design = jl.frames.design("y ~ 0 + x", pd.DataFrame({"x": X[:, 0], "y": y}))
+    with pytest.raises(ValueError, match="mle_vs_map fits an intercept"):
+        jl.mle_vs_map(jl.gaussian(), design, key=KEY)
 
 
 def test_the_table_claims_no_score_or_scale_that_it_lacks():
