@@ -26,6 +26,7 @@ from jaxlin._labels import (
     index_names,
     unmasked,
 )
+from jaxlin._model.families.declare import UNIT
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import in_order
 
@@ -127,7 +128,7 @@ class _Estimator(BaseEstimator):
                 )
             else:
                 result = jl.fit(model, X, y, weights=weights, solver=_solver(model, *X.shape))
-            result = jax.tree.map(np.array, result)
+            result = jax.tree.map(lambda a: np.array(a, subok=True), result)
         self.model_, self.status_ = result.model, jl.Status(result.status)
         if model.prior is None:
             self.prior_scale_ = np.inf
@@ -172,6 +173,7 @@ class Regressor(RegressorMixin, _Estimator):
         intercept_: A float, which is 0 without an intercept.
         prior_scale_: The prior's scale, after any tuning.
         model_: The `Model`, with what was tuned or estimated, for `jaxlin.summary` and the like.
+            Their errors go by its noise scale, so they warn if the default of 1 is far out.
         status_: How the fit ended, as a `Status`.
         n_features_in_: The number of features, d.
         feature_names_in_: Their names, if `X` was a frame.
@@ -184,7 +186,7 @@ class Regressor(RegressorMixin, _Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to `X`, (n, d), and `y`, (n,). A weight counts repeats of its row."""
-        noise = None if self.tune or self._flat else 1.0
+        noise = None if self.tune or self._flat else UNIT
         model = self._model(X, jl.gaussian(noise), supports=("real", "count", "positive"))
         X, y, weights = self._read(X, y, sample_weight, y_numeric=True)
         self.coef_, intercept = self._fit(model, X, y, weights)

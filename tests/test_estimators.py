@@ -204,3 +204,11 @@ def test_a_prior_that_cannot_be_tuned_still_fits():
     own = Regressor(prior=lambda s: jl.prior(normal, hyper={"scale": s}), prior_scale=0.5).fit(X, y)
     assert_allclose(own.coef_, Ridge(4).fit(X, y).coef_)
     assert own.prior_scale_ == 0.5
+
+
+@pytest.mark.filterwarnings("error")
+def test_errors_warn_where_they_rest_on_the_default_noise():
+    fitting, far_out = (Regressor().fit(X, scale * y).model_ for scale in (1, 50))
+    jl.summary(fitting, X, y), jl.fit(far_out, X, 50 * y)
+    with pytest.warns(UserWarning, match='default of 1.*tune="evidence"'):
+        jl.summary(pickle.loads(pickle.dumps(far_out)), X, 50 * y)

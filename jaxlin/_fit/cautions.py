@@ -49,12 +49,13 @@ def check_inferred(likelihood: Likelihood, status: Any, inferred: Any) -> None:
 def check_scale(likelihood: Likelihood, table: Table, solution: Solution, infers: bool) -> None:
     """A robust likelihood's scale says what an outlier is, and its default knows no units.
 
-    For a verb that `infers` from the curvature, it also says how large the noise is.
+    For a verb that `infers` from the curvature, it also says how large the noise is. That is all
+    that it does in least squares, where only an estimator has such a default.
     """
     scale, (n, d) = likelihood.noise_scale, table.X.shape
     if not (isinstance(scale, DefaultScale) and n and readable(table[:4], solution)):
         return
-    if not is_ok(np.asarray(solution.status)):
+    if not is_ok(np.asarray(solution.status)) or (likelihood.quadratic and not infers):
         return
     with np.errstate(all="ignore"):
         score = np.asarray(table.X) @ np.asarray(solution.params.coef)[:d]
@@ -70,13 +71,14 @@ def check_scale(likelihood: Likelihood, table: Table, solution: Solution, infers
     # Too wide, and outliers keep their pull. Too narrow, and there are many false minima.
     wide = scale > TOO_WIDE * own and np.any((gaps > OUTLIER * own) & (gaps < OUTLIER * scale))
     chance = CHANCE / np.sqrt(len(gaps) - d - 1)
-    if wide or (own > TOO_NARROW * scale and not likelihood.log_concave):
+    if (wide and likelihood.robust) or (own > TOO_NARROW * scale and not likelihood.log_concave):
         effect = "the fit is not robust and depends on the units of y"
     elif infers and abs(np.log(own / scale)) > max(np.log(MISLEADING), chance):
         effect = "errors, intervals and the evidence depend on the units of y"
     else:
         return
+    estimate = 'tune="evidence"' if likelihood.quadratic else "scale=None"
     warn(
         f"The likelihood's scale has its default of {float(scale):g}, but the residuals' own is "
-        f"about {own:.2g}, so {effect}. Give a scale, or scale=None to estimate it."
+        f"about {own:.2g}, so {effect}. Give a scale, or {estimate} to estimate it."
     )
