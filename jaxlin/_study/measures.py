@@ -63,7 +63,7 @@ def measure(
 ) -> Cells:
     """Cells of shape (sizes, priors, repeats), from fits of shape (repeats, sizes, priors).
 
-    If `by_loss`, the errors are the losses.
+    If `by_loss`, the errors are the losses, and `inf` on held-out rows where there is no estimate.
     """
 
     def one_split(order: Array, size: Array, scaling: Standardizer, *fitted: Any) -> Cells:
@@ -77,9 +77,10 @@ def measure(
 
     cells = lax.map(lambda repeat: one_repeat(*repeat), (orders, scaling, fits, limits))
     if by_loss is not None:
+        worst = jnp.where(cells.status == Status.SEPARABLE, jnp.inf, cells.test_loss)
         cells = cells._replace(
             train_error=jnp.where(by_loss, cells.train_loss, cells.train_error),
-            test_error=jnp.where(by_loss, cells.test_loss, cells.test_error),
+            test_error=jnp.where(by_loss, worst, cells.test_error),
         )
     return jax.tree.map(lambda a: jnp.moveaxis(a, 0, -1), cells)
 

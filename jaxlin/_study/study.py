@@ -14,6 +14,7 @@ SEPARABLE_NOTE = (
     "separable repeats have no MLE: they are scored at the limit of MAP as the prior widens,",
     "  the widest margin, where coef_norm is inf and test_loss is NaN",
 )
+INFINITE_NOTE = ("separable repeats have no estimate, and count as inf",)
 UNSCORED_NOTE = "nan: some repeat has no estimate to score, or its fit failed"
 
 
@@ -23,7 +24,7 @@ class Cells(NamedTuple):
     Errors are zero-one for labels, squared where a mean is predicted, and otherwise the losses.
     Where `status` is `SEPARABLE` there is no estimate: `coef_norm` is `inf`, `test_loss` is NaN,
     and the rest are those of the limit of MAP as the prior widens. They too are NaN if it is a
-    hyperparameter that has no estimate.
+    hyperparameter that has no estimate. As a `test_error`, such a loss counts as `inf`.
     """
 
     scale: Array
@@ -109,7 +110,8 @@ class Study(HasStatus):
                 row[6] = f"{np.median(np.asarray(self.tuned.test_error)[i]):.5g}"
                 failures.append(_failures(np.asarray(self.tuned.status)[i]))
             rows.append([*row[:7], str(max(failures))])
-        notes = [*SEPARABLE_NOTE] * bool(np.any((status == Status.SEPARABLE) & ~np.isnan(error)))
+        separable = INFINITE_NOTE if self.error_name == "log-loss" else SEPARABLE_NOTE
+        notes = [*separable] * bool(np.any((status == Status.SEPARABLE) & ~np.isnan(error)))
         notes += [UNSCORED_NOTE] * any("nan" in row for row in rows)
         return "\n".join(
             [

@@ -64,7 +64,7 @@ def _by_size(ax: Axes, result: Study, measure: str) -> None:
     ax.set_xscale("log")
     for flat in np.flatnonzero(np.isinf(scales))[:1]:
         share = np.mean(status[:, flat] == Status.SEPARABLE, axis=-1)
-        label = "MLE, or widest margin" if share.any() and "error" in measure else "MLE"
+        label = "MLE, or widest margin" if share.any() and _at_limit(result, measure) else "MLE"
         if share.any():
             _separable_share(ax, sizes, share)
         style: dict[str, Any] = {"color": canvas.ORANGE, "label": label}
@@ -85,6 +85,11 @@ def _by_size(ax: Axes, result: Study, measure: str) -> None:
     ax.set_xticks(ticks, map(str, ticks))
     ax.set_xticks([], minor=True)
     ax.set_xlabel("training rows")
+
+
+def _at_limit(result: Study, measure: str) -> bool:
+    """Whether a separable repeat is measured at the widest margin."""
+    return "error" in measure and result.error_name != "log-loss"
 
 
 def _separable_share(ax: Axes, sizes: np.ndarray, share: np.ndarray) -> None:
@@ -118,7 +123,7 @@ def _by_scale(ax: Axes, result: Study, measure: str) -> None:
     for i in np.unique(np.linspace(worst, len(by_size) - 1, 3).round().astype(int)):
         label = f"{result.sizes[by_size[i]]} rows"
         canvas.spread_curve(ax, x, values[i], status[i], label=label)
-    limit = np.any(status[:, -1] == Status.SEPARABLE) and "error" in measure
+    limit = np.any(status[:, -1] == Status.SEPARABLE) and _at_limit(result, measure)
     ax.set_xlabel(f"prior scale (∞ is MLE{', or widest margin' if limit else ''})")
 
 

@@ -269,6 +269,14 @@ def test_a_score_that_is_no_mean_has_no_squared_error(likelihood, name):
         assert_allclose(row.test_error, errors.mean(), rtol=1e-6)
 
 
+def test_a_separable_repeat_has_the_worst_log_loss():
+    own, options = jl.likelihood(_poisson, support="count"), {"sizes": [4], "scales": [np.inf]}
+    study = jl.mle_vs_map(own, *sample("count"), key=KEY, repeats=8, **options)
+    separable = np.asarray(study.status) == jl.Status.SEPARABLE
+    assert separable.any() and np.all(np.asarray(study.cells.test_error)[separable] == np.inf)
+    assert "count as inf" in str(study) and "widest margin" not in str(study)
+
+
 def test_a_frequency_table_warns():
     X, y = np.repeat(np.eye(4)[:, 1:], 2, axis=0), np.arange(8) % 2
     with pytest.warns(UserWarning, match="frequency table"), pytest.raises(ValueError):
