@@ -75,9 +75,9 @@ def test_a_sharper_error_is_compiled_only_where_the_rough_one_is_too_large():
     X, y = sample("real", 2100, 3)
     alike = X[:, :1] + 1e-3 * X
     for table, needed in ((X, False), (alike, True)):
-        with compilations() as seen:
+        with mock.patch.object(stages, "_program", wraps=stages._program) as made:
             cov = jl.posterior(ridge(10.0), table, y).cov
-        assert ("_sharper" in " ".join(seen)) == needed
+        assert ("_sharper" in {call.args[0].__name__ for call in made.call_args_list}) == needed
         Z = np.column_stack([table, np.ones(len(y))])
         assert_allclose(cov, np.linalg.inv(Z.T @ Z + np.diag([0.01] * 3 + [0])), rtol=1e-6)
 

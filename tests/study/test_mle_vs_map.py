@@ -279,7 +279,10 @@ def test_a_separable_repeat_has_the_worst_log_loss():
 
 def test_a_frequency_table_warns():
     X, y = np.repeat(np.eye(4)[:, 1:], 2, axis=0), np.arange(8) % 2
-    with pytest.warns(UserWarning, match="frequency table"), pytest.raises(ValueError):
+    with (
+        pytest.warns(UserWarning, match="frequency table"),
+        pytest.raises(ValueError, match="repeats"),
+    ):
         jl.mle_vs_map(jl.bernoulli(), X, y, key=KEY, weights=np.arange(3, 11), repeats=0)
 
 
