@@ -31,10 +31,10 @@ def check_weights(weights: Any) -> None:
 
 
 def check_total_weight(total: Any, rows: Any) -> None:
-    if abs(total - 1) < 1e-3 and rows > 2:
+    if total < 1 + 1e-3 and rows > 2:
         warn(
-            "weights sum to 1, as if normalised, but a weight counts repeats: all these rows "
-            "together count as one, against a prior and in every uncertainty. Multiply them by "
+            f"weights sum to {total:.3g}, but a weight counts repeats: all these rows together "
+            "count as at most one, against a prior and in every uncertainty. Scale them to sum to "
             "the number of rows, or for precisions use weighted_gaussian()."
         )
 

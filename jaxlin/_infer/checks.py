@@ -47,12 +47,24 @@ def check_encoding(trained: Any, given: Any) -> None:
         warn(RELEARNT.format(this="This design", that="the one that was fitted"))
 
 
-def check_noise(status: Any, scale: Any) -> None:
-    if readable(status, scale) and status == Status.CONVERGED and np.isnan(scale):
+def check_noise(asked: Request, status: Any, scale: Any) -> None:
+    """An estimated noise `scale` is NaN where the fit, or that of some fold, leaves no residual."""
+    if not readable(status, scale) or scale is None:
+        return
+    if np.all(np.asarray(status) == Status.CONVERGED) and np.isnan(scale).any():
         warn(
-            "The rows leave no residual degrees of freedom, so the noise and every uncertainty are "
-            "NaN. Add rows, or give a noise scale, as in gaussian(1.0)."
+            "The rows leave no residual degrees of freedom, so the noise and all that depends on "
+            f"it are NaN. {noise_advice(asked)}"
         )
+
+
+def noise_advice(asked: Request) -> str:
+    if asked.input.table.weights is None:
+        return "Add rows, or give a noise scale, as in gaussian(1.0)."
+    return (
+        "A weight counts repeats of its row, so for precisions use weighted_gaussian(). Otherwise "
+        "add rows, or give a noise scale, as in gaussian(1.0)."
+    )
 
 
 def check_tested(status: Any, statistic: Any) -> None:

@@ -12,6 +12,7 @@ from jaxlin._fit.fit import request, verb
 from jaxlin._fit.result import Fit
 from jaxlin._fit.solve import Request, solve
 from jaxlin._fit.solvers import Solver
+from jaxlin._infer.checks import check_noise
 from jaxlin._input.arrays import numbers
 from jaxlin._input.data import Data, Input, telling
 from jaxlin._input.padding import trimmed
@@ -125,6 +126,7 @@ def _cross_validate(asked: Request, folds: Array) -> CrossValidation:
         return solved.fit(given), solved.solution.params, solved.model.likelihood.estimates
 
     fits, params, own = jax.vmap(fit_to)(training)
+    check_noise(asked, fits.status, fits.model.likelihood.noise_scale)
     likelihood = asked.model.likelihood.with_hyper(dict.fromkeys(own))
     if likelihood.support == "classes":
         params = _unless_separable(params, fits.status)

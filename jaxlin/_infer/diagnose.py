@@ -16,7 +16,7 @@ from jaxlin._fit.fit import request, verb
 from jaxlin._fit.solve import Request, solve
 from jaxlin._fit.solvers import Solver
 from jaxlin._infer import goodness
-from jaxlin._infer.checks import check_curvature
+from jaxlin._infer.checks import check_curvature, check_noise
 from jaxlin._infer.left_out import own_variance
 from jaxlin._infer.printing import WHY_EXACT
 from jaxlin._input.validity import readable
@@ -114,9 +114,10 @@ def _diagnose(asked: Request) -> Diagnostics:
     estimated = estimates_noise(asked.model), fitted.dispersion in fitted.estimate
     status = solved.vouched(leverage).solution.status
     exact = _fits_exactly(point, fitted) if estimated[0] else np.False_
-    found = _influence(
+    found, dispersion = _influence(
         point.problem, fitted, score, rows.y, leverage, status, exact, Static(estimated)
     )
+    check_noise(asked, status, dispersion)
     return Diagnostics(*map(asked.input.rows, found), status)  # type: ignore[call-arg]
 
 
@@ -167,8 +168,11 @@ def _influence(
     status: Array,
     exact: Any,
     estimated: Static,
-) -> tuple[Array, ...]:
-    """`estimated` says whether least squares' noise was, and whether another dispersion was."""
+) -> tuple[tuple[Array, ...], Any]:
+    """The rows' numbers, and the dispersion behind them.
+
+    `estimated` says whether least squares' noise was, and whether another dispersion was.
+    """
     likelihood: Likelihood = problem.likelihood
     rows, (noisy, dispersed) = problem.telling, estimated.value
     # Rows with no answer are blanked last, or their NaN would flow back into every gradient.
@@ -181,6 +185,7 @@ def _influence(
     alone = ~(1 - leverage > tol.factor)
     complement = jnp.where(alone, 1, 1 - leverage)
     squares, spare = rows.accurate_sum(standard**2), rows.weights.sum() - dof
+    spare = jnp.where(spare > tol.factor * problem.weight, spare, jnp.nan)
     dispersion = without = squares / spare if noisy or dispersed else 1
     blank, beyond = jnp.where(alone | exact, jnp.nan, 0), jnp.zeros_like(score)
     if noisy:
@@ -200,4 +205,4 @@ def _influence(
         rows.masked(standard / square_root(without * complement) + beyond + blank, jnp.nan),
         rows.masked(share * squared_slope * leverage / complement**2 / (dispersion * dof) + blank),
     )
-    return tuple(values * jnp.where(is_ok(status), 1, jnp.nan) for values in found)
+    return tuple(values * jnp.where(is_ok(status), 1, jnp.nan) for values in found), dispersion

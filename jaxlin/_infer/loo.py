@@ -8,7 +8,7 @@ from jax import Array
 from jaxlin._fit.fit import request, verb
 from jaxlin._fit.solve import Request, solve
 from jaxlin._fit.solvers import Solver
-from jaxlin._infer.checks import check_curvature
+from jaxlin._infer.checks import check_curvature, check_noise
 from jaxlin._infer.left_out import left_out, left_out_losses, losses_at
 from jaxlin._infer.same_face import keeps_signs
 from jaxlin._input.data import telling
@@ -84,6 +84,7 @@ def loo(
 def _loo(asked: Request) -> Loo:
     solved = solve(asked)
     problem, status, trimmed = solved.fitted_problem, solved.solution.status, asked.input.rows
+    check_noise(asked, status, solved.model.likelihood.noise_scale)
     found = Deferred(lambda: left_out(solved.point))
 
     def reliable() -> Array:

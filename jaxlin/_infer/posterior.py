@@ -150,8 +150,7 @@ def posterior(
     check_curvature(asked, "posterior")
     at = None if at is None else asked.input.checked("at", at, model)
     result = verb(_posterior, asked, at, counts_rows=True)
-    if estimates_noise(model):
-        check_noise(result.status, result.fit.model.likelihood.noise_scale)
+    check_noise(asked, result.status, result.fit.model.likelihood.noise_scale)
     return result
 
 

@@ -13,7 +13,7 @@ from jaxlin._fit.result import Fit
 from jaxlin._fit.solve import Request, solve
 from jaxlin._fit.solvers import Solver
 from jaxlin._infer import sandwich as sandwiches
-from jaxlin._infer.checks import check_curvature, check_level
+from jaxlin._infer.checks import check_curvature, check_level, noise_advice
 from jaxlin._infer.distributions import critical_value, upper_tail
 from jaxlin._infer.evidence import determinant
 from jaxlin._infer.goodness import Goodness, goodness, is_exact
@@ -79,7 +79,7 @@ def summary(
     core = functools.partial(_summary, style)
     result = verb(core, asked, hyperparameter("level", level), groups, counts_rows=True)
     if not traced(result) and result.ok:
-        _check_residuals(result)
+        _check_residuals(asked, result)
     return result
 
 
@@ -132,13 +132,12 @@ def _clusters(groups: Any, asked: Request) -> Any:
     return padded(codes.astype(np.int32), length)
 
 
-def _check_residuals(result: Summary) -> None:
+def _check_residuals(asked: Request, result: Summary) -> None:
     n, dof = float(result.n), float(result.dof)
     if (estimates_noise(result.fit.model) or result._style.sandwich == "HC1") and n <= dof + 1e-3:
         raise ValueError(
             f"There are too few rows for a variance: {n:g} rows leave no residual degrees of "
-            f"freedom after {dof:.0f} parameters. Add rows, or give a noise scale, as in "
-            "gaussian(1.0)."
+            f"freedom after {dof:.0f} parameters. {noise_advice(asked)}"
         )
     if reason := unsound_errors(result):
         warn(reason)

@@ -432,6 +432,29 @@ def test_a_posterior_with_no_residual_says_why_it_is_nan():
         assert np.isnan(jl.posterior(OLS, [[0.0], [1.0]], [1.0, 3.0]).cov).all()
 
 
+@pytest.mark.filterwarnings("ignore:weights sum")
+@pytest.mark.parametrize("total", [0.3, 3.5])
+def test_weights_that_leave_no_residual_are_named_as_the_cause(total):
+    (X, y), folds = sample(), jl.kfold(jax.random.key(0), 60, 3)
+    weights, cause = np.full(60, total / 60), "no residual degrees.*weighted_gaussian"
+    for find in [
+        lambda: jl.diagnose(OLS, X, y, weights=weights).cooks_distance,
+        lambda: jl.diagnose(jl.Model(jl.gamma()), X, np.exp(y), weights=weights).cooks_distance,
+        lambda: jl.loo(OLS, X, y, weights=weights).mean_loss,
+        lambda: jl.cross_validate(OLS, X, y, weights=weights, folds=folds).mean_loss,
+        lambda: jl.posterior(OLS, X, y, weights=weights).cov,
+    ]:
+        with pytest.warns(UserWarning, match=cause):
+            assert np.isnan(find()).all()
+    with pytest.raises(ValueError, match=cause):
+        jl.summary(OLS, X, y, weights=weights)
+
+
+def test_weights_that_count_as_less_than_one_row_warn():
+    with pytest.warns(UserWarning, match="weights sum to 0.6,"):
+        jl.summary(jl.Model(jl.gaussian(1.0)), *sample(), weights=np.full(60, 0.01))
+
+
 def test_a_cut_point_that_the_intercept_repeats_is_counted_once():
     (X, y), likelihood = sample(), ordinal(3)
     grades, proper = np.digitize(y, np.quantile(y, [0.3, 0.7])), jl.Model(likelihood, None, False)
