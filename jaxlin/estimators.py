@@ -15,7 +15,7 @@ from jaxlin._extras import needs
 from jaxlin._infer.checks import check_encoding
 from jaxlin._infer.predict import class_odds, decision
 from jaxlin._infer.predictive import check_mean
-from jaxlin._input.designs import check_formula, encoding_of, schema_of
+from jaxlin._input.designs import check_formula, check_not_design, encoding_of, schema_of
 from jaxlin._input.tables import per_feature, vector
 from jaxlin._labels import (
     by_name,
@@ -141,6 +141,7 @@ class _Estimator(BaseEstimator):
 
     def _apply(self, link: Callable[[Likelihood, Any], jax.Array], X: Any) -> np.ndarray:
         """`link(likelihood, score)` for each row. NumPy finds the scores, with no compiling."""
+        check_not_design("X", X)
         check_encoding(self._encoding, encoding_of(X, (), self._columns))
         if not (hasattr(self, "feature_names_in_") or by_position(column_names(X), self._columns)):
             X = by_name(X, self._columns)  # scikit-learn checks only names that it recorded
@@ -171,7 +172,8 @@ class Regressor(RegressorMixin, _Estimator):
     Attributes:
         coef_: Shape (d,).
         intercept_: A float, which is 0 without an intercept.
-        prior_scale_: The prior's scale, after any tuning.
+        prior_scale_: The prior's scale, after any tuning. Tuning sets the noise scale in `model_`
+            too, and Ridge's `alpha` is then `(noise / prior_scale_)**2`.
         model_: The `Model`, with what was tuned or estimated, for `jaxlin.summary` and the like.
             Their errors go by its noise scale, so they warn if the default of 1 is far out.
         status_: How the fit ended, as a `Status`.
@@ -310,6 +312,7 @@ def _solver(model: jl.Model, n: int, d: int) -> Any:
 def _check_rows(X: Any, y: Any, sample_weight: Any) -> None:
     check_alignment(X=X, y=y, sample_weight=sample_weight)
     for name, values in (("X", X), ("y", y), ("sample_weight", sample_weight)):
+        check_not_design(name, values)
         if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
             raise ValueError(f"{name} has masked values. Fill them in, or drop those rows.")
 

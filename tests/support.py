@@ -138,7 +138,7 @@ def largest_array(text):
 
 def _ordinal(score, y, cuts):
     below = jnp.concatenate([jnp.zeros(1), jax.nn.sigmoid(cuts - score), jnp.ones(1)])
-    return jnp.log(jnp.diff(below)[y.astype(int)])
+    return jnp.log(jnp.take(jnp.diff(below), y.astype(int)))
 
 
 def ordinal(classes):

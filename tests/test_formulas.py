@@ -10,6 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from support import ordinal
 
 import jaxlin as jl
 from jaxlin.frames import design
@@ -355,3 +356,73 @@ def test_folds_may_cover_the_rows_that_a_design_dropped():
     folds, model = np.arange(6) % 3 == np.arange(3)[:, None], jl.Model(jl.gaussian(1.0))
     whole, kept = (jl.cross_validate(model, data, folds=f) for f in (folds, folds[:, data.rows]))
     assert_array_equal(whole.loss, kept.loss)
+
+
+def test_filling_one_column_leaves_the_others_checked():
+    frame = ROWS.assign(x=[1, np.nan, 3, 8, np.nan, 4], g=["a", "a", None, "b", "b", "a"])
+    with pytest.raises(ValueError, match="Column 'g' is missing"):
+        design("y ~ I(x.fillna(0) * g.isin(['a']))", frame)
+    frame = frame.assign(z=[np.nan, 7, np.nan, np.nan, 9, 2])
+    with pytest.raises(ValueError, match="Column 'z' is missing"):
+        design("y ~ I(x.fillna(0) + np.digitize(z, [5]))", frame)
+    for term in ("x.fillna(z)", "np.where(x.isna(), z, x)", "x.where(x.notna(), z)"):
+        assert_array_equal(column(f"y ~ {term}", frame), [1, 7, 3, 8, 9, 4])
+
+
+def test_a_model_with_no_intercept_warns_if_the_formula_left_it_a_level(recwarn):
+    origin = jl.Model(jl.gaussian(), intercept=False)
+    for terms in ("x + g", "C(p, Sum)", "g:h"):
+        with pytest.warns(UserWarning, match=r"leaves a level of .* Add '0 \+'"):
+            jl.objective(origin.replace(likelihood=jl.gaussian(1.0)), design(f"y ~ {terms}", ROWS))
+    data = design("y ~ g", ROWS)
+    with pytest.warns(UserWarning, match="leaves a level of g"):
+        jl.estimators.Regressor(fit_intercept=False).fit(data.X, data.y)
+    assert_allclose(jl.fit(origin, design("y ~ 0 + g", ROWS)).coef, [10, 20, 30])
+    assert_allclose(jl.fit(origin, np.asarray(data.X), data.y).coef, [20, 30])
+    assert jl.fit(origin, design("y ~ x:g", ROWS)).ok
+    graded = jl.Model(ordinal(2), jl.gaussian_prior(1.0), intercept=False)
+    assert jl.fit(graded, design("q ~ g", ROWS)).ok and not recwarn
+
+
+@pytest.mark.parametrize(
+    ("labels", "positive", "likelihood"),
+    [([0, 1, 1, 0, 1, 0], 0, jl.bernoulli()), ([1, 2, 1, 3, 2, 3], None, jl.categorical(3))],
+)
+def test_labels_that_are_numbers_are_not_taken_for_their_positions(
+    labels, positive, likelihood, recwarn
+):
+    frame = ROWS.assign(y=labels)
+    data = design("C(y) ~ x", frame, positive=positive)
+    fit, new = jl.fit(jl.Model(likelihood, jl.gaussian_prior(1.0)), data), data.transform(frame[:3])
+    with pytest.warns(UserWarning, match="own labels"):
+        jl.loss(fit, new, frame.y[:3])
+    assert_array_equal(jl.loss(fit, new, new.y), jl.loss(fit, new))
+    signed = design("C(y) ~ x", ROWS.assign(y=2 * P - 1))
+    assert jl.fit(jl.Model(jl.bernoulli()), signed, 2 * P - 1).ok and not recwarn
+
+
+def test_an_interval_says_that_it_ignores_a_new_rows_precision(recwarn):
+    data = design("pair(y, z) ~ x", ROWS)
+    belief = jl.posterior(jl.Model(jl.weighted_gaussian()), data)
+    with pytest.warns(UserWarning, match="precision 1"):
+        held = belief.interval(data, observation=True)
+    assert_array_equal(held, belief.interval(data.X, observation=True))
+    assert np.isfinite(belief.interval(data)).all() and not recwarn
+
+
+def test_habits_from_other_tools_get_their_remedy():
+    labels, counts = design("p ~ x", ROWS), design("cbind(x, z) ~ g", ROWS)
+    logit, splits = jl.Model(jl.bernoulli()), [([0, 1, 2, 3], [4, 5]), ([2, 3, 4, 5], [0, 1])]
+    classifier = jl.estimators.Classifier().fit(labels.X, labels.y)
+    for attempt, remedy in [
+        (lambda: jl.fit(jl.Model(jl.binomial()), labels), r"use bernoulli\(\)"),
+        (lambda: jl.fit(logit, counts), r"for binomial\(\)"),
+        (lambda: jl.fit(logit, counts.X, np.asarray(counts.y)), r"use binomial\(\)"),
+        (lambda: jl.fit(jl.Model(jl.weighted_gaussian()), labels.X, X), r"pair\(value"),
+        (lambda: jl.cross_validate(logit, labels, folds=splits), r"not \(train, test\)"),
+        (lambda: classifier.predict(labels), "whole design"),
+        (lambda: classifier.fit(labels, labels.y), "whole design"),
+        (lambda: design("y ~ pd.cut(x, 3)", ROWS), "no other module"),
+    ]:
+        with pytest.raises((ValueError, TypeError), match=remedy):
+            attempt()

@@ -372,6 +372,21 @@ def test_every_failure_is_marked(ridge, status):
     assert status.name.lower().replace("_", " ") in legend(plot.regularization_path(fits))
 
 
+def test_calibration_counts_each_of_a_binomials_trials():
+    trials = np.arange(20) % 4
+    counts = np.column_stack([np.minimum(trials, np.arange(20) % 3), trials])
+    rows = np.repeat(np.arange(20), trials)
+    labels = np.concatenate([np.arange(total) < won for won, total in counts])
+    fit = jl.fit(jl.Model(jl.binomial()), X, counts)
+    each = jl.fit(jl.Model(jl.bernoulli()), X.iloc[rows], labels)
+    grouped = plot.calibration(fit, X, counts, bins=4)
+    apart = plot.calibration(each, X.iloc[rows], labels, bins=4, ax=plt.subplots()[1])
+    assert_allclose(line(grouped, "fit"), line(apart, "fit"))
+    assert_allclose(*(ax.collections[0].get_segments() for ax in (grouped, apart)))
+    with pytest.raises(ValueError, match="successes ≤ trials"):
+        plot.calibration(fit, X, counts[:, ::-1])
+
+
 def test_calibration_counts_a_weight_as_repeats():
     fit = jl.fit(jl.Model(jl.bernoulli(), jl.gaussian_prior(1.0)), X, y > 0)
     weights = np.arange(20) % 4

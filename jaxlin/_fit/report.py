@@ -30,7 +30,7 @@ ADVICE = {
     "X needs no column of ones.",
     Status.SEPARABLE: "the data are separable, wholly or in part, so the objective falls for ever "
     "as coefficients grow, and those returned are no estimate. Add a prior, such as "
-    "gaussian_prior(1.0). No prior helps if y holds one class only, or only zero counts.",
+    "gaussian_prior(1.0). No prior helps if a class has no rows, or y holds only zero counts.",
     Status.MAX_STEPS: "the solver stopped short of a minimum. With descent, raise max_steps, "
     "change the learning rate, or unless the prior has a kink set precondition=True. Otherwise try "
     "64-bit mode, an init, or solver=newton(max_steps=1000). If the likelihood is your own, check "
@@ -123,9 +123,8 @@ def advice(status: Status, result: Any, counts: Counts = None) -> str:
         return f"{ADVICE[status]} {TOO_NARROW}"
     if status == Status.MAX_STEPS and isinstance(model.prior, CorrelatedPrior):
         return f"{ADVICE[status]} {TOO_STIFF}"
-    locations = [name for name in likelihood.estimate if name not in likelihood.positive]
-    if status == Status.RANK_DEFICIENT and locations:
-        return REDUNDANT.format(" or ".join(locations))
+    if status == Status.RANK_DEFICIENT and likelihood.locations:
+        return REDUNDANT.format(" or ".join(likelihood.locations))
     if status != Status.SEPARABLE:
         return ADVICE[status]
     for name in set(likelihood.estimate) & set(likelihood.positive):

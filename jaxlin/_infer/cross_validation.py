@@ -81,6 +81,11 @@ def cross_validate(
     """
     asked = request(model, X, y, weights, offset, solver, init)
     for fold in _each(folds):
+        if isinstance(fold, tuple) and fold and np.ndim(fold[0]):
+            raise ValueError(
+                "folds must be boolean masks, not (train, test) indices. Use kfold, or "
+                "[np.isin(np.arange(n), test) for _, test in splits]."
+            )
         aligned(X, y=y, weights=weights, folds=fold)
     folds = numbers("folds", folds)
     if folds.shape[-1:] != (asked.input.n,):  # they may count rows that a design dropped

@@ -8,17 +8,19 @@ from jax import Array, lax
 
 from jaxlin._infer import joint_predictive, predictive
 from jaxlin._infer.distributions import critical_value
+from jaxlin._input.designs import Encoded
 from jaxlin._input.padding import row_by_row
 from jaxlin._jax.stages import glue
 from jaxlin._linalg.roots import zero_of
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._problem.curvature import square_root
+from jaxlin._warnings import warn
 
 PROBES = -1, -0.99, -0.9, -0.5, 0, 0.5, 0.9, 0.99, 1  # places in a score's interval
 
 
-def check(likelihood: Likelihood, observation: bool) -> None:
+def check(likelihood: Likelihood, observation: bool, X: Any) -> None:
     if not observation:
         return predictive.check_mean(likelihood)
     single = likelihood.scores == 1 and (
@@ -28,6 +30,12 @@ def check(likelihood: Likelihood, observation: bool) -> None:
         raise ValueError(
             "An interval for a new observation needs a likelihood of one score and one target that "
             "is quadratic or has a cdf. For labels, predict gives the whole distribution."
+        )
+    targets = X.y if isinstance(X, Encoded) and likelihood.support == "weighted" else None
+    if targets is not None and targets.ndim == 2 and (targets[:, 1] != 1).any():
+        warn(
+            "These intervals are for new rows of precision 1, not the precisions that the design "
+            "holds. Fit with the precisions divided by the new row's, and pass design.X here."
         )
 
 

@@ -83,11 +83,12 @@ class Posterior(HasStatus):
         Args:
             X: The rows to predict.
             level: The probability inside each interval.
-            observation: Cover a new observation, with its noise, and not just the mean.
+            observation: Cover a new observation, with its noise, and not just the mean. Under
+                `weighted_gaussian`, it is one of precision 1.
             offset: As for `predict`.
         """
         check_level(level)
-        intervals.check(self.fit.model.likelihood, observation)
+        intervals.check(self.fit.model.likelihood, observation, X)
         rows, level = new_rows(self.fit, X, offset), hyperparameter("level", level)
 
         def one_lane(rows: NewRows, one: Posterior) -> tuple[Array, Array]:

@@ -64,6 +64,7 @@ def _mean(likelihood: Likelihood, score: Array, variance: Array | None) -> Array
 def classify(result: Fit | Posterior, X: Any, *, offset: Any = None) -> Array:
     """The likeliest class, coded as the training labels were. A tie goes to the lower class.
 
+    For a design's classes that is a position in its `classes`, even if they are numbers.
     For a posterior it is the likeliest on average over the parameters, as in `predict`.
     """
     fit = _fit_of(result)

@@ -1,5 +1,6 @@
 """Wald's test of any function of the parameters, by the delta method."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -83,6 +84,7 @@ def linearised(fn: Callable[[Params], Any], params: Params) -> tuple[Array, Arra
             found = jnp.stack(found)
         return jax.tree.map(lambda a: jnp.asarray(a, params.coef.dtype), found)
 
+    _check_indices(fn, params)
     vector, unravel = ravel_pytree(params)
     estimate, shaped = ravel_pytree(conventional(values)(params))
     jacobian = jax.jacrev if len(estimate) < len(vector) else jax.jacfwd
@@ -94,6 +96,18 @@ def linearised(fn: Callable[[Params], Any], params: Params) -> tuple[Array, Arra
             "lambda p: jnp.exp(p.coef)."
         ) from error
     return estimate, slopes, shaped
+
+
+def _check_indices(fn: Callable[[Params], Any], params: Params) -> None:
+    """JAX reads an index past the end as the last, and would test that coefficient instead."""
+    ones = jax.tree.map(lambda a: np.ones(a.shape, a.dtype), params)
+    try:  # what only JAX's arrays can do, such as `.at`, goes unchecked
+        with contextlib.suppress(AttributeError, TypeError), np.errstate(all="ignore"):
+            conventional(fn)(ones)
+    except IndexError as error:
+        raise IndexError(
+            f"{error}. Positions in p.coef count from 0, and the intercept is p.intercept."
+        ) from error
 
 
 @glue

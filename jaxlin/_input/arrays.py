@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin._input.designs import Encoded
+from jaxlin._input.designs import check_not_design
 from jaxlin._jax.pytree import traced
 from jaxlin._labels import column_names, offers, unmasked
 
@@ -39,8 +39,7 @@ def _array(name: str, value: Any) -> Any:
         return value
     if isinstance(value, list | tuple) and traced(value):
         return jnp.asarray(value)
-    if isinstance(value, Encoded):
-        raise TypeError(f"{name} is a whole design. Pass its X or its y.")
+    check_not_design(name, value)
     if offers(value, "toarray"):
         raise TypeError(f"{name} is sparse, but jaxlin needs dense data. Pass {name}.toarray().")
     if offers(value, "collect"):

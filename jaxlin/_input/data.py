@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxlin._input.arrays import as_dtype, working_dtype
-from jaxlin._input.designs import Terms, check_formula, check_measured
+from jaxlin._input.designs import Terms, check_formula, check_measured, check_positions
 from jaxlin._input.padding import MOST_SCORES, padded, padded_shape, trimmed
 from jaxlin._input.tables import Table, per_feature, shaped
 from jaxlin._input.validity import NO_WEIGHT, check_values, is_label, readable
@@ -85,16 +85,20 @@ def table_for(likelihood: Likelihood, *arguments: Any, names: Names | None = Non
     if likelihood.noise or (likelihood.mean and likelihood.support in ("count", "positive")):
         check_measured(*arguments[:2])  # an ordinal model, which takes positions, has no mean
     labels = ((),) if likelihood.support == "classes" else ()
-    shapes = (*labels, likelihood.target_shape)
-    return shaped(*arguments, y_shapes=shapes, score_shape=likelihood.score_shape, names=names)
+    shapes, hint = (*labels, likelihood.target_shape), SUPPORTS[likelihood.support].columns
+    table = shaped(
+        *arguments, y_shapes=shapes, y_hint=hint, score_shape=likelihood.score_shape, names=names
+    )
+    if likelihood.classifies and readable(table.y):
+        check_positions(arguments[0], table.y)
+    return table
 
 
 def table_of(model: Model, *arguments: Any, names: Names | None = None) -> Table:
     """The same for fitting, where any formula must have meant this model."""
-    table = table_for(model.likelihood, *arguments, names=names)
-    trials = model.likelihood.support == "trials"
-    check_formula(*arguments[:2], intercept=model.intercept, trials=trials)
-    return table
+    trials, located = model.likelihood.support == "trials", bool(model.likelihood.locations)
+    check_formula(*arguments[:2], intercept=model.intercept, trials=trials, located=located)
+    return table_for(model.likelihood, *arguments, names=names)
 
 
 def read(

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from jaxlin._labels import Names
+from jaxlin._warnings import warn
 
 Terms = tuple[tuple[str, Names], ...]
 
@@ -20,6 +21,7 @@ class Schema(NamedTuple):
     intercept: bool = True  # false if the formula removed it
     offset: bool = False  # whether the formula has one
     learnt: tuple[int, ...] = ()  # for each column, a `digest` of its levels and statistics
+    contrasts: Names = ()  # the terms that leave a level to the intercept
 
 
 COUNTS = Schema(("successes", "trials"))
@@ -121,6 +123,11 @@ def relearnt(one: Any, other: Any) -> bool:
     return bool(np.any((one != other) & (one > 0) & (other > 0)))
 
 
+def check_not_design(name: str, value: Any) -> None:
+    if isinstance(value, Encoded):
+        raise TypeError(f"{name} is a whole design. Pass its X or its y.")
+
+
 def check_measured(X: Any, y: Any) -> None:
     """For a likelihood of amounts: raise if the response would be the positions of classes."""
     classes = _classes_of(X, y)
@@ -133,7 +140,21 @@ def check_measured(X: Any, y: Any) -> None:
     )
 
 
-def check_formula(X: Any, y: Any = None, *, intercept: bool, trials: bool = False) -> None:
+def check_positions(X: Any, y: Any) -> None:
+    """For a likelihood of classes: warn if a concrete `y` holds a design's own labels uncoded."""
+    if not (isinstance(X, Encoded) and X.classes and X.y is not None):
+        return
+    y, labels = np.asarray(y), np.asarray(X.classes)[X.y.astype(int)]
+    if np.array_equal(y, labels) and not np.array_equal(y > 0 if X.y.dtype == bool else y, X.y):
+        warn(
+            "y holds the response's own labels, but the design codes each by its position in "
+            f"{list(X.classes)}. Leave y out, or pass design.y."
+        )
+
+
+def check_formula(
+    X: Any, y: Any = None, *, intercept: bool, trials: bool = False, located: bool = False
+) -> None:
     """Raise if the formula behind `X` and `y` meant another model.
 
     Args:
@@ -141,11 +162,19 @@ def check_formula(X: Any, y: Any = None, *, intercept: bool, trials: bool = Fals
         y: As the caller gave it.
         intercept: Whether the model has an intercept.
         trials: Whether its likelihood reads `y` as (successes, trials).
+        located: Whether its likelihood estimates what may stand for an intercept, as cut points do.
     """
-    if intercept and (schema := schema_of(X)) and not schema.intercept:
+    schema = schema_of(X) or Schema(())
+    if intercept and not schema.intercept:
         raise ValueError(
             "The formula removes the intercept, but the model has one. Use "
             "Model(..., intercept=False), or leave '0' or '- 1' out of the formula."
+        )
+    if schema.contrasts and not (intercept or located):
+        warn(
+            f"The formula leaves a level of {schema.contrasts[0]} to the intercept, but the model "
+            "has none, so nothing fits that level. Add '0 +' to the formula for a column a level. "
+            "If you mean this, pass np.asarray(design.X)."
         )
     if not trials and schema_of(X.y if y is None and isinstance(X, Encoded) else y) == COUNTS:
         raise ValueError(

@@ -47,6 +47,7 @@ def shaped(
     offset: Any = None,
     *,
     y_shapes: tuple[Shape, ...] = ((),),
+    y_hint: str = "",
     score_shape: Shape = (),
     names: Names | None = None,
 ) -> Table:
@@ -58,6 +59,7 @@ def shaped(
         weights: One a row.
         offset: One number, or the shape of the scores.
         y_shapes: The shapes that one row of `y` may have.
+        y_hint: What to add to the error if it has another.
         score_shape: The shape of one row's score.
         names: The columns to take from a frame, in order.
     """
@@ -65,7 +67,7 @@ def shaped(
     y, weights, offset = aligned(X, y=target_of(X, y), weights=weights, offset=offset)
     schema = schema_of(X)
     X, offset, names = predictors(X, offset, score_shape=score_shape, names=names)
-    y = vector("y", y, len(X), shapes=y_shapes)
+    y = vector("y", y, len(X), shapes=y_shapes, hint=y_hint)
     weights = None if weights is None else vector("weights", weights, len(X))
     labels = jax.dtypes.canonicalize_dtype(y.dtype.type if y.dtype.itemsize <= 8 else float)
     return Table(X, y, weights, offset, labels, names, schema.terms if schema else None, encoding)
@@ -118,9 +120,15 @@ def matrix(X: Any) -> Any:
 
 
 def vector(
-    name: str, value: Any, n: int, *, scalar: bool = False, shapes: tuple[Shape, ...] = ((),)
+    name: str,
+    value: Any,
+    n: int,
+    *,
+    scalar: bool = False,
+    shapes: tuple[Shape, ...] = ((),),
+    hint: str = "",
 ) -> Any:
-    """An array of `n` rows, each of one of these `shapes`."""
+    """An array of `n` rows, each of one of these `shapes`. The `hint` is for rows of another."""
     value = numbers(name, value)
     if (value.shape[:1] == (n,) and value.shape[1:] in shapes) or (scalar and not value.ndim):
         return value
@@ -129,6 +137,8 @@ def vector(
     remedy = " For several at once, use jax.vmap." if value.ndim > 1 and () in shapes else ""
     if name == "y" and shapes == ((),) and value.ndim == 2 and len(value) == n:
         remedy = MANY_TARGETS
+    if hint and value.shape[:1] == (n,):
+        remedy = f" {hint}{remedy}"
     wanted = " or ".join(str((n, *shape)) for shape in shapes)
     each = "a value" if () in shapes else f"{shapes[0][0]} values"
     raise ValueError(

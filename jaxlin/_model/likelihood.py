@@ -84,6 +84,11 @@ class Likelihood(Replaceable):
         return {name: self.hyper[name] for name in self.estimate}
 
     @property
+    def locations(self) -> tuple[str, ...]:
+        """The estimated hyperparameters that have no sign, such as cut points."""
+        return tuple(name for name in self.estimate if name not in self.positive)
+
+    @property
     def linked(self) -> bool:
         """Whether scores are usually logarithms or log-odds, and so have no units."""
         return SUPPORTS[self.support].link is not identity

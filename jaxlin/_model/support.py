@@ -25,6 +25,7 @@ class Support(NamedTuple):
         link: The usual link. It only chooses where solvers start, so it need not be the true one.
         continuous: Whether the likelihood is a density, and not a probability.
         tells: Whether each target says anything of its score, if some may not.
+        columns: What to tell a user whose `y` has the wrong number of columns.
     """
 
     contains: Callable[[Any], Any]
@@ -33,6 +34,7 @@ class Support(NamedTuple):
     link: Callable[[Any, Any], Any] = identity
     continuous: bool = False
     tells: Callable[[Any], Any] | None = None
+    columns: str = ""
 
 
 def _whole(y: Any) -> Any:
@@ -59,6 +61,7 @@ SUPPORTS = {
         "Labels must be 0/1, booleans, ±1, or fractions in [0, 1], in one coding. "
         "Recode them, as in y == positive_class. For more classes use categorical().",
         link=_logit,
+        columns="For rows of (successes, trials), use binomial().",
     ),
     "count": Support(
         _whole,
@@ -73,12 +76,14 @@ SUPPORTS = {
         observed=lambda y: y[..., 0] / (y[..., 1] + (y[..., 1] == 0)),
         link=_logit,
         tells=lambda y: y[..., 1] > 0,
+        columns="They are (successes, trials). For one label a row, use bernoulli().",
     ),
     "weighted": Support(
         lambda y: y[..., 1] > 0,
         "Each row must be (value, precision), with a precision above 0.",
         observed=lambda y: y[..., 0],
         continuous=True,
+        columns="They are (value, precision): in a formula, write pair(value, precision).",
     ),
     "classes": Support(
         _are_classes,

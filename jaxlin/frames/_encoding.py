@@ -72,6 +72,16 @@ def terms_of(spec: Any) -> Terms:
     )
 
 
+def contrasts_of(spec: Any) -> tuple[str, ...]:
+    """The terms that leave a level to the intercept: those of categories alone, if it has one."""
+    parts = (part for part in spec.structure if part.term.degree and has_intercept(spec))
+    return tuple(
+        str(part.term)
+        for part in parts
+        if all(levels_of(spec, factor.expr) for factor in part.term.factors)
+    )
+
+
 def _least_width(spec: Any, factors: dict[str, Any]) -> int:
     """A close lower bound on the number of columns, before any is made.
 

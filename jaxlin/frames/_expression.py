@@ -17,6 +17,7 @@ from jaxlin.frames._functions import FUNCTIONS, STATEFUL
 
 PROBED_ROWS = 64
 FILLING = {"fillna", "isna", "isnan", "isnull", "isfinite", "nan_to_num", "notna", "notnull"}
+CHOOSING = {"where", "mask"}
 
 
 class Expression:
@@ -38,7 +39,7 @@ class Expression:
         nodes = list(ast.walk(self.tree))
         self.categorical = self.function in ("C", "hashed")
         self.orders = any(type(node) in ORDER for node in nodes)
-        self.fills = any(type(node) is ast.Attribute and node.attr in FILLING for node in nodes)
+        self.filled = {self.aliases[name] for name in _filled(nodes) & self.aliases.keys()}
         # Where a value may go missing: transforms' arguments, innermost first, then the whole.
         calls = [n for n in nodes if isinstance(n, ast.Call) and _called(n) in STATEFUL and n.args]
         self.steps = [] if bare else [*(call.args[0] for call in reversed(calls)), self.tree]
@@ -113,6 +114,15 @@ def _same(a: np.ndarray, b: np.ndarray) -> bool:
 
 def _called(node: ast.AST) -> str:
     return node.func.id if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) else ""
+
+
+def _filled(nodes: list[ast.AST]) -> set[str]:
+    """The names whose gaps a term deals with. Other functions may read a gap as a value."""
+    calls = [(getattr(n.func, "attr", ""), n) for n in nodes if isinstance(n, ast.Call)]
+    inside = [part for name, call in calls if name in FILLING for part in ast.walk(call)]
+    if inside:  # as in np.where(x.isna(), z, x), a gap that is chosen shows in the result
+        inside += [part for name, call in calls if name in CHOOSING for part in call.args[1:]]
+    return {part.id for part in inside if isinstance(part, ast.Name)}
 
 
 def _is_text(node: ast.AST) -> TypeGuard[Any]:

@@ -14,6 +14,7 @@ from jaxlin._warnings import warn
 from jaxlin.frames._arithmetic import kind_of
 from jaxlin.frames._columns import check_text, plain
 from jaxlin.frames._encoding import (
+    contrasts_of,
     encode,
     factors_of,
     has_intercept,
@@ -58,7 +59,8 @@ class Recipe:
             for part in self.features
         }
         learnt = tuple(sum(own.get(name, 0) for name in used) for used in factors_of(self.spec))
-        return Schema(names, terms, has_intercept(self.spec), bool(self.offsets), learnt)
+        intercept, contrasts = has_intercept(self.spec), contrasts_of(self.spec)
+        return Schema(names, terms, intercept, bool(self.offsets), learnt, contrasts)
 
     def apply(self, columns: dict[str, nw.Series]) -> Arrays:
         if self.missing not in ("raise", "drop"):
@@ -105,7 +107,8 @@ class Recipe:
                 hint = f"did you mean {listed(close)}?" if close else f"it has {listed(columns)}."
                 raise ValueError(
                     f"The frame has no column {name!r}; {hint} "
-                    "Put `backticks` around a name with spaces or punctuation."
+                    "Put `backticks` around a name with spaces or punctuation. A formula sees "
+                    "NumPy as np, but no other module, and none of your variables."
                 )
             readers = [part for part in used if name in part.columns]
             values = plain(name, columns[name], all(part.labels for part in readers))
@@ -136,7 +139,7 @@ class Recipe:
     def complete_rows(self, data: pd.DataFrame, used: list[Expression]) -> pd.DataFrame:
         """Apply `missing` to each column, then to each step, before statistics are learnt."""
         for name in data:
-            if not all(part.fills for part in used if name in part.columns):
+            if not all(name in part.filled for part in used if name in part.columns):
                 data = self.drop(data, data[[name]], f"Column {name!r}")
         data = data.astype(dict.fromkeys(data.select_dtypes("boolean").dropna(axis=1), bool))
         for part in used:
@@ -162,8 +165,8 @@ class Recipe:
 def _is_absent(part: Expression, columns: dict[str, nw.Series]) -> bool:
     if not columns.keys() >= set(part.columns):
         return True
-    values = (plain(name, columns[name], part.labels) for name in part.columns)
-    return not part.fills and any(column.isna().all() for column in values)
+    values = (plain(name, columns[name], part.labels) for name in {*part.columns} - part.filled)
+    return any(column.isna().all() for column in values)
 
 
 def _offset(part: Expression, data: pd.DataFrame) -> np.ndarray:

@@ -9,7 +9,9 @@ from jaxlin._infer.predict import predict
 from jaxlin._input.arrays import numbers
 from jaxlin._input.designs import encoding_of
 from jaxlin._input.tables import aligned, target_of, vector
+from jaxlin._input.validity import check_values
 from jaxlin._jax.pytree import whole_number
+from jaxlin._model.families import binomial
 from jaxlin.plot import _canvas as canvas
 from jaxlin.plot import _inputs as inputs
 from jaxlin.plot._canvas import Axes
@@ -32,7 +34,7 @@ def calibration(
     Args:
         result: A fit or a posterior, or a mapping from labels to these.
         X: Features, best held out, or a design.
-        y: Their labels.
+        y: Their labels, or for `binomial` their (successes, trials).
         bins: How many groups of equal size to sort the rows into. Rows with the same prediction
             stay together, so there may be fewer.
         weights: How many times each row counts, as in `fit`.
@@ -42,13 +44,14 @@ def calibration(
     bins = whole_number("bins", bins)
     encoding = encoding_of(X, y)
     y, weights, offset = aligned(X, y=target_of(X, y), weights=weights, offset=offset)
-    labels = np.asarray(numbers("y", y), float).ravel()
-    weights = _weights(weights, len(labels))
-    labels = inputs.binary_labels(np.where(weights > 0, labels, 0))
-    curves = {}
-    for name, one in inputs.labelled(result, "fit").items():
-        inputs.check_binary(fit := inputs.fit_of(one))
-        if fit is not None and encoding is not None:  # the classes; `predict` checks the columns
+    results, curves = inputs.labelled(result, "fit"), {}
+    fits = {name: inputs.fit_of(one) for name, one in results.items()}
+    grouped = all(fit and fit.model.likelihood.support == "trials" for fit in fits.values())
+    labels, weights = _shares(np.asarray(numbers("y", y), float), weights, grouped)
+    for name, one in results.items():
+        if not grouped:
+            inputs.check_binary(fits[name])
+        if (fit := fits[name]) and encoding is not None:  # `predict` checks the columns' part
             check_encoding(fit._encoding, encoding * [0, 1])
         inputs.check_single(one.status)
         predicted = np.asarray(predict(one, X, offset=offset))
@@ -68,6 +71,17 @@ def calibration(
     ax.set(xlabel="predicted probability", ylabel="share of positive labels")
     canvas.legend(ax)
     return ax
+
+
+def _shares(y: np.ndarray, weights: Any, grouped: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's share of positive labels, and how many labels it stands for."""
+    if not grouped:
+        weights = _weights(weights, y.size)
+        return inputs.binary_labels(np.where(weights > 0, y.ravel(), 0)), weights
+    y, weights = vector("y", y, len(y), shapes=((2,),)), _weights(weights, len(y))
+    check_values(binomial(), np.empty((len(y), 0)), y, weights)
+    successes, trials = np.where(weights > 0, y.T, 0)
+    return successes / np.maximum(trials, 1), _weights(weights * trials, len(y))
 
 
 def _weights(weights: Any, n: int) -> np.ndarray:

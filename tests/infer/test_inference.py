@@ -120,6 +120,7 @@ def test_a_dummy_for_one_group_has_no_clustered_error(family):
             assert np.isnan(table.test(names).p_value)
 
 
+@pytest.mark.filterwarnings("ignore:weights sum")
 def test_clustered_errors_do_not_depend_on_the_weights_units():
     (X, y), groups = sample(), np.arange(60) // 2
     with jax.enable_x64(False):
@@ -453,6 +454,23 @@ def test_weights_that_leave_no_residual_are_named_as_the_cause(total):
 def test_weights_that_count_as_less_than_one_row_warn():
     with pytest.warns(UserWarning, match="weights sum to 0.6,"):
         jl.summary(jl.Model(jl.gaussian(1.0)), *sample(), weights=np.full(60, 0.01))
+
+
+def test_a_position_past_the_end_is_not_read_as_the_last():
+    table = jl.summary(OLS, *sample())
+    for slip in (lambda p: p.coef[1] - p.coef[3], lambda p: p.coef[jnp.array([1, 2, 3])]):
+        with pytest.raises(IndexError, match="count from 0"):
+            table.test(slip)
+    assert_allclose(table.test(lambda p: p.coef.at[2].get()).stderr, table.stderr.coef[2])
+    each = jax.vmap(lambda j: table.test(lambda p: p.coef[j]).stderr)(jnp.arange(3))
+    assert_allclose(each, table.stderr.coef)
+
+
+def test_the_ordinal_recipe_fails_for_a_grade_beyond_its_cuts():
+    X, y = sample()
+    grades = np.digitize(y, np.quantile(y, [0.25, 0.5, 0.75]))
+    with pytest.warns(jl.FitWarning, match="DIVERGED"):
+        jl.fit(jl.Model(ordinal(3), None, False), X, grades)
 
 
 def test_a_cut_point_that_the_intercept_repeats_is_counted_once():
