@@ -24,6 +24,7 @@ from jaxlin._problem import objective
 from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.factoring import Point, roughly_frozen
 from jaxlin._problem.problem import Problem, over_rows
+from jaxlin._problem.rows import finite
 from jaxlin._problem.stationarity import Parts, least_norm, solved, stationarity
 
 LOOSE_SHIFT = 0.05  # a bound on the share of a derivative that may then be rounding
@@ -114,7 +115,7 @@ def _response(
     still, held = lax.stop_gradient(here), null.value.held
     step = None
     if held or width is not None:
-        step = -curvature.solve_in_span(objective.gradient(still, fixed))
+        step = finite(-curvature.solve_in_span(objective.gradient(still, fixed)))
 
     def conditions(moved: Problem) -> tuple[Parts, Array]:
         moved = smooth(moved, width).on_face(theta)
@@ -123,16 +124,21 @@ def _response(
             choice += curvature.span @ jnp.where(shifts, moved.penalty.mean @ curvature.dual, 0)
         return stationarity(moved, theta, held, step), choice
 
-    _, (rhs, drift) = sparse_jvp(conditions, (problem,), changes)
-    response = lax.custom_linear_solve(
-        lambda v: jax.jvp(lambda t: stationarity(here, t, held), (theta,), (v.sum(),))[1],
-        rhs,
-        lambda _, v: solved(still, curvature, v),
-        symmetric=True,
-    ).sum()
+    def forward(_: Any, v: Parts, failed: Any = jnp.nan) -> Parts:
+        return jax.tree.map(lambda a: jnp.where(ok, a, failed), solved(still, curvature, v))
+
+    def backward(_: Any, v: Parts) -> Parts:
+        """A failed lane that nothing reads must add 0, not 0 × NaN, to what the lanes share."""
+        return forward(None, v, jnp.where(v.span.any(), jnp.nan, 0))
+
+    def hessian_times(v: Parts) -> Parts:
+        return jax.jvp(lambda t: stationarity(here, t, held), (theta,), (v.sum(),))[1]
+
     if problem.shiftable is not None:
         ok &= _holds_shifts(problem, curvature)
-    change = (drift - response) * jnp.where(ok, 1, jnp.nan)
+    _, (rhs, drift) = sparse_jvp(conditions, (problem,), changes)
+    response = lax.custom_linear_solve(hessian_times, rhs, forward, backward, symmetric=True)
+    change = drift - response.sum()
     return change, problem.coordinates.to_params(change)
 
 
