@@ -173,7 +173,8 @@ def _moments(X: Any, w: Any) -> tuple[Any, Any]:
     xp = namespace(X, w)
     live, share = (w != 0)[:, None], (w / w.sum())[:, None]
     anchor = X[xp.argmax(w)]  # a real row, so that a constant column cancels exactly
-    shifted = xp.where(live, X, anchor[None]) - anchor[None]
+    tame = abs(X).astype(w.dtype) < np.finfo(w.dtype).max ** 0.25  # its weight 0 has a derivative
+    shifted = xp.where(live | tame, X, anchor[None]) - anchor[None]
     shift = (share * shifted).sum(axis=0)
     variance = (share * (shifted - shift[None]) ** 2).sum(axis=0)
     rounding = np.finfo(np.promote_types(X.dtype, np.float32)).eps * anchor

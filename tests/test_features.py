@@ -143,3 +143,12 @@ def test_a_column_that_varies_only_by_rounding_is_constant():
     X = np.c_[np.random.default_rng(0).dirichlet(np.ones(3), 50).sum(axis=1), 1.7e9 + np.arange(50)]
     assert np.ptp(X[:, 0]) > 0
     assert_allclose(features.standardizer(X).scale, StandardScaler().fit(X).scale_)
+
+
+def test_a_standardizer_has_the_derivative_in_a_weight_of_zero():
+    x, weights = np.array([1, 2, 4, 10, np.nan, 1e300]), np.array([1.0, 1, 1, 0, 0, 0])
+    found = jax.jacrev(lambda w: tuple(features.standardizer(x, weights=w)))(weights)
+    gaps, variance = x[:4] - x[:3].mean(), x[:3].var()
+    assert_allclose(found[0][0, :4], gaps / 3)
+    assert_allclose(found[1][0, :4], (gaps**2 - variance) / 3 / (2 * variance**0.5))
+    assert np.isfinite(found).all()

@@ -21,7 +21,7 @@ from jaxlin._fit.result import History
 from jaxlin._fit.solvers import DEFAULT, MAX_STEPS
 from jaxlin._input.data import Data
 from jaxlin._jax.control import escalate
-from jaxlin._jax.derivatives import constant
+from jaxlin._jax.derivatives import differentiated_as
 from jaxlin._jax.pytree import pytree, select
 from jaxlin._jax.stages import conventional, stage
 from jaxlin._jax.tracing import transformed
@@ -37,10 +37,11 @@ from jaxlin._model.status import Status, is_ok
 from jaxlin._problem import objective
 from jaxlin._problem.assemble import make_problem
 from jaxlin._problem.coordinates import Coordinates
-from jaxlin._problem.curvature import Curvature
-from jaxlin._problem.factoring import Point, frozen
+from jaxlin._problem.curvature import Curvature, square_root
+from jaxlin._problem.factoring import Point, curvature, frozen
 from jaxlin._problem.local import Local, local
 from jaxlin._problem.problem import Problem, over_rows
+from jaxlin._problem.products import outer_sum
 from jaxlin._problem.totals import Largest
 
 LENIENCE = 8  # how far `StoppingRule`, which is exact only at the optimum, may be out
@@ -129,13 +130,27 @@ def _start(plain: Problem, init: Params | None) -> Array:
 _local = over_rows(lambda problem, theta: problem.total(local, theta))
 
 
-@constant
 def _whitening(problem: Problem, plain: Problem, start: Array) -> Array:
-    """A basis in which the mean objective would have unit curvature, were all rows alike."""
+    """A basis in which the mean objective would have unit curvature, were all rows alike.
+
+    An optimiser such as Adam depends on which basis, so no lane takes one from a shared spectrum.
+    """
     likelihood, theta = _as_least_squares(problem, _local(plain, start))
-    rows = problem.rows.replace(y=problem.rows.offset)
-    squares = problem.replace(likelihood=likelihood, rows=rows)
-    return _mean_whitening(problem, frozen(Point(squares, theta, problem.valid)))
+    rows = problem.rows.replace(y=problem.rows.offset, centre=_centre(problem))
+    gram = problem.gram and problem.gram._replace(spectrum=None)
+    squares = problem.replace(likelihood=likelihood, rows=rows, gram=gram)
+    return _mean_whitening(squares, curvature(Point(squares, theta, problem.valid)))
+
+
+@over_rows
+def _moving_centre(problem: Problem) -> Array:
+    """The centre, with the derivative of the columns' means if it is those."""
+    gap = problem.rows.total(lambda block: outer_sum(block.weights, block.centred)) / problem.weight
+    centred = problem.penalty.flat[problem.coef_count :].any()
+    return problem.rows.centre + centred * (gap - lax.stop_gradient(gap))
+
+
+_centre = differentiated_as(lambda problem: problem.rows.centre, _moving_centre)
 
 
 def _squares(score: Array, y: Array, h: Array) -> Array:
@@ -153,7 +168,11 @@ def _as_least_squares(problem: Problem, sums: Local) -> tuple[Any, Array]:
 
 @stage
 def _mean_whitening(problem: Problem, found: Curvature) -> Array:
-    return problem.coordinates.uncentred(found.basis * jnp.sqrt(found.variance * problem.weight))
+    """The derivative is a Cholesky factor's: another basis may also rotate, and a span turn."""
+    basis = found.basis * square_root(found.variance * problem.weight)
+    partial = jnp.any((found.prior_variance > 0) | found.undetermined)
+    basis += objective.unless_rank_is_stable(1, partial, problem)
+    return problem.coordinates.uncentred(basis + objective.unless_rows_are_stable(partial, problem))
 
 
 def _reference(problem: Problem, tol: Array | None) -> tuple[Solution, StoppingRule]:

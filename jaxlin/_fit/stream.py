@@ -18,10 +18,11 @@ from jaxlin._fit.report import report
 from jaxlin._fit.result import Fit
 from jaxlin._fit.solve import Request, solve
 from jaxlin._fit.solvers import DEFAULT
-from jaxlin._input.batches import Batches
+from jaxlin._input.batches import UNTRACEABLE, Batches
 from jaxlin._input.data import Data, Input
-from jaxlin._jax.pytree import Static
+from jaxlin._jax.pytree import Static, traced
 from jaxlin._jax.stages import stage
+from jaxlin._jax.tracing import building
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model, Params, check_model, in_order
 from jaxlin._model.support import SUPPORTS
@@ -76,6 +77,8 @@ def fit_stream(
         0.5714
     """
     models: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
+    if building() or traced((models, init)):
+        raise TypeError(UNTRACEABLE)
     for each in models:
         check_model(each, None)
         if each.likelihood.smoothed is not None:

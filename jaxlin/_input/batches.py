@@ -15,6 +15,7 @@ from jaxlin._input.data import Data, one_hot, table_of
 from jaxlin._input.designs import RELEARNT, Encoded, relearnt
 from jaxlin._input.tables import Table
 from jaxlin._input.validity import NO_WEIGHT, check_values
+from jaxlin._jax.pytree import traced
 from jaxlin._jax.stages import stage
 from jaxlin._model.model import Model
 from jaxlin._progress import progress_bar
@@ -22,6 +23,10 @@ from jaxlin._progress import progress_bar
 CHUNK_ENTRIES = 2**21
 CHUNK_ROWS = (2**12, 2**15)  # the least and the most
 FRESH = "batches must be a function that returns a fresh iterator of the same rows on each call"
+UNTRACEABLE = (
+    "Python drives fit_stream's passes, so it cannot run under jit, vmap, grad or sweep. Pass a "
+    "list of models, which share the passes, or use fit on rows in memory."
+)
 
 
 class Batches:
@@ -97,6 +102,8 @@ class Batches:
             batch = (batch, None)
         elif not isinstance(batch, tuple | list) or not 2 <= len(batch) <= 4:
             raise TypeError(f"batch {number} must be a tuple (X, y[, weights[, offset]]).")
+        if traced(batch):
+            raise TypeError(UNTRACEABLE)
         if all(hasattr(part, "__len__") and len(part) == 0 for part in batch[:2]):
             return None
         try:

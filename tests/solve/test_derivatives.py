@@ -111,6 +111,24 @@ def test_a_failed_lane_alone_has_no_derivative():
     assert_allclose(jax.jit(jax.vmap(jax.grad(slope, 1), (0, None)))(ys, 0.0), [-1, np.nan, np.nan])
 
 
+@pytest.mark.parametrize(("d", "solver"), [(3, None), (3, jl.fast()), (80, None)])
+def test_a_failed_lane_that_is_left_out_adds_nothing_to_a_shared_gradient(d, solver):
+    X, y = sample("binary", n=12, d=d)
+
+    def task(scale, X, labels):
+        fit = jl.fit(jl.Model(jl.bernoulli(), jl.gaussian_prior(scale)), X, labels, solver=solver)
+        return jl.loss(fit, X, y).mean(), fit.ok
+
+    def total(scale, X, kept):
+        losses, ok = jax.vmap(task, (None, None, 0))(scale, X, np.stack([y, 0 * y]))
+        return jnp.where(ok | kept, losses, 0).sum()
+
+    gradient, direction = jax.grad(total, (0, 1)), (1.0, sample(n=12, d=d, seed=1)[0])
+    slope = sum(map(np.vdot, gradient(1.5, X, False), direction))
+    assert_allclose(slope, central_difference(lambda a: task(*a, y)[0], (1.5, X), direction), 1e-6)
+    assert all(np.isnan(part).all() for part in gradient(1.5, X, True))
+
+
 @pytest.mark.parametrize("prior", [jl.gaussian_prior, jl.laplace_prior])
 def test_an_invalid_scale_has_no_derivative(prior):
     def slope(scale):
@@ -161,6 +179,21 @@ def test_a_learning_rate_can_be_learned():
 
     fn = jax.jit(jax.value_and_grad(final_loss))
     assert_allclose(fn(0.1)[1], central_difference(fn, 0.1, 1.0)[0], rtol=1e-7)
+
+
+@pytest.mark.parametrize("likelihood", [jl.bernoulli(), jl.categorical(2)], ids=["one", "two"])
+def test_the_preconditioner_is_differentiated_with_the_steps(likelihood):
+    (X, y), optimizer = sample("binary"), optax.adam(0.1, eps_root=1e-8)
+    solver = jl.descent(optimizer, max_steps=3, tol=0, precondition=True)
+
+    def slope(inputs):
+        scale, X, weights = inputs
+        model = jl.Model(likelihood, jl.gaussian_prior(scale))
+        return jl.fit(model, X, y, weights=weights, solver=solver).coef.ravel()[-1]
+
+    at, direction = (0.3, X + 1, np.ones(60)), (1.0, *sample(seed=1))
+    found = jax.jvp(slope, (at,), (direction,))[1]
+    assert_allclose(found, central_difference(slope, at, direction), rtol=1e-6)
 
 
 def in_float32(fn, *args):

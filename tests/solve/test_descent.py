@@ -98,3 +98,16 @@ def test_a_constant_column_must_reach_its_optimum_too():
     assert abs(jl.fit(MODEL, *data).coef[2]) < 1e-12
     with pytest.warns(jl.FitWarning, match="MAX_STEPS"):
         assert abs(jl.fit(MODEL, *data, solver=solver).coef[2]) > 1e-3
+
+
+def test_preconditioned_steps_are_the_same_in_a_sweep():
+    X, y = sample()
+    solver = jl.descent(optax.adam(0.1), max_steps=3, precondition=True, record=True)
+
+    def path(scale):
+        model = jl.Model(jl.gaussian(1.0), jl.gaussian_prior(scale))
+        return jl.fit(model, X, y, solver=solver).history.params.coef
+
+    with pytest.warns(jl.FitWarning, match="MAX_STEPS"):
+        alone = path(0.5)
+    assert_allclose(jax.vmap(path)(np.array([0.5, 2.0]))[0], alone, atol=1e-12)

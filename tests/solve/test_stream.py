@@ -142,3 +142,15 @@ def test_names_and_the_labels_type_come_from_all_batches():
     parts = [(X[high], high[high]), (frame[~high], np.full((~high).sum(), -1))]
     streamed = jl.fit_stream(jl.Model(jl.bernoulli()), lambda: parts)
     assert streamed.names == ("a", "b", "c") and set(jl.classify(streamed, X).tolist()) == {-1, 1}
+
+
+def test_a_transformation_is_refused_with_the_remedy():
+    X, y = sample()
+
+    def slope(scale, stretch):
+        model = jl.Model(jl.gaussian(1.0), jl.gaussian_prior(scale))
+        return jl.fit_stream(model, lambda: iter([(stretch * X, y)])).coef[0]
+
+    for attempt in (jax.grad(slope), jax.grad(slope, 1), jax.jit(slope, static_argnums=(0, 1))):
+        with pytest.raises(TypeError, match="list of models"):
+            attempt(1.0, 1.0)
