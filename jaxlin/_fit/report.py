@@ -27,7 +27,8 @@ ADVICE = {
     Status.RANK_DEFICIENT: "the columns of X are linearly dependent (duplicated, constant, a full "
     "set of dummies, or more columns than rows), so many coefficients fit equally well. These have "
     "the least norm. Drop the redundant columns, or add a prior. A Model has its own intercept, so "
-    "X needs no column of ones.",
+    "X needs no column of ones. High powers can be dependent only to within float32's rounding: "
+    "then use 64-bit mode.",
     Status.SEPARABLE: "the data are separable, wholly or in part, so the objective falls for ever "
     "as coefficients grow, and those returned are no estimate. Add a prior, such as "
     "gaussian_prior(1.0). No prior helps if a class has no rows, or y holds only zero counts.",

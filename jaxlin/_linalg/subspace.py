@@ -4,6 +4,9 @@ The data fix only `Z θ`. Among all θ with the same scores the prior picks the 
 mean, and where the prior is flat we pick the least norm. Either way the answer lies in a
 rescaled row space of `Z`, which has at most min(n, p) dimensions. Searching only there makes
 collinear columns and d > n ordinary problems of full rank, with no d × d matrix.
+
+That needs a clear rank. The powers of a polynomial have none: they fade into rounding, and one that
+is cut would take a part of the answer with it. Under a prior such *vague* columns stay.
 """
 
 import math
@@ -17,6 +20,8 @@ from jax import Array, lax
 from jaxlin._jax.meshes import varying_like
 
 ALIKE = 16  # a ratio of two columns' units
+CLEAR = 100  # how far above noise the columns stand that a clear relation is made of
+TIGHT = 0.25  # the share of noise within which it holds
 
 
 class Subspace(NamedTuple):
@@ -26,11 +31,13 @@ class Subspace(NamedTuple):
         basis: (p, k), with zeros in the columns that are not `live`.
         live: (k,), the columns in use.
         undetermined: (p,), the flat coordinates that the data leave undetermined.
+        vague: Whether it has directions that the data see little better than their rounding.
     """
 
     basis: Array
     live: Array
     undetermined: Array
+    vague: Array
 
 
 def norms(matrix: Array) -> Array:
@@ -84,12 +91,12 @@ def subspace(
     # What flat coordinates can explain costs nothing, so they go first.
     groups = [flat, ~flat & (scale > 0)] if mixed else [scale > 0]
     basis, live = jnp.zeros((d, 0), root.dtype), jnp.zeros(0, bool)
-    undetermined = jnp.zeros(d, bool)
+    undetermined, vague = jnp.zeros(d, bool), jnp.bool_(False)
     for group in groups if d else []:
         metric = jnp.where(group, jnp.where(flat, 1, scale), 0)
         units = noise * metric
-        explained, relations, real, dependent = _relations(
-            jnp.where(group, columns, 0), units, wide
+        explained, relations, real, dependent, vague = _relations(
+            jnp.where(group, columns, 0), units, wide, held=group & ~flat
         )
         columns -= explained @ (explained.T @ columns)
         directions = metric[:, None] * orthonormal((relations * units).T) * real
@@ -102,20 +109,21 @@ def subspace(
         last, every = np.arange(-scores, 0), np.ones(scores, bool)
         basis = jnp.pad(basis, (0, scores)).at[last, last].set(1)
         live, undetermined = jnp.append(live, every), jnp.append(undetermined, ~every)
-    return Subspace(basis, live, undetermined)
+    return Subspace(basis, live, undetermined, vague)
 
 
-def _relations(columns: Array, units: Array, wide: Any) -> tuple[Array, Array, Array, Array]:
+def _relations(columns: Array, units: Array, wide: Any, held: Array) -> tuple[Array, ...]:
     """Write every column in terms of independent ones, by pivoted QR. Noise has size 1.
 
     Returns:
         An orthonormal basis of the columns; the coefficients, (k, d); which of the k are real;
-        and which columns take part in a dependence.
+        which columns take part in a dependence; and whether any that a prior `held` was vague.
     """
     favour = jnp.where(wide, _favour(units), 1)
     q, r, order = _pivoted_qr(columns * favour)
     (k, d), r = r.shape, r / favour[order]
     real = jnp.arange(k) < jnp.argmin(jnp.append(jnp.abs(jnp.diag(r)) > 1, False))
+    leftover = jnp.linalg.norm(jnp.where(real[:, None], 0, r), axis=0)
     q, r = jnp.where(real, q, 0), jnp.where(real[:, None], r, 0)  # the rest may have underflowed
     basic = jnp.pad(real, (0, d - k))
     identity = jnp.eye(k, d, dtype=r.dtype)
@@ -123,15 +131,22 @@ def _relations(columns: Array, units: Array, wide: Any) -> tuple[Array, Array, A
     inverse = lax.linalg.triangular_solve(triangle, identity[:, :k]) * real[:, None]
     weights = inverse @ r
     # An entry that is only noise would tie together columns whose units may differ by 1e18.
-    involved = ~basic & (jnp.abs(weights) > jnp.linalg.norm(inverse, axis=1, keepdims=True))
+    blur = jnp.linalg.norm(inverse, axis=1, keepdims=True)
+    involved = ~basic & (jnp.abs(weights) > blur)
     # But among nearly dependent columns a relation may not hold without such entries. They then
     # stay between like units, and on wide data, where relations involve every column anyway.
     needed = jnp.linalg.norm(triangle @ jnp.where(involved | basic, 0, weights), axis=0) > 1
     harmless = (units[order] <= ALIKE * units[order[:k], None]) | wide
     relations = jnp.where(involved | (needed & harmless), weights, identity * basic)
     dependent = ~basic | jnp.pad(involved.any(axis=1), (0, d - k))
+    vague = jnp.zeros(d, bool)
+    if k == d:  # otherwise there is no room for more directions
+        unclear = (involved & (blur > 1 / CLEAR)).any(axis=0)
+        vague = held[order] & (unclear | needed | (leftover > TIGHT))
+        relations = jnp.where(vague, identity, relations)
+        real = jnp.arange(k) < (real | vague).sum()
     undo = jnp.zeros_like(order).at[order].set(jnp.arange(d, dtype=order.dtype))
-    return q, relations[:, undo], real, dependent[undo]
+    return q, relations[:, undo], real, dependent[undo], vague.any()
 
 
 def _favour(units: Array) -> Array:

@@ -23,10 +23,11 @@ from jaxlin._model.status import Status
 from jaxlin._problem.accurate import accurate_params, accurate_terms
 from jaxlin._problem.local import damped, diagonal, flat_damping
 from jaxlin._problem.problem import Problem
-from jaxlin._problem.space import Space, find_space
+from jaxlin._problem.space import Space, amplification, find_space
 
 SUFFICIENT = 1e-4  # Armijo's share of the promised decrease
 ASTRAY = 6  # steps, after which a search that has left its face goes no further
+SWAMPING = 10  # a bound on a whitened Hessian's rounding, beyond which short steps prove nothing
 
 
 class State(NamedTuple):
@@ -167,6 +168,7 @@ class Careful(Method):
                 problem.reach(forward.step)
                 <= problem.reach(state.step) + tol.careful_step * state.unit
             )
+        converged &= ~self.space.vague | _is_settled(problem, forward, sums)
         status = jnp.where(converged, int(Status.CONVERGED), state.status)
         over = separable | converged | (following.length < tol.eps**3)
         if not self.has_corners(problem):
@@ -216,6 +218,13 @@ class Careful(Method):
             rank=self.space.live.sum(dtype=jnp.int32),
             squares=jnp.full_like(before.squares, jnp.nan),
         )
+
+
+def _is_settled(problem: Problem, state: State, sums: Sums) -> Array:
+    """Whether θ is at rest in directions that no score shows, and not for rounding's curvature."""
+    tol = tolerances(problem)
+    still = problem.reach(state.step) <= tol.factor * problem.reach(state.theta.high)
+    return still & (amplification(problem, state.basis, sums.curvature) * tol.eps < SWAMPING)
 
 
 def _cancelled(block: Problem, score: Array, g: Array, h: Array) -> Array:

@@ -30,6 +30,7 @@ class Space(NamedTuple):
     lengths: Array
     live: Array
     undetermined: Array
+    vague: Array
     shifts: Array | None = None
     swamped: Array | None = None
     root: Array | None = None
@@ -59,6 +60,12 @@ def find_space(problem: Problem) -> Space:
     identity = np.eye(len(problem.present) + problem.rows.intercept, dtype=problem.dtype)
     first = Factoring(identity, identity, identity, np.int32(0), np.bool_(True))
     return _space_from(problem, while_loop(lambda state: state.running, factor, first).root)
+
+
+def amplification(problem: Problem, basis: Array, curvature: Array) -> Array:
+    """How many ε of a whitened Hessian are the rounding of `Z basis`. `curvature` is `Σ |h|`."""
+    scaled = basis * problem.per_place(problem.column_max, 1)[:, None]
+    return jnp.linalg.norm(scaled) * jnp.sqrt(curvature)
 
 
 def _root(block: Problem, basis: Array) -> Root:
@@ -91,7 +98,8 @@ def _space(problem: Problem, root: Array) -> Space:
     each = jax.vmap(functools.partial(_independent, problem, root), 1, -1)(precision)
     apart = jnp.eye(precision.shape[1], dtype=root.dtype)[:, None]  # each score has its columns
     basis, dual = ((m[:, None] * apart).reshape(precision.size, -1) for m in each[:2])
-    return Space(basis, dual, *(part.ravel() for part in each[2:5]))
+    lengths, live, undetermined = (part.ravel() for part in each[2:5])
+    return Space(basis, dual, lengths, live, undetermined, each.vague.any())
 
 
 def _independent(problem: Problem, root: Array, precision: Array, seen: Any = None) -> Space:
@@ -105,7 +113,7 @@ def _independent(problem: Problem, root: Array, precision: Array, seen: Any = No
     coefs = d if seen is None else problem.coef_count
     size = jnp.minimum(problem.count, problem.present.sum(dtype=root.dtype) + rows.intercept)
     noise = (8 + 8 * size**0.5) * norms(root[:, :d]) + problem.weight**0.5 * jnp.abs(rows.centre)
-    basis, live, undetermined = subspace(
+    basis, live, undetermined, vague = subspace(
         root,
         eps * noise,
         precision[:coefs] ** -0.5,
@@ -121,7 +129,8 @@ def _independent(problem: Problem, root: Array, precision: Array, seen: Any = No
     prior_root = jnp.sqrt(jnp.where(precision < jnp.inf, precision, 0))[:, None]
     lengths = jnp.where(live, jnp.hypot(norms(root @ basis), norms(prior_root * basis)), 1)
     metric = jnp.where(prior_root > 0, prior_root, 1)
-    return Space(basis / lengths, basis * metric * (metric * lengths), lengths, live, undetermined)
+    dual = basis * metric * (metric * lengths)
+    return Space(basis / lengths, dual, lengths, live, undetermined, vague)
 
 
 def _of_contrasts(problem: Problem, one: Space) -> Space:
@@ -143,6 +152,7 @@ def _of_contrasts(problem: Problem, one: Space) -> Space:
         jnp.append(jnp.repeat(lengths, classes - 1), jnp.ones_like(lengths)),
         jnp.append(jnp.repeat(one.live, classes - 1), jnp.zeros_like(one.live)),
         jnp.repeat(one.undetermined, classes) & ~problem.penalty.pinned,
+        one.vague,
         shifts=jnp.hstack([0 * basis, shifts]),
     )
 
@@ -154,7 +164,7 @@ def _with_prior(problem: Problem, root: Array) -> Space:
     stacked = jnp.vstack([data, penalty.root])
     stored = problem.weight**0.5 * problem.per_place(jnp.abs(problem.rows.centre), 0)
     noise = tolerances(root).eps * ((8 + 8 * len(axes) ** 0.5) * norms(stacked) + stored)
-    basis, live, undetermined = subspace(
+    basis, live, undetermined, vague = subspace(
         stacked @ axes,
         noise @ jnp.abs(axes),
         jnp.where(free, jnp.inf, jnp.zeros_like(noise)),
@@ -166,4 +176,4 @@ def _with_prior(problem: Problem, root: Array) -> Space:
     reached = jnp.abs(axes) @ undetermined > tolerances(root).half
     lost = penalty.free(data) - data @ basis @ basis.T
     swamped = jnp.abs(lost).max() > tolerances(root).half * jnp.max(norms(data) + stored)
-    return Space(basis / lengths, basis * lengths, lengths, live, reached, swamped=swamped)
+    return Space(basis / lengths, basis * lengths, lengths, live, reached, vague, swamped=swamped)

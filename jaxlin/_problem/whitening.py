@@ -15,7 +15,7 @@ from jaxlin._problem import objective
 from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.local import local
 from jaxlin._problem.problem import Problem, over_rows
-from jaxlin._problem.space import Space, find_space
+from jaxlin._problem.space import Space, amplification, find_space
 
 WHITENING_PASSES = 6
 WHITE = 16  # a condition number that counts as whitened
@@ -47,8 +47,7 @@ def _carefully(problem: Problem, theta: Array) -> Curvature:
         live |= jnp.any(space.shifts != 0, axis=0)
     dual = _dual(problem, theta, basis, span, space)
     spans_all = live.sum() == jnp.sum(~problem.penalty.pinned)
-    scaled = state.basis * problem.per_place(problem.column_max, 1)[:, None]
-    amplification = jnp.linalg.norm(scaled) * jnp.sqrt(problem.total(local, theta).curvature)
+    curvature = problem.total(local, theta).curvature
     return Curvature(
         basis + blank,
         live.astype(theta.dtype),
@@ -57,7 +56,7 @@ def _carefully(problem: Problem, theta: Array) -> Curvature:
         dual,
         prior_variances(problem, reached(span, dual) & ~spans_all),
         space.undetermined,
-        error=4 * tolerances(theta).eps * amplification,
+        error=4 * tolerances(theta).eps * amplification(problem, state.basis, curvature),
     )
 
 

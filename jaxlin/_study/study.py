@@ -15,6 +15,7 @@ SEPARABLE_NOTE = (
     "  the widest margin, where coef_norm is inf and test_loss is NaN",
 )
 INFINITE_NOTE = ("separable repeats have no estimate, and count as inf",)
+ROUNDED_NOTE = "float32 reads high powers as dependent, and so tames their MLE: try 64-bit mode"
 UNSCORED_NOTE = "nan: some repeat has no estimate to score, or its fit failed"
 
 
@@ -112,6 +113,8 @@ class Study(HasStatus):
             rows.append([*row[:7], str(max(failures))])
         separable = INFINITE_NOTE if self.error_name == "log-loss" else SEPARABLE_NOTE
         notes = [*separable] * bool(np.any((status == Status.SEPARABLE) & ~np.isnan(error)))
+        dependent = np.any(status[np.argmax(self.sizes)] == Status.RANK_DEFICIENT)
+        notes += [ROUNDED_NOTE] * bool(dependent and error.dtype == np.float32)
         notes += [UNSCORED_NOTE] * any("nan" in row for row in rows)
         return "\n".join(
             [

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import helmert
 from scipy.special import log_softmax, softmax
-from support import with_constant
+from support import exact_ridge, with_constant
 
 import jaxlin as jl
 
@@ -233,3 +233,33 @@ def test_an_interval_on_wide_data_with_large_means_in_float32():
     belief = jl.posterior(jl.Model(jl.gaussian(1.0), jl.gaussian_prior(1e3)), X, y)
     lower, upper = belief.interval(X)  # a row that is fitted exactly is known to within its noise
     assert_allclose(upper - lower, 2 * 1.959964, rtol=1e-3)
+
+
+def powers(n, degree, top):
+    rng = np.random.default_rng(1)
+    x = rng.uniform(0, top, n)
+    y = np.sin(2 * np.pi * x / top) + 0.3 * rng.normal(size=n)
+    return np.float32(x[:, None] ** np.arange(1, degree + 1)), np.float32(y)
+
+
+@pytest.mark.parametrize(
+    ("n", "degree", "top", "scale"),
+    [(10, 8, 3, 100), (10, 9, 10, 1), (30, 9, 3, 1), (30, 12, 3, 1), (60, 9, 10, 100)],
+)
+def test_ridge_keeps_powers_that_fade_into_rounding(n, degree, top, scale):
+    X, y = powers(n, degree, top)
+    fit = jl.fit(jl.Model(jl.gaussian(0.25), jl.gaussian_prior(scale)), X, y)
+    expected = exact_ridge(X, y.astype(float), (0.25 / scale) ** 2)[:-1]
+    assert np.linalg.norm(fit.coef - expected) < 1e-3 * np.linalg.norm(expected)
+
+
+@pytest.mark.filterwarnings("ignore::jaxlin.FitWarning")
+@pytest.mark.parametrize("scale", [1, 1e2, 1e4, 1e6])
+def test_a_copy_among_such_columns_is_right_or_not_ok(scale):
+    """No score shows an error along the copy, where rounding's curvature shortens every step."""
+    X, y = powers(30, 7, 10)
+    X = np.column_stack([X, X[:, 4]])
+    fit = jl.fit(jl.Model(jl.gaussian(0.25), jl.gaussian_prior(scale)), X, y)
+    expected = exact_ridge(X, y.astype(float), (0.25 / scale) ** 2)[:-1]
+    assert fit.ok or scale > 1
+    assert not fit.ok or np.abs(fit.coef / expected - 1).max() < 1e-2
