@@ -191,7 +191,8 @@ def _tick(X: Any) -> np.timedelta64 | None:
 
 
 def _check_length(name: str, length: Any) -> None:
-    whole_number(name, length, f'It sets a shape, so sweep over it with static=["{name}"].')
+    advice = f'It sets a shape, so sweep over it with static=["{name}"].'
+    whole_number(name, length, advice * traced(length))
 
 
 def _namespace_beside(X: Any, other: Any) -> Any:

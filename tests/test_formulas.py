@@ -365,7 +365,12 @@ def test_filling_one_column_leaves_the_others_checked():
     frame = frame.assign(z=[np.nan, 7, np.nan, np.nan, 9, 2])
     with pytest.raises(ValueError, match="Column 'z' is missing"):
         design("y ~ I(x.fillna(0) + np.digitize(z, [5]))", frame)
-    for term in ("x.fillna(z)", "np.where(x.isna(), z, x)", "x.where(x.notna(), z)"):
+    for term in (
+        "x.fillna(z)",
+        "np.where(x.isna(), z, x)",
+        "x.where(x.notna(), other=z)",
+        "z.mask(x.notna(), x)",
+    ):
         assert_array_equal(column(f"y ~ {term}", frame), [1, 7, 3, 8, 9, 4])
 
 

@@ -552,3 +552,43 @@ def test_a_long_tail_does_not_flatten_the_data():
     fit = jl.fit(jl.Model(jl.quantile(0.99)), X[["age"]], y)
     plain, noisy = (plot.regression(fit, X[["age"]], y, noise=flag) for flag in (False, True))
     assert np.ptp(noisy.get_ylim()) < 3.01 * np.ptp(plain.get_ylim())
+
+
+def test_a_sweep_over_no_prior_is_labelled_and_a_square_grid_is_queried():
+    axes = {"scale": [None, 0.1, 10.0], "shift": [0.0, 1, 2]}
+    grid = jl.sweep(lambda scale, shift: (scale or 0) + shift, axes, static=["scale"])
+    ax = plot.sweep_curve(grid, along="scale")
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["None", "0.1", "10.0"]
+    with pytest.warns(UserWarning, match="keepdims"):
+        plot.sweep_curve(grid, lambda values: values.mean(axis=1), along="scale")
+
+
+@pytest.mark.filterwarnings("ignore::jaxlin.FitWarning")
+def test_neither_an_explosion_nor_a_separable_fit_sets_a_surfaces_window():
+    def path(model, y, rate):
+        solver = jl.descent(optax.sgd(rate), max_steps=5, tol=0, record=True)
+        return jl.fit(model, X, y, solver=solver)
+
+    paths = {"slow": path(RIDGE, y, 0.1), "wild": path(RIDGE, y, 1e4)}
+    windows = (plot.loss_surface(RIDGE, X, y, paths=p).axis() for p in (paths, paths["slow"]))
+    assert_allclose(*windows)
+    logit = jl.Model(jl.bernoulli(), intercept=False)
+    run = path(logit, X.age > 0, 0.1)
+    assert np.ptp(plot.loss_surface(logit, X, X.age > 0, paths=run).get_ylim()) < 2 * run.coef[1]
+
+
+@pytest.mark.parametrize("scale", [0.01, 100, np.inf])
+def test_contours_show_under_any_prior(scale):
+    ax = plot.prior_and_likelihood(RIDGE.replace(prior=jl.gaussian_prior(scale)), X, y)
+    for contours in ax.collections[: 1 + (scale < np.inf)]:
+        sizes = [np.ptp(p.vertices, axis=0).max() for p in contours.get_paths() if len(p)]
+        assert max(sizes) > np.ptp(ax.get_xlim()) / 5
+
+
+def test_draws_beside_their_posterior_are_probabilities_too():
+    belief = jl.posterior(jl.Model(jl.bernoulli(), jl.gaussian_prior(1.0)), X[["age"]], y > 0)
+    results = {"mode": belief.fit, "draw": belief.fit.params}
+    ax = plot.regression(results, X.age, y > 0)
+    assert_allclose(line(ax, "draw"), line(ax, "mode"))
+    with pytest.raises(ValueError, match="features="):
+        plot.regression(jl.fit(RIDGE, np.asarray(X), y), X.age, y)

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxlin._input.arrays import check_key
 from jaxlin._input.groups import group_codes
 from jaxlin._input.limits import check_size
-from jaxlin._jax.pytree import traced
+from jaxlin._jax.pytree import traced, whole_number
 from jaxlin._jax.stages import stage
 from jaxlin._labels import check_alignment
 
@@ -28,7 +28,9 @@ def kfold(key: Array, n: int, k: int, *, stratify: Any = None, groups: Any = Non
         groups: A group for each row. A group's rows then stay in one fold.
     """
     check_key(key)
-    if not all(hasattr(v, "__index__") for v in (n, k)) or not 2 <= k <= n:
+    n = whole_number("n", n, "It is the number of rows, such as len(X).")
+    k = whole_number("k", k, 'It sets a shape, so sweep over it with static=["k"].' * traced(k))
+    if not 2 <= k <= n:
         raise ValueError(f"k must be a whole number from 2 to the number of rows, not {k} of {n}.")
     check_size((k, n), np.dtype(bool), purpose="kfold", remedy="Use fewer folds, or loo.")
     check_alignment(stratify=stratify, groups=groups)

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxlin._fit.fit import fit
@@ -32,6 +33,8 @@ def target_weights(model: Model, X: Any, X_new: Any, *, weights: Any = None) -> 
         [0.75, 0.25]
     """
     check_model(model, None)
+    if np.ndim(X_new) == 1:
+        raise ValueError("X_new must have shape (m, d). For one row, pass X_new[None, :].")
     linear = _is_linear(model)
     if not traced(linear) and not linear:
         raise ValueError(

@@ -1,6 +1,5 @@
 """Wald's test of any function of the parameters, by the delta method."""
 
-import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -99,15 +98,20 @@ def linearised(fn: Callable[[Params], Any], params: Params) -> tuple[Array, Arra
 
 
 def _check_indices(fn: Callable[[Params], Any], params: Params) -> None:
-    """JAX reads an index past the end as the last, and would test that coefficient instead."""
+    """JAX reads an index past the end as the last, and would test that coefficient instead.
+
+    NumPy's arrays do not, as far as the function gets before it makes or needs one of JAX's.
+    """
     ones = jax.tree.map(lambda a: np.ones(a.shape, a.dtype), params)
-    try:  # what only JAX's arrays can do, such as `.at`, goes unchecked
-        with contextlib.suppress(AttributeError, TypeError), np.errstate(all="ignore"):
+    try:
+        with np.errstate(all="ignore"):
             conventional(fn)(ones)
     except IndexError as error:
         raise IndexError(
             f"{error}. Positions in p.coef count from 0, and the intercept is p.intercept."
         ) from error
+    except (AttributeError, TypeError, ValueError):
+        return  # such as `.at`, which NumPy lacks
 
 
 @glue

@@ -5,6 +5,7 @@ import operator
 from typing import Any, Self, TypeVar, dataclass_transform
 
 import jax
+import numpy as np
 
 T = TypeVar("T")
 
@@ -58,9 +59,11 @@ def placed(tree: T) -> T:
 
 def whole_number(name: str, value: Any, advice: str = "") -> int:
     """A count that sets a shape or the length of a loop."""
-    if traced(value) or not hasattr(value, "__index__") or operator.index(value) < 1:
+    whole = hasattr(value, "__index__") and not np.ndim(value) and not traced(value)
+    if not whole or operator.index(value) < 1:
+        found = f"an array of shape {np.shape(value)}" if np.ndim(value) else repr(value)
         raise ValueError(
-            f"{name} must be a fixed whole number of at least 1, not {value!r}. {advice}".strip()
+            f"{name} must be a fixed whole number of at least 1, not {found}. {advice}".strip()
         )
     return operator.index(value)
 

@@ -17,8 +17,8 @@ from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model
 from jaxlin._model.priors.gaussian import gaussian_prior
 from jaxlin._model.status import Status, has_no_numbers
-from jaxlin._study.splits import Dataset, Protocol, training, typical_coefficient
-from jaxlin.features import Standardizer
+from jaxlin._study.splits import Dataset, Protocol, response, training, typical_coefficient
+from jaxlin.features import Standardizer, standardizer
 
 CANDIDATES = np.logspace(-2.5, 1.5, 17)  # times a typical coefficient
 TYPICAL = int(np.argmin(abs(CANDIDATES - 1)))
@@ -103,7 +103,15 @@ def with_noise(protocol: Protocol, likelihood: Likelihood, rows: Dataset, order:
         result = _call(fit, Model(likelihood), train)
     else:
         result = _call(tune, Model(likelihood, gaussian_prior(1.0)), train, criterion="loo")
-    return result.model.likelihood
+    return _unless_exact(result.model.likelihood, rows)
+
+
+@stage
+def _unless_exact(estimated: Likelihood, rows: Dataset) -> Likelihood:
+    """Tied targets leave no noise, which no model may have. The spread of all rows stands in."""
+    noise, residual = estimated.noise_scale, response(estimated, rows.y) - rows.offset
+    spread = standardizer(residual, weights=rows.weights).scale[0]
+    return estimated.with_scale(jnp.where(noise > 0, noise, spread), estimated=True)
 
 
 @stage

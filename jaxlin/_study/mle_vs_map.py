@@ -76,6 +76,8 @@ def mle_vs_map(
         standardize: Scale the features by each training set's own statistics. The prior's scale
             and mean are then in those units.
         weights: As for `fit`. They also weigh the losses; a split keeps a row's repeats together.
+            Rows of weight 0 are dropped first. Traced weights cannot drop rows, so those then
+            count towards `sizes`, and the splits differ.
         offset: As for `fit`.
         mesh: Devices to spread the work over.
         progress: As for `sweep`.

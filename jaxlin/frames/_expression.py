@@ -118,10 +118,11 @@ def _called(node: ast.AST) -> str:
 
 def _filled(nodes: list[ast.AST]) -> set[str]:
     """The names whose gaps a term deals with. Other functions may read a gap as a value."""
-    calls = [(getattr(n.func, "attr", ""), n) for n in nodes if isinstance(n, ast.Call)]
+    calls: list[Any] = [(getattr(n.func, "attr", ""), n) for n in nodes if isinstance(n, ast.Call)]
     inside = [part for name, call in calls if name in FILLING for part in ast.walk(call)]
     if inside:  # as in np.where(x.isna(), z, x), a gap that is chosen shows in the result
-        inside += [part for name, call in calls if name in CHOOSING for part in call.args[1:]]
+        for call in (call for name, call in calls if name in CHOOSING):
+            inside += [call.func.value, *call.args[1:], *(option.value for option in call.keywords)]
     return {part.id for part in inside if isinstance(part, ast.Name)}
 
 

@@ -47,10 +47,10 @@ def calibration(
     results, curves = inputs.labelled(result, "fit"), {}
     fits = {name: inputs.fit_of(one) for name, one in results.items()}
     grouped = all(fit and fit.model.likelihood.support == "trials" for fit in fits.values())
+    for fit in () if grouped else fits.values():
+        inputs.check_binary(fit)
     labels, weights = _shares(np.asarray(numbers("y", y), float), weights, grouped)
     for name, one in results.items():
-        if not grouped:
-            inputs.check_binary(fits[name])
         if (fit := fits[name]) and encoding is not None:  # `predict` checks the columns' part
             check_encoding(fit._encoding, encoding * [0, 1])
         inputs.check_single(one.status)

@@ -67,7 +67,8 @@ def convergence(
 
     Args:
         fits: A fit from `descent(..., record=True)`, or a mapping from labels to such fits.
-        minimum: The objective at the optimum. The default is the least value in any history.
+        minimum: The objective at the optimum, with any unknown noise at 1. The default is the
+            least value in any history.
         ax: Where to draw.
     """
     named = inputs.labelled(fits, "descent")

@@ -44,6 +44,10 @@ def points(X: Any, y: Any, d: int, result: Result, features: Any = None) -> Poin
     table = table[:, None] if table.ndim == 1 else table
     if table.ndim != 2 or table.shape[1] != d or not len(table):
         raise ValueError(f"This picture needs X of shape (n, {d}), not {table.shape}.")
+    if fit and not features and (width := fit.coef.shape[np.ndim(fit.status)]) > d:
+        raise ValueError(
+            f"The fit has {width} columns, and X has {d}. Pass the map between them as features=."
+        )
     targets = np.asarray(numbers("y", y), float)
     if targets.shape not in ((len(table),), (len(table), 1)):
         raise ValueError(f"y must have shape ({len(table)},), one a row, not {targets.shape}.")
@@ -128,7 +132,7 @@ def history_of(name: str, fit: Any) -> Any:
 
 def check_binary(fit: Any) -> None:
     if fit is None or fit.model.likelihood.support != "binary":
-        raise ValueError("This picture needs a fit to labels, as with bernoulli().")
+        raise ValueError("This picture needs a fit to labels of two classes, as with bernoulli().")
 
 
 def check_one_score(fit: Fit | None) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxlin._infer.posterior import Posterior
@@ -36,6 +37,7 @@ def regression(
     Args:
         result: A fit, a posterior or `Params`, or a mapping from labels to these. A batch gives a
             curve for each lane. A posterior adds bands for the mean and for a new observation.
+            `Params` give their scores, or beside a fit go through its link.
         X: The input, (n, 1) or (n,).
         y: Targets, (n,).
         features: The map from the input, as (n, 1), to the columns that were fitted. The curves
@@ -63,12 +65,12 @@ def regression(
     ax.scatter(x, data.y, s=16, color=canvas.INK, alpha=0.7, linewidth=0, zorder=3)
     for label, one in results.items():
         color, status = canvas.next_color(ax), inputs.status_of(one)
-        curves = inputs.response(one, design)
+        curves = _response(one, design, results)
         _curves(ax, grid, curves, status, inputs.at_offset(label, one))
         if isinstance(one, Posterior) and not status.ndim and one.ok:
             _bands(ax, one, grid, design, level, color)
         if residuals:
-            fitted = inputs.response(one, inputs.mapped(features, data.X))
+            fitted = _response(one, inputs.mapped(features, data.X), results)
             name = inputs.at_offset("residuals", one)
             ax.vlines(x, fitted, data.y, color=color, linewidth=0.8, label=name)
         if noise:
@@ -76,6 +78,15 @@ def regression(
     ax.set(xlabel=data.names[0], ylabel=data.target)
     canvas.legend(ax)
     return ax
+
+
+def _response(one: Result, X: Any, results: Mapping[str, Result]) -> np.ndarray:
+    """Bare parameters, such as a posterior's draws, take the link of the fits beside them."""
+    values, fits = inputs.response(one, X), filter(None, map(inputs.fit_of, results.values()))
+    links = {fit.model.likelihood.mean: fit.model.likelihood for fit in fits if not fit.status.ndim}
+    if not isinstance(one, Params) or len(links) != 1 or None in links:
+        return values
+    return np.asarray(links.popitem()[1].means(jnp.asarray(values)))
 
 
 def _curves(ax: Axes, grid: Any, curves: np.ndarray, status: np.ndarray, label: str) -> None:

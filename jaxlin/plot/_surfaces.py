@@ -20,6 +20,8 @@ from jaxlin.plot._canvas import Axes
 RESOLUTION = 120
 ROWS_AT_ONCE = 2**22
 UNLIKE = 10  # the ratio of two columns' sizes that shows them to be in different units
+SPECK = 0.01  # the share of the picture inside a contour that can hardly be seen
+ROOM = 3  # windows, by which the picture grows to show how a path begins to run away
 
 
 def loss_surface(
@@ -52,10 +54,14 @@ def loss_surface(
     best = fit(model, X, y, weights=weights, offset=offset)
     optimum = _place(best.params)
     runaways = {name for name, one in fits.items() if _runs_away(one)}
-    tame = [track[:3] if name in runaways else track for name, track in tracks.items()]
-    u, v = _window(
-        np.vstack([np.zeros(2), optimum, 1.5 * optimum, *tame]), _sizes(model, X, weights)
-    )
+    sizes = _sizes(model, X, weights)
+    places = [track[:1] if name in runaways else track for name, track in tracks.items()]
+    if best.ok or runaways == tracks.keys():  # where a failed solver stopped is an accident
+        places += [optimum, 1.5 * optimum]
+    u, v = _window(np.vstack([np.zeros(2), *places]), sizes)
+    early = [tracks[name][:3] for name in runaways]
+    places += [np.delete(steps, _far_steps(steps, u, v, ROOM), axis=0) for steps in early]
+    u, v = _window(np.vstack([np.zeros(2), *places]), sizes)
     height = _over(objective(best.model, X, y, weights=weights, offset=offset), model, u, v, n)
     if not np.isfinite(height).any():
         raise ValueError(
@@ -112,14 +118,23 @@ def prior_and_likelihood(
     ):
         height = _over(function, model, u, v, n)
         low, touching = np.nanmin(height), float(function(best.params))
-        if np.isfinite(low) and touching > low:
-            levels = low + (touching - low) * np.array([1 / 3, 2 / 3, 1, 4 / 3, 5 / 3]) ** 2
-            widths = [0.6, 0.6, 1.8, 0.6, 0.6]
+        if np.isfinite(low):
+            levels = _levels(height, touching)
+            widths = np.where(levels == touching, 1.8, 0.6)
             ax.contour(u, v, height, levels, colors=color, linewidths=widths, linestyles=dashes)
         ax.plot([], [], color=color, linestyle=dashes, label=name)
     _point(ax, mle, "MLE", canvas.ORANGE, "o")
     _point(ax, best, "MAP", canvas.INK, "*")
     return _frame(ax, u, v, labels)
+
+
+def _levels(height: np.ndarray, touching: float) -> np.ndarray:
+    """Evenly spaced rings about the one at `touching`, or if that is a speck, rings that show."""
+    finite = height[np.isfinite(height)]
+    low, visible = finite.min(), np.quantile(finite, SPECK)
+    rings = np.array([1 / 3, 2 / 3, 4 / 3, 5 / 3]) ** 2
+    middle = touching if touching > visible else np.quantile(finite, 10 * SPECK)
+    return np.unique([touching, *(low + (middle - low) * rings)])
 
 
 def _shape(model: Model, X: Any) -> tuple[list[str], int]:
@@ -158,9 +173,9 @@ def _runs_away(one: Any) -> bool:
     return bool(one.status >= Status.DIVERGED or not improves)
 
 
-def _far_steps(track: np.ndarray, u: np.ndarray, v: np.ndarray) -> np.ndarray:
-    """Those that are a whole window from the window's middle."""
-    near = np.abs(track - [u.mean(), v.mean()]) < [np.ptp(u), np.ptp(v)]
+def _far_steps(track: np.ndarray, u: np.ndarray, v: np.ndarray, windows: int = 1) -> np.ndarray:
+    """Those that are so many whole windows from the window's middle."""
+    near = np.abs(track - [u.mean(), v.mean()]) / windows < [np.ptp(u), np.ptp(v)]
     return np.flatnonzero(~near.all(axis=1))
 
 

@@ -137,6 +137,11 @@ def _table(sweep: Sweep, value: Any, along: list[str]) -> tuple[np.ndarray, np.n
             "Name a field, or give a function of the sweep's values. For coefficients against the "
             "prior's scale, use regularization_path(sweep.values)."
         ) from None
+    if 0 < (rank := np.ndim(value)) < len(shape) and np.shape(value) == shape[:rank] != (1,) * rank:
+        warn(
+            f"value has shape {np.shape(value)}, which is matched to the last axes of the {shape} "
+            "grid. If it is for the first, keep the others, as in mean(axis=1, keepdims=True)."
+        )
     status = _field(sweep.values, "status")
     status = np.zeros(shape, int) if status is None else np.reshape(status, (*shape, -1)).max(-1)
     positions = [list(sweep.axes).index(axis) for axis in along]
@@ -154,6 +159,8 @@ def _field(values: Any, name: str) -> Any:
 
 def _ticks(axis: Any) -> np.ndarray:
     """An axis's values, or its positions if they are not single numbers or strings."""
+    if isinstance(axis, tuple):
+        axis = ["None" if v is None else v for v in axis]
     if is_key(axis) or not all(np.isscalar(v) or getattr(v, "ndim", 1) == 0 for v in axis):
         return np.arange(len(axis))
     return np.asarray(axis)

@@ -237,6 +237,10 @@ def test_kfold():
     assert (plain != jl.kfold(jax.random.key(1), 60, 7)).any()
     with pytest.raises(ValueError, match="too few"):
         jl.kfold(KEY, 60, 11, groups=groups)
+    with pytest.raises(ValueError, match=r"len\(X\)"):
+        jl.kfold(KEY, np.ones((60, 2)), 5)
+    with pytest.raises(ValueError, match="static="):
+        jl.sweep(lambda k: jl.kfold(KEY, 60, k), {"k": [2, 3]})
     with pytest.raises(ValueError, match="at least two rows"):
         jl.loo(jl.Model(jl.gaussian(1.0)), [[1.0]], [1.0])
 

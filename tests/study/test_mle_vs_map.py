@@ -307,3 +307,19 @@ def test_the_table_claims_no_score_or_scale_that_it_lacks():
     text = str(jl.Study(np.array([5]), np.array([1, np.inf]), cells, None, "positive"))
     assert text.splitlines()[2].split() == ["5", "nan", "3", "0", "nan", "-", "-", "3"]
     assert "widest margin" not in text and "has no estimate" in text
+
+
+def test_a_training_set_of_tied_targets_is_scored_like_any_other():
+    X, y, key = np.array([[1.0], [2], [4]]), np.array([1.0, 3, 3]), jax.random.key(0)
+    study = jl.mle_vs_map(jl.gaussian(), X, y, key=key, sizes=[2], scales=[np.inf], repeats=12)
+    assert study.ok.all()
+    assert_allclose(np.unique(np.round(study.cells.test_error, 6)), [16 / 9, 4, 16], rtol=1e-6)
+
+
+def test_float32_owns_up_to_the_rank_of_high_powers():
+    x = np.linspace(0, 1, 30, dtype="f4")
+    X, options = jl.features.polynomial(x, 11), {"sizes": [24], "scales": [np.inf], "repeats": 2}
+    study = jl.mle_vs_map(jl.gaussian(1.0), X, np.sin(6 * x), key=jax.random.key(0), **options)
+    assert "64-bit" in str(study)
+    with pytest.warns(jl.FitWarning, match="float32's rounding"):
+        jl.fit(jl.Model(jl.gaussian()), X, x)
