@@ -21,7 +21,7 @@ from jaxlin._fit.result import History
 from jaxlin._fit.solvers import DEFAULT, MAX_STEPS
 from jaxlin._input.data import Data
 from jaxlin._jax.control import escalate
-from jaxlin._jax.derivatives import differentiated_as
+from jaxlin._jax.derivatives import differentiated_as, underived
 from jaxlin._jax.pytree import pytree, select
 from jaxlin._jax.stages import conventional, stage
 from jaxlin._jax.tracing import transformed
@@ -39,7 +39,7 @@ from jaxlin._problem.assemble import make_problem
 from jaxlin._problem.coordinates import Coordinates
 from jaxlin._problem.curvature import Curvature, square_root
 from jaxlin._problem.factoring import Point, curvature, frozen
-from jaxlin._problem.local import Local, local
+from jaxlin._problem.local import Local, diagonal, local
 from jaxlin._problem.problem import Problem, over_rows
 from jaxlin._problem.products import outer_sum
 from jaxlin._problem.totals import Largest
@@ -91,7 +91,10 @@ def descend(
             "a kink. Standardise X instead, or leave the solver to jaxlin."
         )
     args = make_problem(model, data, plain=True), problem, init, model.prior
-    return pipeline(*(lax.stop_gradient(args) if solver.stops else args))
+    if not solver.stops:
+        return pipeline(*args)
+    solution, history = pipeline(*lax.stop_gradient(args))
+    return solution, history and underived(history, args)
 
 
 _PROGRAMS: weakref.WeakKeyDictionary = weakref.WeakKeyDictionary()
@@ -135,7 +138,7 @@ def _whitening(problem: Problem, plain: Problem, start: Array) -> Array:
 
     An optimiser such as Adam depends on which basis, so no lane takes one from a shared spectrum.
     """
-    likelihood, theta = _as_least_squares(problem, _local(plain, start))
+    likelihood, theta = _as_least_squares(problem, _total_curvature(plain, start))
     rows = problem.rows.replace(y=problem.rows.offset, centre=_centre(problem))
     gram = problem.gram and problem.gram._replace(spectrum=None)
     squares = problem.replace(likelihood=likelihood, rows=rows, gram=gram)
@@ -157,10 +160,19 @@ def _squares(score: Array, y: Array, h: Array) -> Array:
     return -h * jnp.sum(score**2) / 2
 
 
+@over_rows
+def _total_curvature(problem: Problem, theta: Array) -> Array:
+    def of_block(block: Problem) -> Array:
+        h = objective.row_terms(block, objective.row_scores(block, theta))[2]
+        return objective.weighted(block, jnp.abs(diagonal(h))).sum()
+
+    return problem.total(of_block)
+
+
 @stage
-def _as_least_squares(problem: Problem, sums: Local) -> tuple[Any, Array]:
+def _as_least_squares(problem: Problem, total: Array) -> tuple[Any, Array]:
     scores = problem.likelihood.scores
-    h = sums.curvature / problem.weight / scores
+    h = total / problem.weight / scores
     hyper = {"h": jnp.where(h > 0, h, 1)}
     squares = declare(_squares, hyper=hyper, quadratic=True, scores=scores, targets=scores)
     return squares, problem.penalty.mean

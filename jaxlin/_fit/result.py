@@ -16,7 +16,10 @@ from jaxlin._warnings import warn
 
 
 class History(NamedTuple):
-    """The start and each iterate of a descent, the last repeated after it stops."""
+    """The start and each iterate of a descent, the last repeated after it stops.
+
+    The objective takes least squares' unknown noise as 1. Only `tol=0` gives it derivatives.
+    """
 
     params: Params
     objective: Array

@@ -32,6 +32,7 @@ from jaxlin._problem import objective
 from jaxlin._problem.curvature import Curvature, square_root
 from jaxlin._problem.factoring import Point, curvature, frozen
 from jaxlin._problem.problem import Problem, over_rows
+from jaxlin._problem.totals import weighted_sum
 from jaxlin._warnings import warn
 
 SWAMPED = 100  # roundings of the whole sum of squares, below which the other rows' part is lost
@@ -141,21 +142,22 @@ WORKING = declare(_working, quadratic=True)
 
 @stage
 def _information(problem: Problem, score: Array) -> Array:
-    likelihood, y = problem.likelihood, problem.rows.y
-    if (variance := goodness.variances(likelihood, score, y)) is None:  # it is quadratic
-        return problem.rows.masked(objective.row_terms(problem, score)[2])
-    _, slope = jax.jvp(likelihood.means, (score,), (jnp.ones_like(score),))
-    usable = problem.rows.live & (variance > 0)
+    likelihood, h = problem.likelihood, objective.row_terms(problem, score)[2]
+    seen = goodness.tamed(likelihood, problem.telling, score)
+    if (variance := goodness.variances(likelihood, seen.score, seen.y)) is None:  # it is quadratic
+        return h
+    _, slope = jax.jvp(likelihood.means, (seen.score,), (jnp.ones_like(score),))
+    usable = seen.kept & (variance > 0)
     information = jnp.where(usable, slope**2 / jnp.where(usable, variance, 1), 0)
     if not (likelihood.robust and likelihood.noise):
         return information
-    observed = problem.rows.sum(objective.row_terms(problem, score)[2])
-    return information * jnp.where(observed > 0, observed / problem.rows.sum(information), 1)
+    observed = seen.total(h)
+    return information * jnp.where(observed > 0, observed / seen.total(information), 1)
 
 
 @over_rows
 def _leverages(problem: Problem, theta: Array, at: Curvature) -> Array:
-    return problem.each(lambda block: block.rows.masked(block.rows.y * own_variance(block, at)))
+    return problem.each(lambda block: block.rows.y * own_variance(block, at))
 
 
 @stage
@@ -176,15 +178,15 @@ def _influence(
     likelihood: Likelihood = problem.likelihood
     rows, (noisy, dispersed) = problem.telling, estimated.value
     # Rows with no answer are blanked last, or their NaN would flow back into every gradient.
-    seen = rows.masked(score, 1), rows.masked(rows.y, 1)
-    residual = goodness.pearson(goodness.undispersed(likelihood), *seen)
-    standard = goodness.pearson(likelihood, *seen)
+    seen = goodness.tamed(likelihood, rows, score)
+    residual = goodness.pearson(goodness.undispersed(likelihood), seen.score, seen.y)
+    standard = goodness.pearson(likelihood, seen.score, seen.y)
     assert residual is not None and standard is not None
     share, tol = rows.one_repeat, tolerances(score)
-    dof = rows.accurate_sum(leverage / jnp.where(rows.live, share, 1))
+    dof = weighted_sum(jnp.where(rows.weights > 1, rows.weights, 1), leverage)
     alone = ~(1 - leverage > tol.factor)
     complement = jnp.where(alone, 1, 1 - leverage)
-    squares, spare = rows.accurate_sum(standard**2), rows.weights.sum() - dof
+    squares, spare = seen.total(standard**2), rows.weights.sum() - dof
     spare = jnp.where(spare > tol.factor * problem.weight, spare, jnp.nan)
     dispersion = without = squares / spare if noisy or dispersed else 1
     blank, beyond = jnp.where(alone | exact, jnp.nan, 0), jnp.zeros_like(score)

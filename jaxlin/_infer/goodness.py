@@ -8,11 +8,12 @@ from jax.scipy.special import xlogy
 
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._model.likelihood import Likelihood
+from jaxlin._model.support import by_row
 from jaxlin._problem import objective
 from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.local import diagonal
 from jaxlin._problem.problem import Problem, over_rows
-from jaxlin._problem.rows import per_row
+from jaxlin._problem.rows import Rows, per_row
 from jaxlin._problem.totals import weighted_sum
 
 ROUNDING = 4  # epsilons of a score's terms, up to which a residual is no residual
@@ -32,21 +33,41 @@ class Goodness(NamedTuple):
     moments: Array  # y's mean and two deviations, by which `compare` recognises the rows
 
 
+class Tamed(NamedTuple):
+    """Scores and targets that are safe to differentiate, with 1 for those that are not `kept`."""
+
+    kept: Array
+    weights: Array
+    score: Array
+    y: Array
+
+    def total(self, values: Array) -> Array:
+        return weighted_sum(self.weights, jnp.where(per_row(self.kept, values), values, 0))
+
+
+def tamed(likelihood: Likelihood, rows: Rows, score: Array) -> Tamed:
+    """A row of weight 0 is kept if its numbers are tame, for the derivative in that weight."""
+    fixed = lax.stop_gradient((likelihood, score, rows.y))
+    large, tame = jnp.finfo(score.dtype).max ** 0.25, jnp.ones(len(score), bool)
+    for probe, most in ((Likelihood.loss, large), (pearson, large), (variances, jnp.inf)):
+        if (values := probe(*fixed)) is not None:
+            tame &= by_row(jnp.abs(values) < most, 1)
+    kept = rows.live | tame
+    return Tamed(kept, rows.weights, *(jnp.where(per_row(kept, a), a, 1) for a in (score, rows.y)))
+
+
 @over_rows
 def goodness(problem: Problem, fitted: Likelihood, theta: Array) -> Goodness:
     """`fitted` is the problem's likelihood, with any noise scale at its estimate."""
     rows, plain = problem.telling, undispersed(fitted)
     score, n = problem.each(objective.row_scores, theta), rows.weights.sum()
-    y = rows.masked(rows.y, 1)
+    y, seen = rows.masked(rows.y, 1), tamed(plain, rows, score)
 
     def total(values: Array | None) -> Array | None:
-        if values is None:
-            return None
-        tame = per_row(rows.live, values) | jnp.isfinite(values)
-        return weighted_sum(rows.weights, jnp.where(tame, values, 0)).sum()
+        return None if values is None else seen.total(values).sum()
 
     _, g, h = objective.row_terms(problem, score)
-    h, residuals = jnp.abs(diagonal(h)), pearson(plain, score, y)
+    h, residuals = jnp.abs(diagonal(h)), pearson(plain, seen.score, seen.y)
     mean = rows.accurate_sum(y) / n
     deviation = jnp.sqrt(rows.accurate_sum((y - mean) ** 2) / n)
     gap = rows.accurate_sum(jnp.abs(y - mean)) / n
@@ -54,9 +75,9 @@ def goodness(problem: Problem, fitted: Likelihood, theta: Array) -> Goodness:
     return Goodness(
         n=n,
         log_likelihood=-objective.total_loss(problem.replace(likelihood=fitted), score),
-        deviance=total(_deviances(plain, score, y)),
+        deviance=total(_deviances(plain, seen.score, seen.y)),
         pearson=total(None if residuals is None else residuals**2),
-        observations=rows.accurate_sum(jnp.ones_like(rows.weights)) * free,
+        observations=n * free,
         squares=weighted_sum(rows.weights, g**2 / jnp.where(h > 0, h, 1)).sum(),
         rounding=_rounding(*lax.stop_gradient((problem, theta, score, h))),
         gradient=problem.total(objective.block_gradient, theta),

@@ -23,7 +23,7 @@ from jaxlin._infer import kinked_tuning, line_search, quasi_newton, smooth_tunin
 from jaxlin._infer.checks import check_curvature
 from jaxlin._infer.criteria import Assessment, Goal, assess
 from jaxlin._infer.smooth_tuning import tunable
-from jaxlin._jax.derivatives import constant, moving, with_jvp
+from jaxlin._jax.derivatives import constant, underived, with_jvp
 from jaxlin._jax.pytree import Static, placed, traced
 from jaxlin._model.model import Model, Params
 from jaxlin._model.prior import Prior, times
@@ -130,7 +130,8 @@ def _tune(goal: Goal, asked: Request) -> Fit:
         unit, top, spread = smooth_tuning.span(problem, prior, goal, solver, shape, asked.init)
     task = Task(problem, prior, unit, goal, solver, shape, asked.init)
     factor, noiseless, converged = _search(task, top, spread)
-    factor = _optimal(task, factor, noiseless)
+    # Under a kink the cost jumps where a feature enters, and is often least just there.
+    factor = underived(factor, task) if prior.kinked else _optimal(task, factor, noiseless)
 
     tuned = task.at(factor)
     asked = asked._replace(model=model.replace(prior=tuned))
@@ -191,9 +192,6 @@ def _optimal_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     task, found, at_limit = primals
     factor, inside = _optimal(*primals), tunable(found) & ~at_limit
     inside &= tunable(task.prior.scale) if found.ndim else True
-    if task.prior.kinked:  # the cost jumps where a feature enters, and is often least just there
-        moved = sum(map(jnp.sum, moving(tangents[0]).values()), jnp.zeros_like(factor))
-        return factor, moved * jnp.nan
 
     def slope(task: Task, change: Array) -> Array:
         def cost(change: Array) -> Array:

@@ -52,6 +52,15 @@ def constant(fn: Function) -> Function:
     return wrapped
 
 
+def _underived_jvp(primals: tuple, tangents: tuple) -> tuple[Any, Any]:
+    moved = sum(map(jnp.sum, moving(tangents[1]).values())) * jnp.nan
+    return underived(*primals), jax.tree.map(lambda a: jnp.full_like(a, moved), primals[0])
+
+
+# `result`, with NaN derivatives in the `inputs`, for where its own are not known.
+underived = with_jvp(lambda result, inputs: result, _underived_jvp)
+
+
 def _zero(value: Any) -> SymbolicZero:
     return SymbolicZero(jax.typeof(value).to_tangent_aval())
 

@@ -196,6 +196,36 @@ def test_the_preconditioner_is_differentiated_with_the_steps(likelihood):
     assert_allclose(found, central_difference(slope, at, direction), rtol=1e-6)
 
 
+@pytest.mark.parametrize("likelihood", [jl.gaussian(), jl.poisson(), jl.huber(), jl.binomial()])
+def test_statistics_have_the_derivative_in_a_weight_of_zero(likelihood):
+    (X, y), weights, first = sample("count"), np.r_[0, 0, 2, np.full(57, 0.5)], np.eye(60)[0]
+    model, y[:2], X[1] = jl.Model(likelihood), (3, np.nan), np.nan
+    if likelihood.support == "trials":
+        y = np.column_stack([y, y + np.arange(60) % 3])
+    solver = jl.descent(optax.sgd(0.3), max_steps=3, tol=0, precondition=True)
+
+    def numbers(weights):
+        table, rows = (verb(model, X, y, weights=weights) for verb in (jl.summary, jl.diagnose))
+        early = jl.fit(model, X, y, weights=weights, solver=solver).coef[0]
+        influence = rows.leverage[0], rows.studentized[2], rows.cooks_distance[2]
+        return jnp.stack([table.deviance, table.dispersion, *influence, early])
+
+    one_sided = (numbers(weights + 1e-7 * first) - numbers(weights)) / 1e-7
+    found = jax.jacrev(numbers)(weights)
+    assert np.isfinite(found).all()
+    assert_allclose(found[:, 0], one_sided, rtol=1e-4)
+
+
+def test_a_history_that_was_not_differentiated_says_so():
+    def slopes(scale):
+        solver = jl.descent(optax.sgd(0.5), max_steps=200, record=True)
+        fit = jl.fit(jl.Model(jl.gaussian(1.0), jl.gaussian_prior(scale)), *sample(), solver=solver)
+        return fit.coef[0], fit.history.params.coef[-1, 0]
+
+    assert np.isnan(jax.jacfwd(slopes)(0.5)).tolist() == [False, True]
+    assert_allclose(jax.grad(lambda s: slopes(s)[0])(0.5), jax.jacfwd(slopes)(0.5)[0])
+
+
 def in_float32(fn, *args):
     with jax.enable_x64(False):
         return jax.tree.map(np.asarray, fn(*(np.float32(a) for a in args)))
