@@ -40,6 +40,7 @@ class Search(NamedTuple):
     sign: Array
     tried: Array  # zeros that gain nothing by entering
     many: Array  # whether one of them could enter at no cost
+    unsure: Array  # whether the last to enter had a gradient so small that its sign was rounding
     faces: Array
     running: Array
 
@@ -63,7 +64,7 @@ def search(
 def _first(problem: Problem, before: Solution) -> Search:
     theta, no = problem.levelled(problem.penalty.origin), jnp.bool_(False)
     best = before.ended(problem, theta, int(Status.MAX_STEPS))
-    return Search(best, jnp.zeros_like(theta), theta != theta, no, jnp.int32(0), problem.valid)
+    return Search(best, jnp.zeros_like(theta), theta != theta, no, no, jnp.int32(0), problem.valid)
 
 
 @stage
@@ -135,11 +136,13 @@ def _moved(
     share, leaves = shares.min(), crosses & (shares == shares.min())
     edge = jnp.where(leaves, 0, theta + share * (target - theta))
     alone = (entered.sum() == 1) & jnp.any(leaves & entered)
+    turns = entered & alone & state.unsure & ~deficient  # to try its other sign
     blocked = state._replace(
         best=state.best._replace(theta=edge),
-        sign=jnp.where(leaves, 0, state.sign),
-        tried=jnp.where(share == 0, state.tried | (entered & alone), False),
+        sign=jnp.where(turns, -state.sign, jnp.where(leaves, 0, state.sign)),
+        tried=jnp.where(share == 0, state.tried | (entered & alone & ~turns), False),
         many=(share == 0) & (state.many | (alone & deficient)),
+        unsure=jnp.bool_(False),
     )
 
     # Or else go all the way, and let a zero enter. At the first chance, all that tie do.
@@ -153,7 +156,8 @@ def _moved(
     worst = jnp.arange(len(theta)) == jnp.argmax(excess + noise)
     enters = (excess >= -noise) & (together | worst)
     sign = jnp.where(enters, -jnp.sign(gradient), state.sign)
-    further = Search(found, sign, tried, many, state.faces, state.running)
+    unsure = jnp.any(enters & (jnp.abs(gradient) + penalty.threshold <= noise * norms))
+    further = Search(found, sign, tried, many, unsure, state.faces, state.running)
     following = select(crosses.any(), blocked, further)
 
     optimal = (

@@ -15,6 +15,8 @@ from jaxlin._linalg.tolerances import tolerances
 from jaxlin._problem.problem import Problem
 from jaxlin._problem.totals import Root, triangles
 
+FEW_COLUMNS = 64  # up to which a d × d basis costs next to nothing
+
 
 class Space(NamedTuple):
     """A `Subspace` whose columns were divided by `lengths`.
@@ -48,11 +50,17 @@ class Factoring(NamedTuple):
     running: Any
 
 
-def find_space(problem: Problem) -> Space:
-    """Factor `Z` by QR, and then again with the first factor as a `preconditioner`."""
+def find_space(problem: Problem, *, thin: bool = False) -> Space:
+    """Factor `Z` by QR, and then again with the first factor as a `preconditioner`.
+
+    A wide `Z` is its own root. Rows of zeros make room for vague columns, unless the basis is to
+    be `thin`, with a column for each row.
+    """
     if problem.wide:
-        rows = problem.telling
-        return _space_from(problem, rows.masked(rows.design * jnp.sqrt(rows.weights)[:, None]))
+        rows, (n, d) = problem.telling, problem.rows.X.shape
+        root = rows.masked(rows.design * jnp.sqrt(rows.weights)[:, None])
+        spare = 0 if thin or d > FEW_COLUMNS else d - n
+        return _space_from(problem, jnp.pad(root, ((0, spare), (0, 0))))
 
     def factor(state: Factoring) -> Factoring:
         return _refactored(state, problem.total(_root, state.inverse))

@@ -31,7 +31,7 @@ class Whitened(NamedTuple):
 
 def _carefully(problem: Problem, theta: Array) -> Curvature:
     """Whiten the Hessian within the subspace again and again, until it is the identity."""
-    space = find_space(problem)
+    space = find_space(problem, thin=True)
 
     def improve(state: Whitened) -> Whitened:
         return _whiter(state, objective.hessian(problem, theta, state.basis), space)

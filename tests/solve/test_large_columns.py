@@ -253,6 +253,21 @@ def test_ridge_keeps_powers_that_fade_into_rounding(n, degree, top, scale):
     assert np.linalg.norm(fit.coef - expected) < 1e-3 * np.linalg.norm(expected)
 
 
+def test_so_does_ridge_with_more_powers_than_rows_and_no_padding():
+    X, y = powers(8, 9, 3)
+    fit = jax.jit(jl.fit)(jl.Model(jl.gaussian(0.25), jl.gaussian_prior(1e4)), X, y)
+    expected = exact_ridge(X, y.astype(float), (0.25 / 1e4) ** 2)[:-1]
+    assert fit.ok and np.linalg.norm(fit.coef - expected) < 1e-2 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(("degree", "top", "precision"), [(7, 10, 0), (8, 3, 0), (8, 10, 1e-4)])
+def test_a_lasso_finds_powers_whose_gradient_is_only_rounding(degree, top, precision):
+    X, y = powers(30, degree, top)
+    model = jl.Model(jl.gaussian(0.25), jl.laplace_prior(100.0, precision=precision))
+    expected = jl.fit(model, X.astype(float), y.astype(float)).coef
+    assert_allclose(jl.fit(model, X, y).coef, expected, rtol=1e-2)
+
+
 @pytest.mark.filterwarnings("ignore::jaxlin.FitWarning")
 @pytest.mark.parametrize("scale", [1, 1e2, 1e4, 1e6])
 def test_a_copy_among_such_columns_is_right_or_not_ok(scale):
