@@ -213,7 +213,7 @@ def test_statistics_have_the_derivative_in_a_weight_of_zero(likelihood):
     one_sided = (numbers(weights + 1e-7 * first) - numbers(weights)) / 1e-7
     found = jax.jacrev(numbers)(weights)
     assert np.isfinite(found).all()
-    assert_allclose(found[:, 0], one_sided, rtol=1e-4)
+    assert_allclose(found[:, 0], one_sided, rtol=1e-4, atol=1e-8)  # the difference's rounding
 
 
 def test_a_history_that_was_not_differentiated_says_so():
