@@ -17,11 +17,12 @@ from jax import Array, lax
 from jaxlin._fit.driver import minimise
 from jaxlin._fit.objective import objective_at
 from jaxlin._fit.plan import plan, starts
+from jaxlin._fit.preconditioning import preconditioner
 from jaxlin._fit.result import History
 from jaxlin._fit.solvers import DEFAULT, MAX_STEPS
 from jaxlin._input.data import Data
 from jaxlin._jax.control import escalate
-from jaxlin._jax.derivatives import differentiated_as, underived
+from jaxlin._jax.derivatives import underived
 from jaxlin._jax.pytree import pytree, select
 from jaxlin._jax.stages import conventional, stage
 from jaxlin._jax.tracing import transformed
@@ -30,18 +31,16 @@ from jaxlin._methods import descent
 from jaxlin._methods.careful import Careful
 from jaxlin._methods.descent import Descent, Setup
 from jaxlin._methods.method import Solution, unsolved
-from jaxlin._model.declare import likelihood as declare
 from jaxlin._model.model import Model, Params
 from jaxlin._model.prior import Prior
 from jaxlin._model.status import Status, is_ok
 from jaxlin._problem import objective
 from jaxlin._problem.assemble import make_problem
 from jaxlin._problem.coordinates import Coordinates
-from jaxlin._problem.curvature import Curvature, square_root
-from jaxlin._problem.factoring import Point, curvature, frozen
-from jaxlin._problem.local import Local, diagonal, local
+from jaxlin._problem.curvature import Curvature
+from jaxlin._problem.factoring import Point, frozen
+from jaxlin._problem.local import Local, local
 from jaxlin._problem.problem import Problem, over_rows
-from jaxlin._problem.products import outer_sum
 from jaxlin._problem.totals import Largest
 
 LENIENCE = 8  # how far `StoppingRule`, which is exact only at the optimum, may be out
@@ -72,7 +71,7 @@ def descend(
 
     def pipeline(plain: Problem, problem: Problem, init: Any, prior: Any) -> Any:
         start = _start(plain, init)
-        basis = _whitening(problem, plain, start) if solver.precondition else None
+        basis = preconditioner(problem, plain, start) if solver.precondition else None
         reference, rule = _reference(problem, solver.tol) if solver.stops else (None, None)
         theta, run, path = _steps(solver)(plain, Setup(start, basis, rule), solver)
         solution = _ended(problem, plain, start, theta, run.steps)
@@ -131,60 +130,6 @@ def _start(plain: Problem, init: Params | None) -> Array:
 
 
 _local = over_rows(lambda problem, theta: problem.total(local, theta))
-
-
-def _whitening(problem: Problem, plain: Problem, start: Array) -> Array:
-    """A basis in which the mean objective would have unit curvature, were all rows alike.
-
-    An optimiser such as Adam depends on which basis, so no lane takes one from a shared spectrum.
-    """
-    likelihood, theta = _as_least_squares(problem, _total_curvature(plain, start))
-    rows = problem.rows.replace(y=problem.rows.offset, centre=_centre(problem))
-    gram = problem.gram and problem.gram._replace(spectrum=None)
-    squares = problem.replace(likelihood=likelihood, rows=rows, gram=gram)
-    return _mean_whitening(squares, curvature(Point(squares, theta, problem.valid)))
-
-
-@over_rows
-def _moving_centre(problem: Problem) -> Array:
-    """The centre, with the derivative of the columns' means if it is those."""
-    gap = problem.rows.total(lambda block: outer_sum(block.weights, block.centred)) / problem.weight
-    centred = problem.penalty.flat[problem.coef_count :].any()
-    return problem.rows.centre + centred * (gap - lax.stop_gradient(gap))
-
-
-_centre = differentiated_as(lambda problem: problem.rows.centre, _moving_centre)
-
-
-def _squares(score: Array, y: Array, h: Array) -> Array:
-    return -h * jnp.sum(score**2) / 2
-
-
-@over_rows
-def _total_curvature(problem: Problem, theta: Array) -> Array:
-    def of_block(block: Problem) -> Array:
-        h = objective.row_terms(block, objective.row_scores(block, theta))[2]
-        return objective.weighted(block, jnp.abs(diagonal(h))).sum()
-
-    return problem.total(of_block)
-
-
-@stage
-def _as_least_squares(problem: Problem, total: Array) -> tuple[Any, Array]:
-    scores = problem.likelihood.scores
-    h = total / problem.weight / scores
-    hyper = {"h": jnp.where(h > 0, h, 1)}
-    squares = declare(_squares, hyper=hyper, quadratic=True, scores=scores, targets=scores)
-    return squares, problem.penalty.mean
-
-
-@stage
-def _mean_whitening(problem: Problem, found: Curvature) -> Array:
-    """The derivative is a Cholesky factor's: another basis may also rotate, and a span turn."""
-    basis = found.basis * square_root(found.variance * problem.weight)
-    partial = jnp.any((found.prior_variance > 0) | found.undetermined)
-    basis += objective.unless_rank_is_stable(1, partial, problem)
-    return problem.coordinates.uncentred(basis + objective.unless_rows_are_stable(partial, problem))
 
 
 def _reference(problem: Problem, tol: Array | None) -> tuple[Solution, StoppingRule]:

@@ -17,7 +17,7 @@ from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model
 from jaxlin._model.priors.gaussian import gaussian_prior
 from jaxlin._model.status import Status, has_no_numbers
-from jaxlin._study.splits import Dataset, Protocol, response, training, typical_coefficient
+from jaxlin._study.splits import Dataset, Protocol, training, typical_coefficient
 from jaxlin.features import Standardizer, standardizer
 
 CANDIDATES = np.logspace(-2.5, 1.5, 17)  # times a typical coefficient
@@ -103,14 +103,14 @@ def with_noise(protocol: Protocol, likelihood: Likelihood, rows: Dataset, order:
         result = _call(fit, Model(likelihood), train)
     else:
         result = _call(tune, Model(likelihood, gaussian_prior(1.0)), train, criterion="loo")
-    return _unless_exact(result.model.likelihood, rows)
+    estimated = result.model.likelihood
+    return _unless_exact(estimated, rows) if estimated.estimates_noise else estimated
 
 
 @stage
 def _unless_exact(estimated: Likelihood, rows: Dataset) -> Likelihood:
     """Tied targets leave no noise, which no model may have. The spread of all rows stands in."""
-    noise, residual = estimated.noise_scale, response(estimated, rows.y) - rows.offset
-    spread = standardizer(residual, weights=rows.weights).scale[0]
+    noise, spread = estimated.noise_scale, standardizer(rows.y, weights=rows.weights).scale[0]
     return estimated.with_scale(jnp.where(noise > 0, noise, spread), estimated=True)
 
 
