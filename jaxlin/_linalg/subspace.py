@@ -20,7 +20,7 @@ from jax import Array, lax
 from jaxlin._jax.meshes import varying_like
 
 ALIKE = 16  # a ratio of two columns' units
-CLEAR = 100  # how far above noise the columns stand that a clear relation is made of
+CLEAR = 30  # times noise: how far apart the columns of a clear relation stand, as dummies × year do
 TIGHT = 0.25  # the share of noise within which it holds
 
 
@@ -141,8 +141,8 @@ def _relations(columns: Array, units: Array, wide: Any, held: Array) -> tuple[Ar
     dependent = ~basic | jnp.pad(involved.any(axis=1), (0, d - k))
     vague = jnp.zeros(d, bool)
     if k == d:  # otherwise there is no room for more directions
-        unclear = (involved & (blur > 1 / CLEAR)).any(axis=0)
-        vague = held[order] & (unclear | needed | (leftover > TIGHT))
+        unclear = ((involved | needed) & (blur > 1 / CLEAR)).any(axis=0)
+        vague = held[order] & (unclear | (leftover > TIGHT))
         relations = jnp.where(vague, identity, relations)
         real = jnp.arange(k) < (real | vague).sum()
     undo = jnp.zeros_like(order).at[order].set(jnp.arange(d, dtype=order.dtype))

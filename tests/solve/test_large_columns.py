@@ -253,7 +253,17 @@ def test_ridge_keeps_powers_that_fade_into_rounding(n, degree, top, scale):
     assert np.linalg.norm(fit.coef - expected) < 1e-3 * np.linalg.norm(expected)
 
 
-def test_so_does_ridge_with_more_powers_than_rows_and_no_padding():
+@pytest.mark.parametrize("years", [2, 7])
+def test_a_slope_in_the_year_for_every_group_is_still_a_clear_relation(years):
+    rng = np.random.default_rng(0)
+    dummies, year = np.eye(3)[np.arange(60) % 3], 2003 + rng.integers(0, years, (60, 1))
+    X, y = np.float32(np.c_[dummies, dummies * year, year]), np.float32(rng.normal(size=60))
+    fit = jl.fit(jl.Model(jl.gaussian(0.25), jl.gaussian_prior(1e4)), X, y)
+    expected = exact_ridge(X, y.astype(float), (0.25 / 1e4) ** 2)[:-1]
+    assert np.linalg.norm(fit.coef - expected) < 1e-4 * np.linalg.norm(expected)
+
+
+def test_ridge_keeps_more_powers_than_rows_with_no_padding():
     X, y = powers(8, 9, 3)
     fit = jax.jit(jl.fit)(jl.Model(jl.gaussian(0.25), jl.gaussian_prior(1e4)), X, y)
     expected = exact_ridge(X, y.astype(float), (0.25 / 1e4) ** 2)[:-1]
