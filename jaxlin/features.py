@@ -18,6 +18,7 @@ from jaxlin._jax.meshes import on_any_mesh
 from jaxlin._jax.pytree import traced, whole_number
 from jaxlin._jax.stages import namespace
 from jaxlin._labels import Names, by_name, by_position, check_alignment, column_names
+from jaxlin._linalg.tolerances import tolerances
 
 __all__ = ["Standardizer", "constant", "polynomial", "random_fourier", "standardizer"]
 
@@ -173,7 +174,7 @@ def _moments(X: Any, w: Any) -> tuple[Any, Any]:
     xp = namespace(X, w)
     live, share = (w != 0)[:, None], (w / w.sum())[:, None]
     anchor = X[xp.argmax(w)]  # a real row, so that a constant column cancels exactly
-    tame = abs(X).astype(w.dtype) < np.finfo(w.dtype).max ** 0.25  # its weight 0 has a derivative
+    tame = abs(X).astype(w.dtype) < tolerances(w).tame  # its weight 0 has a derivative
     shifted = xp.where(live | tame, X, anchor[None]) - anchor[None]
     shift = (share * shifted).sum(axis=0)
     variance = (share * (shifted - shift[None]) ** 2).sum(axis=0)

@@ -65,6 +65,6 @@ def _as_least_squares(problem: Problem, total: Array) -> tuple[Any, Array]:
 def _mean_whitening(problem: Problem, found: Curvature) -> Array:
     """The derivative is a Cholesky factor's: another basis may also rotate, and a span turn."""
     basis = found.basis * square_root(found.variance * problem.weight)
-    partial = jnp.any((found.prior_variance > 0) | found.undetermined)
+    partial = found.has_null_space
     basis += objective.unless_rank_is_stable(1, partial, problem)
     return problem.coordinates.uncentred(basis + objective.unless_rows_are_stable(partial, problem))

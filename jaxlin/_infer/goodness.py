@@ -48,7 +48,7 @@ class Tamed(NamedTuple):
 def tamed(likelihood: Likelihood, rows: Rows, score: Array) -> Tamed:
     """A row of weight 0 is kept if its numbers are tame, for the derivative in that weight."""
     fixed = lax.stop_gradient((likelihood, score, rows.y))
-    large, tame = jnp.finfo(score.dtype).max ** 0.25, jnp.ones(len(score), bool)
+    large, tame = tolerances(score).tame, jnp.ones(len(score), bool)
     for probe, most in ((Likelihood.loss, large), (pearson, large), (variances, jnp.inf)):
         if (values := probe(*fixed)) is not None:
             tame &= by_row(jnp.abs(values) < most, 1)

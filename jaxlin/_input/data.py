@@ -89,7 +89,7 @@ def table_for(likelihood: Likelihood, *arguments: Any, names: Names | None = Non
     table = shaped(
         *arguments, y_shapes=shapes, y_hint=hint, score_shape=likelihood.score_shape, names=names
     )
-    if likelihood.classifies and readable(table.y):
+    if likelihood.classifies and arguments[1] is not None and readable(table.y):
         check_positions(arguments[0], table.y)
     return table
 

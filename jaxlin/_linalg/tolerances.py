@@ -25,6 +25,7 @@ class Tolerances(NamedTuple):
     flat: float  # 1e-8, 3e-4: the curvature, over the slope squared, added to a straight loss
     kink: float  # 2e-12, 6e-6: the width to which a kink is narrowed
     mask: float  # 7e7, 3e3: an offset that no intercept could undo and keep its digits
+    tame: float  # 1e77, 4e9: a value in a row of weight 0 whose powers cannot overflow
 
 
 def tolerances(like: Any) -> Tolerances:
@@ -47,4 +48,5 @@ def tolerances(like: Any) -> Tolerances:
         flat=eps**0.5,
         kink=eps**0.75,
         mask=eps**-0.5,
+        tame=float(jnp.finfo(like.dtype).max) ** 0.25,
     )

@@ -40,6 +40,11 @@ class Curvature(NamedTuple):
     def rank(self) -> Array:
         return (self.variance > 0).sum()
 
+    @property
+    def has_null_space(self) -> Array:
+        """Whether `basis` leaves some direction to the prior, or undetermined."""
+        return ((self.prior_variance > 0) | self.undetermined).any()
+
     def unseen(self, v: Any) -> Any:
         """`v Π`: the part of each row of `v` that lies outside the span of the data's rows."""
         return v - (v @ self.span) @ self.dual.T

@@ -191,8 +191,7 @@ def _following(problem: Problem, theta: Array, fixed: Curvature) -> Curvature:
     basis = problem.penalty.free((fixed.basis * jnp.sqrt(fixed.variance)).T).T
     near_identity = objective.hessian(problem, theta, basis) + jnp.diag(~live)
     lower = jnp.linalg.cholesky(near_identity)
-    prior_only, many = jnp.any(fixed.prior_variance > 0), fixed.undetermined.any()
-    partial = prior_only | many
+    partial, many = fixed.has_null_space, fixed.undetermined.any()
 
     # The data's share of each coordinate; the rest cancels between `det H` and the normaliser.
     share = jnp.where(partial, jnp.sum(fixed.span * fixed.dual, axis=1), 1)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxlin._input.padding import COLUMNS
 from jaxlin._jax.control import while_loop
 from jaxlin._jax.stages import stage
 from jaxlin._linalg.subspace import norms, preconditioner, subspace
@@ -15,7 +16,7 @@ from jaxlin._linalg.tolerances import tolerances
 from jaxlin._problem.problem import Problem
 from jaxlin._problem.totals import Root, triangles
 
-FEW_COLUMNS = 64  # up to which a d × d basis costs next to nothing
+FEW_COLUMNS = COLUMNS[-1]  # up to which a padded table has a d × d basis too
 
 
 class Space(NamedTuple):

@@ -12,6 +12,7 @@ from jaxlin._input.tables import aligned, target_of, vector
 from jaxlin._input.validity import check_values
 from jaxlin._jax.pytree import whole_number
 from jaxlin._model.families import binomial
+from jaxlin._model.support import SUPPORTS
 from jaxlin.plot import _canvas as canvas
 from jaxlin.plot import _inputs as inputs
 from jaxlin.plot._canvas import Axes
@@ -80,8 +81,8 @@ def _shares(y: np.ndarray, weights: Any, grouped: bool) -> tuple[np.ndarray, np.
         return inputs.binary_labels(np.where(weights > 0, y.ravel(), 0)), weights
     y, weights = vector("y", y, len(y), shapes=((2,),)), _weights(weights, len(y))
     check_values(binomial(), np.empty((len(y), 0)), y, weights)
-    successes, trials = np.where(weights > 0, y.T, 0)
-    return successes / np.maximum(trials, 1), _weights(weights * trials, len(y))
+    y = np.where(weights[:, None] > 0, y, 0)
+    return SUPPORTS["trials"].observed(y), _weights(weights * y[:, 1], len(y))
 
 
 def _weights(weights: Any, n: int) -> np.ndarray:
