@@ -10,7 +10,8 @@ from jaxlin._problem.blocks import strip_count
 
 HALVED = 140  # vectors; a product of two shorter halves may run on one thread
 TILE = 12  # vectors that the CPU's product takes at a time
-SEGMENT = 128  # rows that an accelerator's product may add in turn
+SEGMENT = 128  # rows that one thread's product adds in turn
+WHOLE = 2**16  # entries, up to which the CPU's product gains nothing from segments
 
 
 def outer_sum(a: Array, b: Array) -> Array:
@@ -37,15 +38,27 @@ def _segments(rows: Array, size: int) -> Array:
 
 
 def inner_products(vectors: Array) -> Array:
-    """The CPU's product is fastest along contiguous vectors. The barrier keeps them that way.
+    """The CPU's product is fastest along contiguous vectors. The barriers keep them that way.
 
-    XLA has no symmetric product, so of the two halves' four products one is mirrored.
+    Its threads share a small result badly, so a few long vectors go in segments, each for one
+    thread. XLA has no symmetric product, so many vectors go in halves, and a quarter is mirrored.
     """
     if not on_cpu():
         return outer_sum(vectors.T, vectors.T)
-    if len(vectors) < HALVED:
-        vectors = lax.optimization_barrier(vectors)
-        return vectors @ vectors.T
+    if len(vectors) >= HALVED:
+        return _by_halves(vectors)
+    if vectors.size <= WHOLE:
+        return _with_themselves(vectors)
+    parts = _with_themselves(_segments(vectors.T, SEGMENT).mT)
+    return lax.optimization_barrier(parts).sum(axis=0)
+
+
+def _with_themselves(vectors: Array) -> Array:
+    vectors = lax.optimization_barrier(vectors)
+    return vectors @ vectors.mT
+
+
+def _by_halves(vectors: Array) -> Array:
     middle = TILE * round(len(vectors) / 2 / TILE)
     first, second = map(lax.optimization_barrier, (vectors[:middle], vectors[middle:]))
     across = second @ first.T

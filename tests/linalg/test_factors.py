@@ -21,6 +21,12 @@ def test_pieces_make_the_whole(p):
     assert_allclose(jax.jit(whitening)(lower), np.linalg.inv(lower).T, atol=1e-12)
 
 
+@pytest.mark.parametrize("shape", [(17, 4096), (101, 1281), (139, 500)])
+def test_segments_leave_no_entry_out(shape):
+    vectors = np.random.default_rng(0).integers(-9, 10, shape).astype(float)
+    assert np.array_equal(jax.jit(inner_products)(vectors), vectors @ vectors.T)
+
+
 @pytest.mark.parametrize("place", [0, 150, 300])
 def test_a_negative_pivot_in_any_piece_spoils_the_whole_diagonal(place):
     matrix = np.diag(np.where(np.arange(301) == place, -1.0, 1.0))
