@@ -67,6 +67,7 @@ def subspace(
     mixed: bool,
     wide: Any = False,
     seen: Any = None,
+    held: Any = False,
 ) -> Subspace:
     """Find the subspace.
 
@@ -79,6 +80,7 @@ def subspace(
         wide: Whether too few rows have any weight to tell the columns apart.
         seen: (K, K), if each column has K coefficients and the data fix only `Z θ seen`. `scale`
             and the result then have an entry for each coefficient.
+        held: Where a prior resists a change, as a lasso does even on its flat faces.
     """
     d, flat, scores = len(noise), scale == jnp.inf, 1 if seen is None else len(seen)
     columns = root[:, :d] / jnp.where(noise > 0, noise, 1)
@@ -95,13 +97,13 @@ def subspace(
     for group in groups if d else []:
         metric = jnp.where(group, jnp.where(flat, 1, scale), 0)
         units = noise * metric
-        explained, relations, real, dependent, vague = _relations(
-            jnp.where(group, columns, 0), units, wide, held=group & ~flat
+        explained, relations, real, dependent, kept = _relations(
+            jnp.where(group, columns, 0), units, wide, group & held
         )
         columns -= explained @ (explained.T @ columns)
         directions = metric[:, None] * orthonormal((relations * units).T) * real
         basis, live = jnp.hstack([basis, directions]), jnp.append(live, real)
-        undetermined |= dependent & group & flat
+        undetermined, vague = undetermined | (dependent & group & flat), vague | kept
     if mixed:
         first = jnp.argsort(~live)[: min(columns.shape)]
         basis, live = basis[:, first], live[first]
@@ -138,13 +140,13 @@ def _relations(columns: Array, units: Array, wide: Any, held: Array) -> tuple[Ar
     needed = jnp.linalg.norm(triangle @ jnp.where(involved | basic, 0, weights), axis=0) > 1
     harmless = (units[order] <= ALIKE * units[order[:k], None]) | wide
     relations = jnp.where(involved | (needed & harmless), weights, identity * basic)
-    dependent = ~basic | jnp.pad(involved.any(axis=1), (0, d - k))
     vague = jnp.zeros(d, bool)
     if k == d:  # otherwise there is no room for more directions
         unclear = ((involved | needed) & (blur > 1 / CLEAR)).any(axis=0)
         vague = held[order] & (unclear | (leftover > TIGHT))
         relations = jnp.where(vague, identity, relations)
         real = jnp.arange(k) < (real | vague).sum()
+    dependent = (~basic & ~vague) | jnp.pad((involved & ~vague).any(axis=1), (0, d - k))
     undo = jnp.zeros_like(order).at[order].set(jnp.arange(d, dtype=order.dtype))
     return q, relations[:, undo], real, dependent[undo], vague.any()
 

@@ -96,22 +96,26 @@ def _space_from(problem: Problem, root: Array) -> Space:
 def _space(problem: Problem, root: Array) -> Space:
     if problem.penalty.dense:
         return _with_prior(problem, root)
-    precision = problem.coordinates.table(problem.penalty.precision)
+    penalty, independent = problem.penalty, functools.partial(_independent, problem, root)
+    resisted = penalty.unresisted(jnp.ones_like(penalty.mean)[:, None])[:, 0] == 0
+    precision, held = map(problem.coordinates.table, (penalty.precision, resisted))
     if not problem.rows.score_shape:
-        return _independent(problem, root, precision)
+        return independent(precision, held)
     if problem.symmetric:
-        return _of_contrasts(problem, _independent(problem, root, precision[:, -1]))
+        return _of_contrasts(problem, independent(precision[:, -1], held[:, -1]))
     if problem.shiftable is not None and problem.likelihood.shift_invariant:
         # Where classes differ in their pins, a shift of all scores can combine with a dummy trap.
-        return _independent(problem, root, precision.ravel(), problem.projection)
-    each = jax.vmap(functools.partial(_independent, problem, root), 1, -1)(precision)
+        return independent(precision.ravel(), resisted, problem.projection)
+    each = jax.vmap(independent, 1, -1)(precision, held)
     apart = jnp.eye(precision.shape[1], dtype=root.dtype)[:, None]  # each score has its columns
     basis, dual = ((m[:, None] * apart).reshape(precision.size, -1) for m in each[:2])
     lengths, live, undetermined = (part.ravel() for part in each[2:5])
     return Space(basis, dual, lengths, live, undetermined, each.vague.any())
 
 
-def _independent(problem: Problem, root: Array, precision: Array, seen: Any = None) -> Space:
+def _independent(
+    problem: Problem, root: Array, precision: Array, held: Array, seen: Any = None
+) -> Space:
     """The space under a diagonal `precision`: for one score, or for K and what is `seen` of them.
 
     A column is dependent if rounding could make it so, in any units. Rounding is that of the
@@ -130,6 +134,7 @@ def _independent(problem: Problem, root: Array, precision: Array, seen: Any = No
         mixed=not problem.isotropic,
         wide=problem.wide or size < problem.present.sum() + rows.intercept,
         seen=seen,
+        held=held[:coefs],
     )
     if rows.intercept:
         live = live.at[coefs - len(precision) :].set(precision[coefs:] < jnp.inf)

@@ -278,6 +278,18 @@ def test_a_lasso_finds_powers_whose_gradient_is_only_rounding(degree, top, preci
     assert_allclose(jl.fit(model, X, y).coef, expected, rtol=1e-2)
 
 
+@pytest.mark.parametrize(
+    ("n", "degree", "top", "scale"),
+    [(10, 9, 5, 100), (10, 12, 3, 100), (30, 9, 10, 100), (30, 10, 5, 1), (30, 12, 3, 100)],
+)
+def test_a_lasso_keeps_powers_that_fade_into_rounding(n, degree, top, scale):
+    X, y = powers(n, degree, top)
+    model = jl.Model(jl.gaussian(0.25), jl.laplace_prior(scale))
+    fit, expected = jl.fit(model, X, y), jl.fit(model, X.astype(float), y.astype(float)).coef
+    assert fit.status == jl.Status.CONVERGED
+    assert np.linalg.norm(fit.coef - expected) < 1e-2 * np.linalg.norm(expected)
+
+
 @pytest.mark.filterwarnings("ignore::jaxlin.FitWarning")
 @pytest.mark.parametrize("scale", [1, 1e2, 1e4, 1e6])
 def test_a_copy_among_such_columns_is_right_or_not_ok(scale):
