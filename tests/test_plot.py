@@ -276,6 +276,7 @@ def test_study_keeps_lanes_with_no_mle():
         (lambda fit: plot.regression(fit, X, y), r"shape \(n, 1\)"),
         (lambda fit: plot.plane(fit, X, y[:3]), "y must have shape"),
         (lambda fit: plot.boundary(fit, X, y), "a fit to labels"),
+        (lambda fit: plot.boundary(jl.Params(np.ones((2, 3))), X, y > 0), "K classes pass the fit"),
         (lambda fit: plot.loss_surface(jl.Model(jl.gaussian()), X, y), "two parameters"),
         (lambda fit: plot.sigmoid(ax=[]), "one matplotlib Axes"),
         (plot.convergence, "record=True"),

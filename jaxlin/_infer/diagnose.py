@@ -151,8 +151,9 @@ def _information(problem: Problem, score: Array) -> Array:
     information = jnp.where(usable, slope**2 / jnp.where(usable, variance, 1), 0)
     if not (likelihood.robust and likelihood.noise):
         return information
-    observed = seen.total(h)
-    return information * jnp.where(observed > 0, observed / seen.total(information), 1)
+    weights = problem.telling.weights
+    observed, expected = weighted_sum(weights, seen.only(h)), weighted_sum(weights, information)
+    return information * jnp.where(observed > 0, observed / expected, 1)
 
 
 @over_rows
@@ -186,7 +187,7 @@ def _influence(
     dof = weighted_sum(jnp.where(rows.weights > 1, rows.weights, 1), leverage)
     alone = ~(1 - leverage > tol.factor)
     complement = jnp.where(alone, 1, 1 - leverage)
-    squares, spare = seen.total(standard**2), rows.weights.sum() - dof
+    squares, spare = weighted_sum(rows.weights, seen.only(standard**2)), rows.weights.sum() - dof
     spare = jnp.where(spare > tol.factor * problem.weight, spare, jnp.nan)
     dispersion = without = squares / spare if noisy or dispersed else 1
     blank, beyond = jnp.where(alone | exact, jnp.nan, 0), jnp.zeros_like(score)

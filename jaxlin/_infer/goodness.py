@@ -9,11 +9,11 @@ from jax.scipy.special import xlogy
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.support import by_row
-from jaxlin._problem import objective
+from jaxlin._problem import objective, taming
 from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.local import diagonal
 from jaxlin._problem.problem import Problem, over_rows
-from jaxlin._problem.rows import Rows, per_row
+from jaxlin._problem.rows import Rows
 from jaxlin._problem.totals import weighted_sum
 
 ROUNDING = 4  # epsilons of a score's terms, up to which a residual is no residual
@@ -33,27 +33,13 @@ class Goodness(NamedTuple):
     moments: Array  # y's mean and two deviations, by which `compare` recognises the rows
 
 
-class Tamed(NamedTuple):
-    """Scores and targets that are safe to differentiate, with 1 for those that are not `kept`."""
-
-    kept: Array
-    weights: Array
-    score: Array
-    y: Array
-
-    def total(self, values: Array) -> Array:
-        return weighted_sum(self.weights, jnp.where(per_row(self.kept, values), values, 0))
-
-
-def tamed(likelihood: Likelihood, rows: Rows, score: Array) -> Tamed:
-    """A row of weight 0 is kept if its numbers are tame, for the derivative in that weight."""
-    fixed = lax.stop_gradient((likelihood, score, rows.y))
-    large, tame = tolerances(score).tame, jnp.ones(len(score), bool)
-    for probe, most in ((Likelihood.loss, large), (pearson, large), (variances, jnp.inf)):
+def tamed(likelihood: Likelihood, rows: Rows, score: Array) -> taming.Tamed:
+    """A row of weight 0 needs a tame residual and a variance too."""
+    fixed, also = lax.stop_gradient((likelihood, score, rows.y)), jnp.ones(len(score), bool)
+    for probe, most in ((pearson, tolerances(score).tame), (variances, jnp.inf)):
         if (values := probe(*fixed)) is not None:
-            tame &= by_row(jnp.abs(values) < most, 1)
-    kept = rows.live | tame
-    return Tamed(kept, rows.weights, *(jnp.where(per_row(kept, a), a, 1) for a in (score, rows.y)))
+            also &= by_row(jnp.abs(values) < most, 1)
+    return taming.tamed(likelihood, score, rows.y, rows.live, also)
 
 
 @over_rows
@@ -64,7 +50,7 @@ def goodness(problem: Problem, fitted: Likelihood, theta: Array) -> Goodness:
     y, seen = rows.masked(rows.y, 1), tamed(plain, rows, score)
 
     def total(values: Array | None) -> Array | None:
-        return None if values is None else seen.total(values).sum()
+        return None if values is None else weighted_sum(rows.weights, seen.only(values)).sum()
 
     _, g, h = objective.row_terms(problem, score)
     h, residuals = jnp.abs(diagonal(h)), pearson(plain, seen.score, seen.y)

@@ -1,23 +1,19 @@
 """The objective and its derivatives, as functions that JAX may differentiate in everything.
 
-Methods drop the rows of weight 0. These functions keep them, because the derivative in such a
-weight is real, and hide only what would turn `0 × value` into NaN.
+Methods drop the rows of weight 0. These functions keep them, as `taming` explains.
 """
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxlin._jax.derivatives import differentiated_as, undefined
+from jaxlin._jax.derivatives import undefined
 from jaxlin._model.likelihood import Likelihood
-from jaxlin._model.support import by_row
 from jaxlin._problem.problem import Problem, over_rows
 from jaxlin._problem.products import outer_sum
 from jaxlin._problem.rows import Rows, per_row
+from jaxlin._problem.taming import guarded
 from jaxlin._problem.totals import weighted_sum
 
 
@@ -28,37 +24,9 @@ class Scored(NamedTuple):
     rows: Rows
 
 
-def _guarded(terms: Callable[[Likelihood, Array, Array], Any]) -> Callable[[Any, Array], Any]:
-    """`terms` at given scores, and 0 for a row of weight 0 whose loss is not a tame number."""
-
-    def used(likelihood: Likelihood, score: Array, y: Array, live: Array) -> Array:
-        loss, large = likelihood.loss(score, y), jnp.finfo(score.dtype).max ** 0.5
-        return live | ((jnp.abs(loss) < large) & by_row(jnp.abs(score) < large, 1))
-
-    def only(keep: Array, values: Any, otherwise: Any) -> Any:
-        return jax.tree.map(lambda a: jnp.where(per_row(keep, a), a, otherwise), values)
-
-    def plain(likelihood: Likelihood, score: Array, y: Array, live: Array) -> Any:
-        return only(used(likelihood, score, y, live), terms(likelihood, score, y), 0)
-
-    def safe(likelihood: Likelihood, score: Array, y: Array, live: Array) -> Any:
-        keep = used(*lax.stop_gradient((likelihood, score, y)), live)
-        # Only a row that is kept is sure to be tame: a beta density is infinite at y = 1.
-        first = keep & (jnp.arange(len(keep)) == jnp.argmax(keep))
-        fillers = (
-            only(first, a, 0).sum(axis=0) + ~keep.any() for a in lax.stop_gradient((score, y))
-        )
-        return only(keep, terms(likelihood, *map(partial(only, keep), (score, y), fillers)), 0)
-
-    guarded = differentiated_as(plain, safe)
-    return lambda problem, score: guarded(
-        problem.likelihood, score, problem.rows.y, problem.rows.live
-    )
-
-
-row_losses = _guarded(Likelihood.loss)
-row_slopes = _guarded(lambda *args: Likelihood.slopes(*args)[1])
-row_terms = _guarded(Likelihood.terms)  # loss, slope and curvature
+row_losses = guarded(Likelihood.loss)
+row_slopes = guarded(lambda *args: Likelihood.slopes(*args)[1])
+row_terms = guarded(Likelihood.terms)  # loss, slope and curvature
 
 
 def row_scores(block: Problem | Scored, theta: Array) -> Array:

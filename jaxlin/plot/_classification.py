@@ -47,6 +47,11 @@ def boundary(
         ax: Where to draw.
     """
     fit, status = inputs.fit_of(result), inputs.status_of(result)
+    if fit is None and status.ndim:
+        raise ValueError(
+            "Bare Params draw one line, so they need a vector of coefficients. For K classes pass "
+            "the fit, and from a batch pick one lane."
+        )
     many = fit is not None and fit.model.likelihood.support == "classes"
     if many and np.ndim(y) == 2 and np.shape(y)[1] > 1:
         check_alignment(X=X, y=y)

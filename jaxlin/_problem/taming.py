@@ -1,0 +1,64 @@
+"""Rows of weight 0, for functions that JAX may differentiate.
+
+The derivative in such a weight is real, so the row is kept if its numbers are tame. Any other would
+turn `0 × value` into NaN, in every gradient.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin._jax.derivatives import differentiated_as
+from jaxlin._model.likelihood import Likelihood
+from jaxlin._model.support import by_row
+from jaxlin._problem.rows import per_row
+
+
+class Tamed(NamedTuple):
+    """Scores and targets, with those of a row that is `kept` in place of any that is not."""
+
+    kept: Array
+    score: Array
+    y: Array
+
+    def only(self, values: Any) -> Any:
+        return _only(self.kept, values, 0)
+
+
+def tamed(likelihood: Likelihood, score: Array, y: Array, live: Array, also: Any = True) -> Tamed:
+    """A row of weight 0 must `also` pass any test of the caller's."""
+    fixed = lax.stop_gradient((likelihood, score, y))
+    kept = live | (_is_tame(*fixed) & also)
+    # No constant could stand in: a beta density is infinite at y = 1.
+    first = kept & (jnp.arange(len(kept)) == jnp.argmax(kept))
+    fillers = (_only(first, a, 0).sum(axis=0) + ~kept.any() for a in fixed[1:])
+    return Tamed(kept, *map(partial(_only, kept), (score, y), fillers))
+
+
+def guarded(terms: Callable[[Likelihood, Array, Array], Any]) -> Callable[[Any, Array], Any]:
+    """`terms` of a problem's rows at given scores, and 0 for one that is not kept."""
+
+    def plain(likelihood: Likelihood, score: Array, y: Array, live: Array) -> Any:
+        return _only(live | _is_tame(likelihood, score, y), terms(likelihood, score, y), 0)
+
+    def safe(likelihood: Likelihood, *rows: Array) -> Any:
+        seen = tamed(likelihood, *rows)
+        return seen.only(terms(likelihood, seen.score, seen.y))
+
+    either = differentiated_as(plain, safe)
+    return lambda problem, score: either(
+        problem.likelihood, score, problem.rows.y, problem.rows.live
+    )
+
+
+def _is_tame(likelihood: Likelihood, score: Array, y: Array) -> Array:
+    large = jnp.finfo(score.dtype).max ** 0.5
+    return (jnp.abs(likelihood.loss(score, y)) < large) & by_row(jnp.abs(score) < large, 1)
+
+
+def _only(kept: Array, values: Any, otherwise: Any) -> Any:
+    return jax.tree.map(lambda a: jnp.where(per_row(kept, a), a, otherwise), values)
