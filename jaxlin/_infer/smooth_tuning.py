@@ -15,7 +15,8 @@ from jaxlin._jax.pytree import Static
 from jaxlin._jax.stages import glue, stage
 from jaxlin._linalg.factor import cholesky
 from jaxlin._linalg.triangles import diagonal_of
-from jaxlin._methods.preconditioner import determines, mean_gram
+from jaxlin._methods.coverage import determines
+from jaxlin._methods.preconditioner import mean_gram
 from jaxlin._model.penalty import Penalty
 from jaxlin._model.prior import Prior
 from jaxlin._model.priors.gaussian import gaussian_prior
@@ -129,8 +130,8 @@ def _is_ridge(xp: Any, mean: Array, ends: Array, isotropic: Array) -> tuple[Arra
 def _full_rank(problem: Problem) -> Array:
     flat = jnp.where(problem.per_place(problem.present, True), 0, jnp.inf).astype(problem.dtype)
     problem = problem.replace(penalty=Penalty(flat, problem.penalty.mean), isotropic=False)
-    gram = mean_gram(problem, problem.rows.centre, problem.rows.weights)
-    return determines(gram, problem, problem.weight, problem.valid)
+    gram = mean_gram(problem, problem.rows.centre, problem.telling.weights)
+    return determines(gram.matrix, problem, problem.weight, problem.valid)
 
 
 _has_full_rank = over_rows(_full_rank, everything)

@@ -89,6 +89,17 @@ def _in_turn(fn: Callable[..., T]) -> Callable[..., T]:
     return wrapped
 
 
+def only_for_lanes(fn: Function, alone: Callable[..., Any]) -> Function:
+    """`fn` under a `vmap` of any argument. Otherwise `alone` serves, and `fn` is never traced."""
+    wrapped = custom_vmap(alone)
+
+    @wrapped.def_vmap
+    def rule(_size: int, mapped: Any, *args: Any) -> tuple[Any, Any]:
+        return all_mapped(conventional(jax.vmap(fn, axes(mapped)))(*args))
+
+    return cast(Function, wrapped)
+
+
 def all_mapped(result: Any) -> tuple[Any, Any]:
     """What a `custom_vmap` rule returns, if every part of the result differs by lane."""
     return result, jax.tree.map(lambda _: True, result)
@@ -171,3 +182,21 @@ def _pooled_rule(size: int, mapped: Any, shared: jax.Array, values: Any) -> tupl
         return values, mapped[1]
     sums = jax.tree.map(lambda v, flag: v.sum(axis=0) if flag else size * v, values, mapped[1])
     return pooled(shared, sums), jax.tree.map(lambda _: False, values)
+
+
+@custom_vmap
+def pooled_mean(shared: jax.Array, counted: Any, values: Any) -> Any:
+    """The same as a mean, over the lanes that are `counted`."""
+    return values
+
+
+@pooled_mean.def_vmap
+def _pooled_mean_rule(_size: int, mapped: Any, *args: Any) -> tuple[Any, Any]:
+    def mean(shared: jax.Array, counted: Any, values: Any) -> Any:
+        own = jax.tree.map(lambda v: jnp.where(counted, v, 0), (jnp.ones((), shared.dtype), values))
+        lanes, totals = pooled(shared, own)
+        return jax.tree.map(lambda total: total / lanes, totals)
+
+    if mapped[0]:
+        return args[2], mapped[2]
+    return jax.vmap(mean, axes(mapped), None)(*args), jax.tree.map(lambda _: False, args[2])

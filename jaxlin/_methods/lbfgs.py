@@ -15,13 +15,14 @@ import numpy as np
 from jax import Array
 
 from jaxlin._jax.control import cond
-from jaxlin._jax.lanes import any_lane, mapped_like, pooled
+from jaxlin._jax.lanes import any_lane, mapped_like, pooled, pooled_mean
 from jaxlin._jax.pytree import pytree, select
 from jaxlin._jax.stages import stage
 from jaxlin._linalg.secants import Secants
 from jaxlin._linalg.tolerances import tolerances
+from jaxlin._methods import coverage
 from jaxlin._methods.method import BACKTRACK, Method, Solution, overshot
-from jaxlin._methods.preconditioner import MeanGram, determines, first_guess, mean_gram
+from jaxlin._methods.preconditioner import MeanGram, first_guess, mean_gram
 from jaxlin._methods.sizes import Sizes, distance, intercept_step, slopes_and_sizes
 from jaxlin._problem.local import loss_at
 from jaxlin._problem.problem import Problem
@@ -65,10 +66,11 @@ class Sums(NamedTuple):
 
 @pytree
 class LBFGS(Method):
-    """`centre` and `weights` are the lanes' means. The weights sum to 1."""
+    """`centre` and `weights` are the lanes' means. The weights take in each row's `say`."""
 
     centre: Array
     weights: Array
+    say: Array
 
     apart = staticmethod(lambda problem, *_: problem.rows.X)
     light = True
@@ -76,17 +78,18 @@ class LBFGS(Method):
     @classmethod
     def prepare(cls, problem: Problem, before: Solution) -> Self:
         rows = problem.rows
-        own = jnp.ones_like(problem.weight), rows.centre, rows.weights / problem.weight
         sound = jnp.isfinite(rows.centre.sum()) & (rows.weights.min() >= 0) & (problem.weight > 0)
-        lanes, *sums = pooled(rows.X, jax.tree.map(lambda a: jnp.where(sound, a, 0), own))
-        return cls(*(total / lanes for total in sums))
+        own = rows.centre, rows.weights / problem.weight, problem.level
+        centre, weights, level = pooled_mean(rows.X, sound, own)
+        say = coverage.say(problem.likelihood, rows.replace(weights=weights), level)
+        return cls(centre, weights * pooled_mean(rows.X, np.True_, say), say)
 
     def recentred(self, problem: Problem) -> Problem:
         column_max = problem.column_max + jnp.abs(problem.rows.centre - self.centre)
         return problem.replace(rows=problem.rows.replace(centre=self.centre), column_max=column_max)
 
     def init(self, problem: Problem, before: Solution) -> State:
-        theta = self.recentred(problem).coordinates.to_theta(before.params)
+        theta = problem.coordinates.moved_by(self.centre - problem.rows.centre, before.theta)
         zero, no, none = jnp.zeros_like(theta), jnp.bool_(False), jnp.int32(0)
         sizes, secants = Sizes.zeros(problem), Secants.empty(theta)
         lane = Lane(theta, zero, zero, secants, sizes, zero[0], none, no, no, problem.valid)
@@ -134,13 +137,14 @@ class LBFGS(Method):
         )
 
     def finish(self, problem: Problem, state: State, before: Solution) -> Solution:
-        lane, certified = state.lane, state.lane.certified
+        lane, certified, about_mean = state.lane, state.lane.certified, self.recentred(problem)
         theta = lane.theta + jnp.where(lane.near, lane.step, 0)
         if problem.likelihood.may_vanish:
-            certified &= jnp.isfinite(self.recentred(problem).total(loss_at, theta))
-        back = problem.coordinates.replace(centre=problem.rows.centre - self.centre)
-        theta = back.anchored(back.centred(theta))
-        certified = determines(state.gram, problem, lane.sizes.curvature, certified)
+            certified &= jnp.isfinite(about_mean.total(loss_at, theta))
+        theta = problem.coordinates.moved_by(problem.rows.centre - self.centre, theta)
+        gram, curvature = state.gram.matrix, lane.sizes.curvature
+        own = about_mean.rows.replace(weights=problem.rows.weights * self.say)
+        certified = coverage.determines(gram, about_mean, curvature, certified, own)
         return before.certified(problem, theta, certified, steps=lane.steps)
 
 
@@ -157,7 +161,7 @@ def _advanced(
     unit = sizes.unit(problem)
     # A feature moves a score by at most this, and the features' signs are unrelated.
     moved = problem.coordinates.table(step * problem.per_place(problem.column_max, 1))
-    move, reach = jnp.linalg.norm(moved, axis=0).max() / unit, problem.reach(step)
+    move, reach = jnp.linalg.norm(moved, axis=0).max() / unit, problem.beyond_rounding(step, trial)
     # Only a proper prior can certify. Without one, a Newton step follows, and does the rest.
     proper = jnp.all(problem.penalty.precision[: problem.coef_count] > 0)
     near = jnp.where(proper, move <= tol.quasi_newton_step, reach <= tol.newton_step / 4 * unit)
@@ -165,7 +169,7 @@ def _advanced(
     if problem.rows.score_shape:
         left = jnp.maximum(left, intercept_step(problem, sums.gradient, sizes))
     certified = near & proper & (left <= tol.newton_step * unit)
-    done = certified | (near & ~proper) | ~(reach > problem.rounding(trial))
+    done = certified | (near & ~proper) | ~(reach > 0)
     steps = lane.steps + lane.running
     forward = Lane(
         trial, gradient, step, secants, sizes, drift + move, steps, near, certified, ~done

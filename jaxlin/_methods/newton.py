@@ -60,7 +60,7 @@ class Newton(Method):
         error = tol.eps * inflation(problem, factor, diagonal_of(hessian), sums.curvature).sum()
         sound = error <= tol.factor
         unit = problem.unit(sums.slope, sums.curvature)
-        near = problem.reach(newton) <= tol.newton_step * unit + problem.rounding(trial)
+        near = problem.beyond_rounding(newton, trial) <= tol.newton_step * unit
         near &= problem.penalty.holds_over(trial, newton, tol.newton_step)
         certified = sound & near & jnp.isfinite(unit)
 

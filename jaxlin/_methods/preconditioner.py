@@ -11,12 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlin._jax.control import escalate
 from jaxlin._jax.lanes import everything, lane_stage, pooled
 from jaxlin._jax.stages import stage
 from jaxlin._linalg.factor import cholesky
 from jaxlin._linalg.tolerances import tolerances
-from jaxlin._linalg.triangles import diagonal_of, lower_factor
 from jaxlin._linalg.tridiagonal import Tridiagonal, tridiagonal
 from jaxlin._methods.sizes import Sizes
 from jaxlin._problem import grams
@@ -45,7 +43,8 @@ _reduced = lane_stage(tridiagonal, everything)
 def _mean_square(rows: Rows, floor: Array, valid: Array) -> Array:
     """Without the floor, a column that is only rounding would get a huge coefficient."""
     floor = pooled(rows.X, jnp.where(valid, tolerances(floor).eps * floor, 0))
-    matrix = grams.square(rows) / rows.weights.sum()
+    matrix = grams.square(rows)
+    matrix /= matrix[-1, -1] if rows.intercept else rows.weights.sum()
     return matrix + jnp.diag(jnp.pad(floor, (0, int(rows.intercept))))
 
 
@@ -78,22 +77,3 @@ def first_guess(gram: MeanGram, problem: Problem, sizes: Sizes, v: Array) -> Arr
     v = v.at[:, 0].add(-v.sum(axis=1) * problem.shiftable)
     step = each(curvature * classes / (classes - 1), v - v.mean(axis=1, keepdims=True))
     return problem.coordinates.anchored((step - step.mean(axis=1, keepdims=True)).ravel())
-
-
-def determines(gram: MeanGram, problem: Problem, curvature: Array, asked: Array) -> Array:
-    """Where `asked`, whether `h̄·G + prior` holds every direction against the gradient's rounding.
-
-    No score shows an error along dependent columns. It is about ε over the least eigenvalue, with
-    the columns scaled. A strong prior settles the question with no factoring.
-    """
-    d, least = len(problem.present), tolerances(problem).resolved
-    held = problem.penalty.precision.reshape(len(gram.matrix), -1).min(axis=1) / curvature.max()
-    floor = jnp.pad(problem.column_floor, (0, len(held) - d))
-    # Under a prior, rounding in a column itself costs only the root of what it would without.
-    squares = diagonal_of(gram.matrix) + floor * jnp.where(held > 0, least, 1)
-    spare = jnp.minimum(held, 1 + squares) - least * squares
-    return escalate(asked & ~jnp.all(spare[:d] > 0), asked, _is_definite, gram.matrix, spare)
-
-
-def _is_definite(matrix: Array, diagonal: Array) -> Array:
-    return lower_factor(matrix + jnp.diag(diagonal))[-1, -1] > 0

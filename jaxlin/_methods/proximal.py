@@ -166,7 +166,7 @@ class ProximalNewton(Method):
             hessian = Unformed.of(problem, trial, functools.partial(_damping, problem, state))
         found = subproblem.solve(problem, trial, hessian, slopes, rough)
         step = found.theta - trial
-        reach = problem.reach(step) - problem.rounding(trial)
+        reach = problem.beyond_rounding(step, trial)
         true = (state.pure | problem.likelihood.log_concave) & (state.damping == 0)
         near = true & ~higher & (reach <= tol.newton_step * unit) & jnp.isfinite(unit + value)
         near &= ~rough | (found.optimal & ~found.dependent.any())

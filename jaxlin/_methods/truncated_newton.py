@@ -18,8 +18,9 @@ from jaxlin._jax.lanes import everything
 from jaxlin._jax.pytree import pytree, select
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods import separation
+from jaxlin._methods.coverage import determines
 from jaxlin._methods.method import BACKTRACK, Method, Solution, overshot
-from jaxlin._methods.preconditioner import MeanGram, determines, first_guess, mean_gram
+from jaxlin._methods.preconditioner import MeanGram, first_guess, mean_gram
 from jaxlin._methods.sizes import Sizes, intercept_step, slopes_and_sizes
 from jaxlin._problem.local import loss_at
 from jaxlin._problem.problem import Problem
@@ -93,7 +94,7 @@ class TruncatedNewton(Method):
         near = state.solved & (move <= tol.newton_step)
         near &= intercept_step(problem, sums.gradient, sums.sizes) <= tol.newton_step * unit
         possible = near if sums.loss is None else near & jnp.isfinite(sums.loss)
-        certified = determines(self.gram, problem, sums.sizes.curvature, possible)
+        certified = determines(self.gram.matrix, problem, sums.sizes.curvature, possible)
         done = near | sums.evidence.separable
         retry = overshot(gradient, state.step, state.slope) & (move > tol.newton_step)
         wanted = jnp.where(move <= NEAR, tol.newton_step, ROUGH)

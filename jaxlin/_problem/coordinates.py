@@ -65,6 +65,10 @@ class Coordinates(Replaceable):
         """The user's parameters, or a basis (p, k) of changes to them, about the centre."""
         return self._moved(self.table(vector), 1).reshape(vector.shape)
 
+    def moved_by(self, shift: Any, theta: Any) -> Any:
+        """The θ that has the same scores about `centre + shift`."""
+        return self.anchored(self.replace(centre=shift).centred(theta))
+
     def anchored(self, theta: Any) -> Any:
         """θ, or a basis, with the first of each set of values that may shift at 0."""
         if self.shiftable is None:

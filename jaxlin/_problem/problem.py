@@ -23,6 +23,7 @@ from jaxlin._problem.coordinates import Coordinates
 from jaxlin._problem.rows import Rows
 
 LINK_UNITS, NATS = 10, 100  # the most that `Problem.unit` may be, with a link and without
+ROUNDINGS = 8  # epsilons of its terms by which a score may be off
 
 
 class GramFactor(NamedTuple):
@@ -135,7 +136,12 @@ class Problem(Replaceable):
 
     def rounding(self, theta: Array) -> Array:
         """A change in score that arithmetic alone could cause."""
-        return 8 * jnp.finfo(self.dtype).eps * self.reach(theta)
+        return ROUNDINGS * jnp.finfo(self.dtype).eps * self.reach(theta)
+
+    def beyond_rounding(self, change: Array, theta: Array) -> Array:
+        """`reach(change) − rounding(theta)`, in one product."""
+        sizes = jnp.abs(change) - ROUNDINGS * jnp.finfo(self.dtype).eps * jnp.abs(theta)
+        return sizes @ self.per_place(self.column_max, 1)
 
     def levelled(self, theta: Array) -> Array:
         """θ with `level` for its intercept, and on its pins."""

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlin._jax.control import cond
+from jaxlin._jax.control import cond, while_loop
 from jaxlin._jax.devices import on_cpu
 from jaxlin._jax.pytree import Replaceable, pytree, static
 from jaxlin._linalg import compensated
@@ -188,6 +188,20 @@ class Rows(Replaceable):
             return cond(wanted.any(), picked, lambda: jnp.zeros((), self.X.dtype))
 
         return blocks.total(of_block)
+
+    def total_until(
+        self, enough: Callable[[Array], Array], fn: Callable, *, first: Array, size: int
+    ) -> tuple[Array, Array]:
+        """`first` plus `fn` of blocks of about `size` rows until that is `enough`, and if it is."""
+        blocks = Blocks(len(self.X), min(size, block_rows(len(self.centre))))
+
+        def more(state: tuple) -> tuple:
+            i, total, _ = state
+            total += fn(self._block(functools.partial(blocks.cut, i), blocks.fresh(i)))
+            return i + 1, total, enough(total)
+
+        start: Any = np.int32(0), first, np.False_
+        return while_loop(lambda s: (s[0] < blocks.count) & ~s[2], more, start)[1:]
 
     def _pass(self, over: Callable, fn: Callable[..., T], columns: tuple) -> T:
         n, d = self.X.shape

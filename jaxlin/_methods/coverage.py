@@ -1,0 +1,80 @@
+"""Whether a Gram matrix vouches for every coefficient, where short steps vouch only for the scores.
+
+No score shows an error along dependent columns. A lane may also lack a direction that the lanes'
+mean has, as a fold does that holds out a whole level. Its steps are then short however far it is.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlin._jax.control import escalate
+from jaxlin._jax.lanes import everything, lane_stage, only_for_lanes
+from jaxlin._linalg.tolerances import tolerances
+from jaxlin._linalg.triangles import diagonal_of, lower_factor
+from jaxlin._model.likelihood import Likelihood
+from jaxlin._problem import grams
+from jaxlin._problem.problem import Problem
+from jaxlin._problem.rows import Rows, finite
+
+ROWS_A_COLUMN = 4  # in a block that is likely to have every direction
+AUDIBLE = 0.1  # of a typical row's slope or curvature
+
+
+def say(likelihood: Likelihood, rows: Rows, level: Array) -> Array:
+    """1 for an ordinary row, and down to 0 for one whose loss is constant at the null model.
+
+    An offset may mask it, or it may have no trials. In a Gram matrix it would seem to hold a
+    direction that nothing does.
+    """
+    if rows.score_shape:
+        return jnp.ones((), level.dtype)
+    sizes = jnp.abs(jnp.stack(likelihood.terms(level + rows.offset, rows.y)[1:], axis=1))
+    slope, curvature = (sizes / rows.sum(finite(sizes))).T
+    return jnp.fmin((slope + curvature) / AUDIBLE, 1)
+
+
+def determines(
+    gram: Array, problem: Problem, curvature: Array, asked: Array, own: Rows | None = None
+) -> Array:
+    """Where `asked`, whether `h̄·G + prior` holds every direction against the gradient's rounding.
+
+    The error is about ε over the least eigenvalue, with the columns scaled. A strong prior settles
+    the question with no factoring. If lanes share `G`, each one's `own` rows must cover it too.
+    """
+    d, least = len(problem.present), tolerances(problem).resolved
+    held = problem.penalty.precision.reshape(len(gram), -1).min(axis=1) / curvature.max()
+    floor = jnp.pad(problem.column_floor, (0, len(held) - d))
+    # Under a prior, rounding in a column itself costs only the root of what it would without.
+    squares = diagonal_of(gram) + floor * jnp.where(held > 0, least, 1)
+    spare = jnp.minimum(held, 1 + squares) - least * squares
+    settled = jnp.all(spare[:d] > 0)
+    if own is not None:
+        gram, covered = _own_part(gram, grams.design_only(own), floor)
+        settled &= covered
+    return escalate(asked & ~settled, asked, _is_definite, gram, spare)
+
+
+def _is_definite(matrix: Array, diagonal: Array) -> Array:
+    return lower_factor(matrix + jnp.diag(diagonal))[-1, -1] > 0
+
+
+def _surplus(gram: Array, rows: Rows, floor: Array) -> tuple[Array, Array]:
+    """`G` if the rows' own is at least a `share` of it, and else what the prior must make up for.
+
+    A step that is too short by that share still leaves less than Newton's last. The first few rows
+    usually prove it.
+    """
+    tol, (n, p) = tolerances(gram), rows.design.shape
+    share, weight = tol.quasi_newton_step / tol.newton_step, rows.weights.sum()
+    rounding = share * tol.resolved * diagonal_of(gram) + tol.eps * floor
+    surplus, covered = rows.total_until(
+        lambda total: _is_definite(total, rounding),
+        lambda block: block.square(block.weights / weight),
+        first=-share * gram,
+        size=ROWS_A_COLUMN * p + int(3 * share * n),
+    )
+    return jax.lax.select(covered, gram, surplus), covered
+
+
+_own_part = only_for_lanes(lane_stage(_surplus, everything), lambda gram, *_: (gram, True))
