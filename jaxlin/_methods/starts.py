@@ -34,8 +34,7 @@ class GivenStart(Method):
         return -HOPELESS * problem.weight
 
     def init(self, problem: Problem, before: Solution) -> Choice:
-        default = problem.levelled(problem.penalty.start)
-        return Choice(self.candidate(before), default)
+        return Choice(self.candidate(before), problem.start)
 
     def measure(self, block: Problem, state: Choice) -> Array:
         rows = block.rows

@@ -95,3 +95,13 @@ def test_a_table_with_no_trials_says_so(weights):
     y = [[0, 0], [0, 0], [0, 0] if weights is None else [1, 2]]
     with pytest.warns(jl.FitWarning, match="no row has any trials"):
         assert not jl.fit(jl.Model(jl.binomial()), [[0], [1], [2]], y, weights=weights).ok
+
+
+@pytest.mark.parametrize("likelihood", [jl.poisson(), jl.gamma(2.0)])
+@pytest.mark.parametrize("mean", [3.0, -3.0])
+def test_a_weak_priors_mean_may_overflow(likelihood, mean):
+    rng = np.random.default_rng(0)
+    X = np.float32(rng.gamma(2, 20, (60, 1)))
+    y = np.float32(1 + rng.poisson(np.exp(X[:, 0] / 100)))
+    fit = jl.fit(jl.Model(likelihood, jl.gaussian_prior(100.0, mean=mean)), X, y)
+    assert fit.ok and abs(fit.coef[0] - jl.fit(jl.Model(likelihood), X, y).coef[0]) < 1e-6
