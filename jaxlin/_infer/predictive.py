@@ -18,6 +18,7 @@ from jaxlin._model.families.special.normal import ROOT_TWO_PI
 from jaxlin._model.likelihood import Likelihood
 
 REACH = 10  # standard deviations
+NEGLIGIBLE = 6  # the same, beyond which a density that is NaN counts as 0
 NODES = 401
 CDF_NODES = 101  # fewer, because a quantile takes dozens of averages
 NARROWEST_STEP = 1e-4  # standard deviations; resolving a sharper one would gain nothing
@@ -85,11 +86,13 @@ def loss(likelihood: Likelihood, score: Array, variance: Array, y: Array) -> Arr
 
     def falling(z: Array, args: Any) -> Array:
         likelihood, score, deviation, y = args
-        return z + deviation * likelihood.terms(score + z * deviation, y)[1]
+        value = z + deviation * likelihood.terms(score + z * deviation, y)[1]
+        return jnp.where(jnp.isnan(value) & (z != 0), z, value)
 
     def term(t: Array) -> Array:
         z, stretch = _stretched(t, peak, width)
-        return jnp.exp(log_integrand(z) - top) * stretch
+        value = jnp.exp(log_integrand(z) - top) * stretch
+        return jnp.where(jnp.isnan(value) & (jnp.abs(z) > NEGLIGIBLE), 0, value)
 
     fixed = lax.stop_gradient((likelihood, score, deviation, y))
     peak = zero_of(falling, jnp.zeros_like(score), fixed)
@@ -112,6 +115,11 @@ def _step(likelihood: Likelihood, score: Array, deviation: Array, y: Array) -> t
     return z, jnp.maximum(_width(likelihood, score + z * deviation, deviation, y), NARROWEST_STEP)
 
 
+def _may_end(likelihood: Likelihood) -> bool:
+    """Whether `cdf` may be NaN beyond the ends of a support of its own, as a beta's is above 1."""
+    return likelihood.may_vanish and likelihood.support in ("real", "positive")
+
+
 def _cdf(likelihood: Likelihood, score: Array, deviation: Array, y: Array) -> Array:
     """`E cdf(s, y)`. Under a wide posterior the integrand is a step, so the nodes crowd there."""
     score, cdf = jnp.broadcast_to(score, y.shape), likelihood.cdf
@@ -122,7 +130,11 @@ def _cdf(likelihood: Likelihood, score: Array, deviation: Array, y: Array) -> Ar
         z, stretch = _stretched(t, centre, width)
         weight = jnp.exp(-(z**2) / 2) * stretch
         nearby = score + jnp.clip(z, -REACH, REACH) * deviation
-        return jnp.stack([weight * likelihood.rowwise(cdf, nearby, y), weight])
+        share = likelihood.rowwise(cdf, nearby, y)
+        if _may_end(likelihood):
+            above = y > (nearby if likelihood.support == "real" else 0)
+            share = jnp.where(jnp.isnan(share), above, share)
+        return jnp.stack([weight * share, weight])
 
     below, total = _sum_over_nodes(term, jnp.stack([y, y]), CDF_NODES)
     return below / total
@@ -141,7 +153,14 @@ def quantile(likelihood: Likelihood, score: Array, variance: Array, levels: Arra
         found = least_count(excess, guess, args)
     elif support == "positive":
         found = jnp.exp(zero_of(lambda u, args: excess(jnp.exp(u), args), guess, args, STRAIGHT))
-    else:
-        found = zero_of(excess, guess, args, STRAIGHT)
+    else:  # a lower end is rounded down, so that it takes in an atom such as a censored value
+        side = jnp.where(levels < 0.5, -1, 1)
+        found = side * zero_of(
+            lambda u, a: side * excess(side * u, a), side * guess, args, STRAIGHT
+        )
+    if _may_end(likelihood):  # at the answer a NaN is a fault, and no end
+        fixed = lax.stop_gradient((likelihood, jnp.broadcast_to(score, found.shape), found))
+        sound = jnp.isfinite(fixed[0].rowwise(likelihood.cdf, *fixed[1:]) + args[2])
+        found = jnp.where(sound, found, jnp.nan)
     least = 0.0 if support in ("count", "positive") else -jnp.inf
     return jnp.where(variance == jnp.inf, jnp.where(levels < 0.5, least, jnp.inf), found)

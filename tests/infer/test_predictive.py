@@ -212,3 +212,47 @@ def test_a_posterior_of_several_scores_on_no_rows():
     belief = jl.posterior(jl.Model(jl.categorical(3), jl.gaussian_prior(1.0)), X, y)
     assert jl.classify(belief, X[:0]).shape == jl.loss(belief, X[:0], y[:0]).shape == (0,)
     assert jl.predict(belief, X[:0]).shape == belief.interval(X[:0])[0].shape == (0, 3)
+
+
+def _beta(score, y):
+    return jax.scipy.stats.beta.logpdf(y, 30 * jax.nn.sigmoid(score), 30 * jax.nn.sigmoid(-score))
+
+
+def _beta_cdf(score, y):
+    return jax.scipy.special.betainc(30 * jax.nn.sigmoid(score), 30 * jax.nn.sigmoid(-score), y)
+
+
+def test_a_cdf_may_be_nan_beyond_its_support_but_not_within_it():
+    score, levels = jnp.array([-1.0, 0.0, 2.0]), jnp.array([[0.025], [0.975]])
+    own = jl.likelihood(_beta, cdf=_beta_cdf, support="positive")
+    a = 30 / (1 + np.exp(-score))
+    found = predictive.quantile(own, score, 0 * score, levels)
+    assert_allclose(found, stats.beta.ppf(levels, a, 30 - a), rtol=1e-4)
+    broken = jl.likelihood(_censored, cdf=lambda score, y: jnp.nan * (y - score))
+    assert np.isnan(predictive.quantile(broken, score, 0 * score + 1, levels)).all()
+
+
+def _censored(score, y):
+    normal = jax.scipy.stats.norm
+    return jnp.where(y > 0, normal.logpdf(y, score), normal.logcdf(-score))
+
+
+def test_an_interval_takes_in_a_censored_value():
+    own = jl.likelihood(_censored, cdf=lambda s, y: (y >= 0) * jax.scipy.stats.norm.cdf(y, s))
+    score = jnp.array([-0.7, 0.3, 1.1])
+    lower, upper = predictive.quantile(own, score, 0 * score, jnp.array([[0.025], [0.975]]))
+    assert np.all((lower <= 0) & (lower > -1e-12))
+    assert_allclose(upper, score + stats.norm.ppf(0.975), rtol=1e-5)
+
+
+def _naive_cloglog(score, y):
+    chance = 1 - jnp.exp(-jnp.exp(score))
+    return y * jnp.log(chance) + (1 - y) * jnp.log(1 - chance)
+
+
+def test_a_density_may_be_nan_only_where_the_posterior_has_no_weight():
+    """This one is NaN from a score of about 3.6."""
+    own, z = jl.likelihood(_naive_cloglog, support="binary"), np.linspace(-8, 8, 1601)
+    found = predictive.loss(own, jnp.ones(2), jnp.array([0.3, 1.0]) ** 2, jnp.ones(2))
+    chance = np.average(-np.expm1(-np.exp(1 + 0.3 * z)), weights=stats.norm.pdf(z))
+    assert_allclose(found, [-np.log(chance), np.nan], rtol=1e-6)
