@@ -170,8 +170,8 @@ class Regressor(RegressorMixin, _Estimator):
         fit_intercept: Whether the score has an intercept, whose prior is flat.
 
     Attributes:
-        coef_: Shape (d,).
-        intercept_: A float, which is 0 without an intercept.
+        coef_: Shape (d,), or (K, d) for a likelihood with K scores.
+        intercept_: A float, or K of them. It is 0 without an intercept.
         prior_scale_: The prior's scale, after any tuning. Tuning sets the noise scale in `model_`
             too, and Ridge's `alpha` is then `(noise / prior_scale_)**2`.
         model_: The `Model`, with what was tuned or estimated, for `jaxlin.summary` and the like.
@@ -191,8 +191,8 @@ class Regressor(RegressorMixin, _Estimator):
         noise = None if self.tune or self._flat else UNIT
         model = self._model(X, jl.gaussian(noise), supports=("real", "count", "positive"))
         X, y, weights = self._read(X, y, sample_weight, y_numeric=True)
-        self.coef_, intercept = self._fit(model, X, y, weights)
-        self.intercept_ = float(intercept)
+        coef, intercept = self._fit(model, X, y, weights)
+        self.coef_, self.intercept_ = coef.T, intercept if intercept.ndim else float(intercept)
         return self
 
     def predict(self, X: Any) -> np.ndarray:

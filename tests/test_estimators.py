@@ -212,3 +212,16 @@ def test_errors_warn_where_they_rest_on_the_default_noise():
     jl.summary(fitting, X, y), jl.fit(far_out, X, 50 * y)
     with pytest.warns(UserWarning, match='default of 1.*tune="evidence"'):
         jl.summary(pickle.loads(pickle.dumps(far_out)), X, 50 * y)
+
+
+def _varying_noise(score, y):
+    return jax.scipy.stats.norm.logpdf(y, score[0], jnp.exp(score[1]))
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+def test_a_regressor_may_have_several_scores(intercept):
+    own = jl.likelihood(_varying_noise, scores=2, mean=lambda score: score[0])
+    made = Regressor(own, fit_intercept=intercept).fit(X, y)
+    fit = jl.fit(jl.Model(own, jl.gaussian_prior(1.0), intercept), X, y)
+    assert_allclose(made.coef_, fit.coef.T, atol=1e-6)
+    assert_allclose(made.predict(X), jl.predict(fit, X), atol=1e-6)
