@@ -183,7 +183,9 @@ def _summary(
     data: Data, folds: Array, likelihood: Likelihood, totals: Array, statuses: Array
 ) -> tuple[Array, ...]:
     """Each fold's mean loss, the mean of all, its standard error, and the status."""
-    rows = rows_of(likelihood, data, False)
+    # If a caller's `jit` closes over them, the compiler would take seconds to fold their sums.
+    X, folds = jax.lax.optimization_barrier((jax.lax.stop_gradient(data.X), folds))
+    rows = rows_of(likelihood, data.replace(X=X), False)
     found = statistics.targets(likelihood, jax.lax.stop_gradient(rows))
     sizes = weighted_sum(telling_rows(likelihood, rows).weights, folds.T.astype(totals.dtype))
     unreadable = jnp.any(rows.live & ~jnp.isfinite(rows.X).all(axis=1))
