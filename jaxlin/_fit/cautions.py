@@ -1,15 +1,18 @@
 """Warnings for concrete input that is valid, but very likely not what was meant."""
 
+import math
 from typing import Any
 
 import numpy as np
 
+from jaxlin._input.arrays import column_label
 from jaxlin._input.tables import Table
 from jaxlin._input.validity import readable
+from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods.method import Solution
 from jaxlin._model.families.declare import DefaultScale
 from jaxlin._model.likelihood import Likelihood
-from jaxlin._model.status import is_ok
+from jaxlin._model.status import Status, is_ok
 from jaxlin._warnings import warn
 
 TOO_WIDE, TOO_NARROW = 4, 30  # times the residuals' own scale
@@ -82,3 +85,30 @@ def check_scale(likelihood: Likelihood, table: Table, solution: Solution, infers
         f"The likelihood's scale has its default of {float(scale):g}, but the residuals' own is "
         f"about {own:.2g}, so {effect}. Give a scale, or {estimate} to estimate it."
     )
+
+
+def check_far_entry(table: Table, solution: Solution, intercept: bool) -> None:
+    """Columns that share a fill value are copies but for rounding, which a prior lets pass."""
+    if not readable(solution.rank, solution.status):
+        return
+    places = (table.X.shape[1] + intercept) * math.prod(solution.params.coef.shape[1:])
+    cut = int(solution.rank) < places and int(solution.status) == Status.CONVERGED
+    if cut and len(table.X) and readable(table[:4]) and (found := far_entry(table)):
+        warn(f"Check {found}. If other columns share that fill value, they were fitted as copies.")
+
+
+def far_entry(table: Table) -> str:
+    """A value such as 1e20 for "missing", beside which the rest of its column loses its digits."""
+    X = np.asarray(table.X)
+    rows = np.arange(len(X)) if table.weights is None else np.flatnonzero(table.weights)
+    sample = X[rows[:: len(rows) // 100 + 1]]
+    middle = np.median(sample, axis=0)
+    typical = np.median(np.abs(sample - middle), axis=0)
+    with np.errstate(all="ignore"):
+        suspects = (typical > 0) & ~(np.ptp(X, axis=0) * tolerances(X).tie <= typical)
+    for j in np.flatnonzero(suspects).tolist():
+        row = rows[np.abs(X[rows, j] - middle[j]).argmax()]
+        if abs(X[row, j] - middle[j]) * tolerances(X).tie > typical[j]:
+            label = column_label(j, table.names)
+            return f"X, {label}: its {X[row, j]:g} in row {row} dwarfs the rest"
+    return ""

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxlin._input.arrays import column_label
+from jaxlin._fit.cautions import far_entry
 from jaxlin._input.data import check_table, telling
 from jaxlin._input.tables import Table
 from jaxlin._input.validity import readable
 from jaxlin._jax.pytree import traced
-from jaxlin._linalg.tolerances import tolerances
 from jaxlin._model.model import Model
 from jaxlin._model.priors.correlated import CorrelatedPrior
 from jaxlin._model.status import Status
@@ -35,7 +34,8 @@ ADVICE = {
     Status.MAX_STEPS: "the solver stopped short of a minimum. With descent, raise max_steps, "
     "change the learning rate, or unless the prior has a kink set precondition=True. Otherwise try "
     "64-bit mode, an init, or solver=newton(max_steps=1000). If the likelihood is your own, check "
-    "that it gives log p(y | score), not a loss, and takes (score, y) in that order.",
+    "that it gives log p(y | score), not a loss, and takes (score, y) in that order. One with a "
+    "kink needs smoothed=.",
     Status.DIVERGED: "the objective or the coefficients left the finite numbers. Lower the "
     "learning rate, rescale the data, or give an init at which the log-density is finite.",
     Status.INVALID_INPUT: "The input is invalid: a hyperparameter is NaN or out of range, init "
@@ -55,6 +55,10 @@ TOO_NARROW = (
 TOO_STIFF = (
     "Check the prior too. Where it is millions of times narrower than the data in some "
     "directions, float32 loses the others: use float64 data, or widen it."
+)
+POOR_START = (
+    "It must be finite at the start for {} too, which for None is 1. Give a value in hyper, and "
+    "name it in estimate."
 )
 REDUNDANT = (
     "many estimates fit equally well, and these are any of them. Either the columns of X are "
@@ -99,7 +103,9 @@ def report(
         if tuned and worst == Status.SEPARABLE and _ran_away(model, result.model):
             text = RAN_AWAY
         if table is not None:
-            text = text + _far_entry(table) if telling(model.likelihood, table).any() else NO_TRIALS
+            text = (
+                text + _far_advice(table) if telling(model.likelihood, table).any() else NO_TRIALS
+            )
         warn(f"{worst.name}{share}: {text}", FitWarning)
 
 
@@ -124,6 +130,8 @@ def advice(status: Status, result: Any, counts: Counts = None) -> str:
         return f"{ADVICE[status]} {TOO_NARROW}"
     if status == Status.MAX_STEPS and isinstance(model.prior, CorrelatedPrior):
         return f"{ADVICE[status]} {TOO_STIFF}"
+    if status == Status.DIVERGED and likelihood.estimate and not likelihood.estimates_noise:
+        return f"{ADVICE[status]} {POOR_START.format(' and '.join(likelihood.estimate))}"
     if status == Status.RANK_DEFICIENT and likelihood.locations:
         return REDUNDANT.format(" or ".join(likelihood.locations))
     if status != Status.SEPARABLE:
@@ -164,20 +172,6 @@ def _ran_away(*models: Any) -> bool:
     return bool(at_no_precision or np.isinf(after).sum() > np.isinf(before).sum())
 
 
-def _far_entry(table: Table) -> str:
-    """A value such as 1e20 for "missing", beside which the rest of its column loses its digits."""
-    X = np.asarray(table.X)
-    rows = np.arange(len(X)) if table.weights is None else np.flatnonzero(table.weights)
-    sample = X[rows[:: len(rows) // 100 + 1]]
-    middle = np.median(sample, axis=0)
-    typical = np.median(np.abs(sample - middle), axis=0)
-    with np.errstate(all="ignore"):
-        suspects = (typical > 0) & ~(np.ptp(X, axis=0) * tolerances(X).tie <= typical)
-    for j in np.flatnonzero(suspects).tolist():
-        row = rows[np.abs(X[rows, j] - middle[j]).argmax()]
-        if abs(X[row, j] - middle[j]) * tolerances(X).tie > typical[j]:
-            return (
-                f" But first check X, {column_label(j, table.names)}: its {X[row, j]:g} in row "
-                f"{row} dwarfs the rest, and may be the cause."
-            )
-    return ""
+def _far_advice(table: Table) -> str:
+    found = far_entry(table)
+    return found and f" But first check {found}, and may be the cause."

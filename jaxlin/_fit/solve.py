@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlin._fit.cautions import check_inferred, check_scale
+from jaxlin._fit.cautions import check_far_entry, check_inferred, check_scale
 from jaxlin._fit.descent import descend
 from jaxlin._fit.driver import minimise
 from jaxlin._fit.estimation import estimate
@@ -105,6 +105,7 @@ def solve(asked: Request, problem: Problem | None = None, *, infers: bool = Fals
         solved = Solved(problem, solution, history=history)
         solved = solved.differentiable() if solver.stops else solved
     check_scale(model.likelihood, given.table, solved.solution, infers)
+    check_far_entry(given.table, solved.solution, model.intercept)
     estimates = solved.problem.likelihood.estimates
     model = model.replace(likelihood=model.likelihood.with_hyper(estimates))
     if estimates_noise(model):

@@ -234,3 +234,11 @@ def test_a_status_is_named_from_an_array():
         assert jl.Status(array) is jl.Status.SEPARABLE
     with pytest.raises(ValueError, match="not a valid Status"):
         jl.Status(np.array(9))
+
+
+def test_columns_that_share_a_fill_value_warn_under_a_prior():
+    X = np.float32(np.random.default_rng(0).normal(size=(60, 3)))
+    y = X[:, 0] - X[:, 1]
+    X[3, :2] = -999_999_999
+    with pytest.warns(UserWarning, match="column 0: its -1e.09 in row 3 .* fitted as copies"):
+        jl.fit(jl.Model(jl.gaussian(1.0), jl.gaussian_prior(1.0)), X, y)
