@@ -1,9 +1,11 @@
 """Newton's method on the profile of a few hyperparameters, with their boundaries.
 
 On the log scale a boundary is infinitely far, and Newton's steps towards it do not shrink. So a
-step that is as long as the last doubles the stride, and one that gains nothing is a limit.
+step that is as long as the last doubles the stride, and one that gains nothing is a limit. Towards
+an inflection, as at a skew of 0, they halve. A stride of three takes the search past it.
 """
 
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -23,6 +25,8 @@ PATIENCE = 100
 RESTARTS = 3
 LONGEST = 2.0  # a first step on the log scale
 STEADY = 0.8  # of the last step: one that is not shrinking
+HALVING, CLOSE = (0.4, 0.6), 1e-3  # the same near an inflection, and a row's decrement there
+SETTLED = 0.3  # a change in the Hessian's log-determinant; near an inflection it is log 2
 
 
 class Search(NamedTuple):
@@ -33,6 +37,7 @@ class Search(NamedTuple):
     newton: Array  # the step that was planned, before its stride
     stride: Array
     value: Array
+    log_det: Array
     theta: Array
     response: Array
     origin: Array  # where φ began
@@ -52,7 +57,9 @@ def begin(problem: Problem, theta: Array) -> Search:
     phi, zero, one = jnp.where(jnp.isfinite(phi), phi, 0), jnp.zeros_like(phi), jnp.ones_like(phi)
     still, worst = jnp.zeros((len(phi), len(theta)), phi.dtype), jnp.full((), jnp.inf, phi.dtype)
     status, no = jnp.int32(Status.MAX_STEPS), jnp.bool_(False)
-    return Search(phi, zero, zero, one, worst, theta, still, phi, status, no, jnp.int32(0), ~no)
+    return Search(
+        phi, zero, zero, one, worst, worst, theta, still, phi, status, no, jnp.int32(0), ~no
+    )
 
 
 @stage
@@ -74,19 +81,27 @@ def advance(
     slight = jnp.abs(sums.gradient) <= tol.eps**0.5 * problem.weight
     rising = -sums.gradient >= 0.9 * jnp.abs(jnp.diag(hessian))
     at_limit = limits & ((slight & rising) | (fit is None))
-    newton, convex, singular = _newton(likelihood, sums, hessian, ~at_limit)
+    # About a θ that is only a guess, the best shape is no guide. Only the units are wanted.
+    waiting = ~positive & positive.any() & (fit is None)
+    newton, convex, singular, log_det = _newton(likelihood, sums, hessian, ~(at_limit | waiting))
     decrement = -sums.gradient @ newton / problem.weight
     steady = newton * search.newton >= STEADY * search.newton**2 + jnp.finfo(phi.dtype).tiny
-    stride = jnp.where(steady, 2 * search.stride, 1)
+    ratio = newton / search.newton
+    halving = ~positive & (HALVING[0] < ratio) & (ratio < HALVING[1]) & (decrement < CLOSE)
+    stride = jnp.where(steady, 2 * search.stride, jnp.where(halving, 3, 1))
     longest = jnp.max(jnp.where(positive, jnp.abs(newton), 0))
     step = stride * newton * jnp.minimum(1, LONGEST / longest)
+    step = jnp.where(positive, jnp.clip(step, -_far(phi) / 3, _far(phi) / 3), step)
 
     small = jnp.where(positive, 1, jnp.abs(phi) + jnp.abs(search.origin)) * tol.newton_step
     small = (jnp.abs(newton) <= small) | (
         ~positive & (10 * jnp.abs(newton) <= jnp.abs(search.newton))
     )
     converged = convex & small.all() & (decrement <= tol.newton_step**2)
-    edge = _boundary(problem, search, sums, steady & ~small & (decrement <= tol.eps**0.75))
+    converged &= positive.all() | (jnp.abs(log_det - search.log_det) < SETTLED)
+    futile = steady & ~small & (decrement <= tol.eps**0.75)
+    futile &= positive | (jnp.abs(phi) > jnp.abs(search.origin) + 1)
+    edge = _boundary(problem, search, sums, futile)
     status = jnp.where(singular, int(Status.RANK_DEFICIENT), int(Status.CONVERGED))
     status = jnp.where(converged, status, search.status)
     ends, value = jnp.any(edge != 0), sums.loss + problem.penalty.value(theta)
@@ -98,6 +113,7 @@ def advance(
         newton=newton,
         stride=stride,
         value=value,
+        log_det=log_det,
         theta=theta,
         response=response,
         status=jnp.where(ends, int(Status.SEPARABLE), status).astype(jnp.int32),
@@ -123,7 +139,7 @@ def advance(
 def _newton(
     likelihood: Likelihood, sums: Joint, hessian: Array, moving: Array
 ) -> tuple[Array, ...]:
-    """`−|H|⁺ gradient`, whether `H` has no negative eigenvalue, and whether it has a zero one."""
+    """`−|H|⁺ gradient`; whether `H` is semidefinite, and singular; and its log-determinant."""
     own = jnp.abs(jnp.diag(sums.hessian))
     scale = jnp.where(moving & (own > 0), own, 1) ** -0.5
     scaled = jnp.where(
@@ -135,7 +151,8 @@ def _newton(
     floor = negligible(likelihood, vectors)
     null = (jnp.abs(values) <= floor) & (along**2 <= floor * tolerances(own).eps ** 0.4 * own.sum())
     step = vectors @ jnp.where(null, 0, along / jnp.maximum(jnp.abs(values), floor))
-    return -scale * step, jnp.all(null | (values > 0)), null.any()
+    log_det = jnp.log(jnp.where(null, 1, jnp.abs(values))).sum()
+    return -scale * step, jnp.all(null | (values > 0)), null.any(), log_det
 
 
 def _boundary(problem: Problem, search: Search, sums: Joint, futile: Array) -> Array:
@@ -158,7 +175,7 @@ def _boundary(problem: Problem, search: Search, sums: Joint, futile: Array) -> A
     named = [likelihood.noise] if likelihood.noise in likelihood.estimate else likelihood.positive
     suspects, limits = marked(likelihood, named), marked(likelihood, likelihood.limits)
     distance = jnp.where(suspects & ~limits, jnp.abs(travelled), -1)
-    far = distance > -jnp.log(jnp.finfo(distance.dtype).tiny) / 3
+    far = (distance > _far(distance)) & ~(sums.gradient * travelled > 0)
     collapsed = (narrow * sums.score >= problem.weight) & (distance == distance.max())
     # A start in the wrong units is as narrow, but its slope pulls hard to widen it.
     noise, slope = marked(likelihood, [likelihood.noise]), sums.gradient / problem.weight
@@ -168,3 +185,8 @@ def _boundary(problem: Problem, search: Search, sums: Joint, futile: Array) -> A
     runs = (futile & ~(limits & (travelled > 0))) | far
     away = (runs & ~(noise & (travelled > 0))) | (collapsed & (distance >= 0))
     return jnp.where(away, jnp.where((travelled > 0) & ~noise, jnp.inf, -jnp.inf), 0)
+
+
+def _far(like: Array) -> float:
+    """The logarithm of a value whose cube leaves the floating-point numbers."""
+    return -math.log(jnp.finfo(like.dtype).tiny) / 3

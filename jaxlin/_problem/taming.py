@@ -32,7 +32,7 @@ class Tamed(NamedTuple):
 def tamed(likelihood: Likelihood, score: Array, y: Array, live: Array, also: Any = True) -> Tamed:
     """A row of weight 0 must `also` pass any test of the caller's."""
     fixed = lax.stop_gradient((likelihood, score, y))
-    kept = live | (_is_tame(*fixed) & also)
+    kept = live | (_is_tame(*fixed) & _is_smooth(*fixed) & also)
     # No constant could stand in: a beta density is infinite at y = 1.
     first = kept & (jnp.arange(len(kept)) == jnp.argmax(kept))
     fillers = (_only(first, a, 0).sum(axis=0) + ~kept.any() for a in fixed[1:])
@@ -58,6 +58,18 @@ def guarded(terms: Callable[[Likelihood, Array, Array], Any]) -> Callable[[Any, 
 def _is_tame(likelihood: Likelihood, score: Array, y: Array) -> Array:
     large = jnp.finfo(score.dtype).max ** 0.5
     return (jnp.abs(likelihood.loss(score, y)) < large) & by_row(jnp.abs(score) < large, 1)
+
+
+def _is_smooth(likelihood: Likelihood, score: Array, y: Array) -> Any:
+    """A density may be finite at the edge of its support, as a gamma of shape 1 is at 0."""
+    if not (likelihood.may_vanish and likelihood.hyper):
+        return True
+    hyper = jax.tree.map(lambda a: jnp.asarray(a, score.dtype), likelihood.hyper)
+    along = jax.tree.map(jnp.ones_like, hyper)
+    _, slope = jax.jvp(
+        lambda hyper: likelihood.with_hyper(hyper).loss(score, y), (hyper,), (along,)
+    )
+    return jnp.isfinite(slope)
 
 
 def _only(kept: Array, values: Any, otherwise: Any) -> Any:

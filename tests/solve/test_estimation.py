@@ -171,3 +171,63 @@ def test_a_lane_that_is_done_is_not_fitted_again():
     turns = sum(known(call.args[0].valid) for call in fitted.call_args_list)
     assert turns.min() < turns.max()
     assert_allclose(fits.coef, [jl.fit(NB, X, y).coef for y in targets], rtol=1e-8, atol=1e-12)
+
+
+def skew_normal(score, y, sigma, alpha):
+    return jnp.log(2) + norm.logpdf(y, score, sigma) + norm.logcdf(alpha * (y - score) / sigma)
+
+
+@pytest.mark.parametrize("skew", [5, -2])
+@pytest.mark.parametrize("start", [None, 0.0, -1.0, 5.0])
+def test_the_search_passes_an_inflection(skew, start):
+    """At the least-squares fit, a skew of 0 is stationary, but no minimum."""
+    X = sample(n=250, d=2)[0]
+    y = X @ [1, -1] + stats.skewnorm.rvs(skew, size=250, random_state=1)
+    hyper = {"sigma": None, "alpha": start}
+    own = jl.likelihood(skew_normal, hyper=hyper, estimate=["alpha"], positive=["sigma"])
+    fit = jl.fit(jl.Model(own), X, y)
+
+    def loss(v):
+        return -stats.skewnorm.logpdf(y, v[0], with_constant(X) @ v[2:], np.exp(v[1])).sum()
+
+    best = optimize.minimize(loss, [skew, 0, 1, -1, 0]).x
+    assert_allclose(fit.model.likelihood.hyper["alpha"], best[0], rtol=1e-4)
+
+
+def tobit(score, y, sigma):
+    return jnp.where(y > 0, norm.logpdf(y, score, sigma), norm.logcdf(-score / sigma))
+
+
+@pytest.mark.parametrize("unit", [300, 1e3, 3e3, 1e4, 3e4, 1e5])
+def test_a_stride_that_overshoots_is_no_boundary(unit):
+    X, y = sample(n=200)
+    model = jl.Model(jl.likelihood(tobit, hyper={"sigma": None}, positive=["sigma"]))
+    y = np.maximum(y - np.median(y), 0)
+    expected = unit * jl.fit(model, X, y).model.likelihood.hyper["sigma"]
+    fit = jl.fit(model, np.float32(X), np.float32(unit * y))
+    assert_allclose(fit.model.likelihood.hyper["sigma"], expected, rtol=1e-3)
+
+
+def own_gamma(score, y, shape):
+    return jax.scipy.stats.gamma.logpdf(y, shape, scale=jnp.exp(score) / shape)
+
+
+def test_a_row_of_weight_0_may_have_a_finite_density_and_no_slope():
+    """Padding has y = 0 too, where the starting shape of 1 gives just that."""
+    X = sample(n=200)[0]
+    y, weights = np.random.default_rng(0).gamma(5, np.exp(X[:, 0]) / 5), np.arange(200) > 0
+    own = jl.likelihood(own_gamma, hyper={"shape": None}, positive=["shape"], support="positive")
+    fit = jl.fit(jl.Model(own), X, y * weights, weights=weights)
+    expected = jl.fit(jl.Model(jl.gamma()), X[1:], y[1:]).model.likelihood.hyper["shape"]
+    assert_allclose(fit.model.likelihood.hyper["shape"], expected, rtol=1e-6)
+
+
+def between(score, y, sigma):
+    return jnp.log(norm.cdf(y + 1, score, sigma) - norm.cdf(y, score, sigma))
+
+
+def test_a_start_at_which_the_density_vanishes_is_named():
+    X, y = sample(n=200)
+    own = jl.likelihood(between, hyper={"sigma": None}, positive=["sigma"])
+    with pytest.warns(jl.FitWarning, match="DIVERGED.*the start for sigma"):
+        jl.fit(jl.Model(own), X, 1e3 * y)
