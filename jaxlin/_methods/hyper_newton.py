@@ -9,6 +9,7 @@ import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxlin._jax.pytree import select
@@ -73,30 +74,19 @@ def advance(
     if curvature is not None:
         profiled = sums.profiled(curvature)
         hessian, response = select(jnp.isfinite(profiled[0]).all(), profiled, (hessian, response))
-    positive, limits = (
-        marked(likelihood, likelihood.positive),
-        marked(likelihood, likelihood.limits),
-    )
+    positive = marked(likelihood, likelihood.positive)
 
     slight = jnp.abs(sums.gradient) <= tol.eps**0.5 * problem.weight
     rising = -sums.gradient >= 0.9 * jnp.abs(jnp.diag(hessian))
-    at_limit = limits & ((slight & rising) | (fit is None))
+    at_limit = marked(likelihood, likelihood.limits) & ((slight & rising) | (fit is None))
     # About a θ that is only a guess, the best shape is no guide. Only the units are wanted.
     waiting = ~positive & positive.any() & (fit is None)
     newton, convex, singular, log_det = _newton(likelihood, sums, hessian, ~(at_limit | waiting))
     decrement = -sums.gradient @ newton / problem.weight
     steady = newton * search.newton >= STEADY * search.newton**2 + jnp.finfo(phi.dtype).tiny
-    ratio = newton / search.newton
-    halving = ~positive & (HALVING[0] < ratio) & (ratio < HALVING[1]) & (decrement < CLOSE)
-    stride = jnp.where(steady, 2 * search.stride, jnp.where(halving, 3, 1))
-    longest = jnp.max(jnp.where(positive, jnp.abs(newton), 0))
-    step = stride * newton * jnp.minimum(1, LONGEST / longest)
-    step = jnp.where(positive, jnp.clip(step, -_far(phi) / 3, _far(phi) / 3), step)
+    stride, step = _stride(search, newton, positive, steady, decrement)
 
-    small = jnp.where(positive, 1, jnp.abs(phi) + jnp.abs(search.origin)) * tol.newton_step
-    small = (jnp.abs(newton) <= small) | (
-        ~positive & (10 * jnp.abs(newton) <= jnp.abs(search.newton))
-    )
+    small = _is_small(search, newton, positive)
     converged = convex & small.all() & (decrement <= tol.newton_step**2)
     converged &= positive.all() | (jnp.abs(log_det - search.log_det) < SETTLED)
     futile = steady & ~small & (decrement <= tol.eps**0.75)
@@ -134,6 +124,25 @@ def advance(
     following = select(search.last, search._replace(running=jnp.bool_(False)), following)
     turns = search.turns + 1
     return following._replace(turns=turns, running=following.running & (turns < PATIENCE))
+
+
+def _stride(
+    search: Search, newton: Array, positive: np.ndarray, steady: Array, decrement: Array
+) -> tuple[Array, Array]:
+    """The stride, and the step that it makes of Newton's. On the log scale both have a bound."""
+    ratio, most = newton / search.newton, _far(newton) / 3
+    halving = ~positive & (HALVING[0] < ratio) & (ratio < HALVING[1]) & (decrement < CLOSE)
+    stride = jnp.where(steady, 2 * search.stride, jnp.where(halving, 3, 1))
+    longest = jnp.max(jnp.where(positive, jnp.abs(newton), 0))
+    step = stride * newton * jnp.minimum(1, LONGEST / longest)
+    return stride, jnp.where(positive, jnp.clip(step, -most, most), step)
+
+
+def _is_small(search: Search, newton: Array, positive: np.ndarray) -> Array:
+    """Off the log scale nothing gives the units, so a step far shorter than the last is small."""
+    unit = jnp.where(positive, 1, jnp.abs(search.trial) + jnp.abs(search.origin))
+    shrunk = ~positive & (10 * jnp.abs(newton) <= jnp.abs(search.newton))
+    return shrunk | (jnp.abs(newton) <= unit * tolerances(newton).newton_step)
 
 
 def _newton(
