@@ -154,13 +154,10 @@ def quantile(likelihood: Likelihood, score: Array, variance: Array, levels: Arra
     elif support == "positive":
         found = jnp.exp(zero_of(lambda u, args: excess(jnp.exp(u), args), guess, args, STRAIGHT))
     else:  # a lower end is rounded down, so that it takes in an atom such as a censored value
-        side = jnp.where(levels < 0.5, -1, 1)
-        found = side * zero_of(
-            lambda u, a: side * excess(side * u, a), side * guess, args, STRAIGHT
-        )
-    if _may_end(likelihood):  # at the answer a NaN is a fault, and no end
-        fixed = lax.stop_gradient((likelihood, jnp.broadcast_to(score, found.shape), found))
-        sound = jnp.isfinite(fixed[0].rowwise(likelihood.cdf, *fixed[1:]) + args[2])
-        found = jnp.where(sound, found, jnp.nan)
+        up = jnp.where(levels < 0.5, -1, 1)
+        found = up * zero_of(lambda u, args: up * excess(up * u, args), up * guess, args, STRAIGHT)
+    if _may_end(likelihood) and likelihood.cdf:  # at the answer a NaN is a fault, and no end
+        share = likelihood.rowwise(likelihood.cdf, guess, found)
+        found = jnp.where(jnp.isnan(share + _deviation(variance)), jnp.nan, found)
     least = 0.0 if support in ("count", "positive") else -jnp.inf
     return jnp.where(variance == jnp.inf, jnp.where(levels < 0.5, least, jnp.inf), found)
