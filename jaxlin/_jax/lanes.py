@@ -91,13 +91,18 @@ def _in_turn(fn: Callable[..., T]) -> Callable[..., T]:
 
 def only_for_lanes(fn: Function, alone: Callable[..., Any]) -> Function:
     """`fn` under a `vmap` of any argument. Otherwise `alone` serves, and `fn` is never traced."""
-    wrapped = custom_vmap(alone)
+    wrapped = custom_vmap(_typed_by_arguments(alone))
 
     @wrapped.def_vmap
     def rule(_size: int, mapped: Any, *args: Any) -> tuple[Any, Any]:
-        return all_mapped(conventional(jax.vmap(fn, axes(mapped)))(*args))
+        return all_mapped(conventional(jax.vmap(_typed_by_arguments(fn), axes(mapped)))(*args))
 
     return cast(Function, wrapped)
+
+
+def _typed_by_arguments(fn: Callable[..., T]) -> Callable[..., T]:
+    """Inside `shard_map`, a function and its rule for `vmap` must agree on what varies."""
+    return lambda *args: varying_like(lambda: args)(fn(*args))
 
 
 def all_mapped(result: Any) -> tuple[Any, Any]:
@@ -184,13 +189,15 @@ def _pooled_rule(size: int, mapped: Any, shared: jax.Array, values: Any) -> tupl
     return pooled(shared, sums), jax.tree.map(lambda _: False, values)
 
 
-@custom_vmap
 def pooled_mean(shared: jax.Array, counted: Any, values: Any) -> Any:
     """The same as a mean, over the lanes that are `counted`."""
-    return values
+    return _pooled_mean(shared, counted, varying_like(lambda: counted)(values))
 
 
-@pooled_mean.def_vmap
+_pooled_mean = custom_vmap(lambda shared, counted, values: values)
+
+
+@_pooled_mean.def_vmap
 def _pooled_mean_rule(_size: int, mapped: Any, *args: Any) -> tuple[Any, Any]:
     def mean(shared: jax.Array, counted: Any, values: Any) -> Any:
         own = jax.tree.map(lambda v: jnp.where(counted, v, 0), (jnp.ones((), shared.dtype), values))

@@ -4,16 +4,19 @@ No score shows an error along dependent columns. A lane may also lack a directio
 mean has, as a fold does that holds out a whole level. Its steps are then short however far it is.
 """
 
-import jax
+from typing import Any
+
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxlin._jax.control import escalate
+from jaxlin._jax.control import escalate, while_loop
 from jaxlin._jax.lanes import everything, lane_stage, only_for_lanes
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._linalg.triangles import diagonal_of, lower_factor
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._problem import grams
+from jaxlin._problem.blocks import Blocks, block_rows
 from jaxlin._problem.problem import Problem
 from jaxlin._problem.rows import Rows, finite
 
@@ -35,12 +38,13 @@ def say(likelihood: Likelihood, rows: Rows, level: Array) -> Array:
 
 
 def determines(
-    gram: Array, problem: Problem, curvature: Array, asked: Array, own: Rows | None = None
+    gram: Array, problem: Problem, curvature: Array, asked: Array, shared: Array | None = None
 ) -> Array:
     """Where `asked`, whether `h̄·G + prior` holds every direction against the gradient's rounding.
 
     The error is about ε over the least eigenvalue, with the columns scaled. A strong prior settles
-    the question with no factoring. If lanes share `G`, each one's `own` rows must cover it too.
+    the question with no factoring. But if `G` is of weights that are `shared` between lanes, each
+    lane's own rows must cover it too.
     """
     d, least = len(problem.present), tolerances(problem).resolved
     held = problem.penalty.precision.reshape(len(gram), -1).min(axis=1) / curvature.max()
@@ -49,8 +53,8 @@ def determines(
     squares = diagonal_of(gram) + floor * jnp.where(held > 0, least, 1)
     spare = jnp.minimum(held, 1 + squares) - least * squares
     settled = jnp.all(spare[:d] > 0)
-    if own is not None:
-        gram, covered = _own_part(gram, grams.design_only(own), floor)
+    if shared is not None:
+        gram, covered = _own_part(gram, grams.design_only(problem.rows), shared, floor)
         settled &= covered
     return escalate(asked & ~settled, asked, _is_definite, gram, spare)
 
@@ -59,22 +63,25 @@ def _is_definite(matrix: Array, diagonal: Array) -> Array:
     return lower_factor(matrix + jnp.diag(diagonal))[-1, -1] > 0
 
 
-def _surplus(gram: Array, rows: Rows, floor: Array) -> tuple[Array, Array]:
+def _surplus(gram: Array, rows: Rows, shared: Array, floor: Array) -> tuple[Array, Array]:
     """`G` if the rows' own is at least a `share` of it, and else what the prior must make up for.
 
-    A step that is too short by that share still leaves less than Newton's last. The first few rows
-    usually prove it.
+    A step that is too short by that share still leaves less than Newton's last. If the weights do
+    not show it, beside the `shared` ones, a small sample of the rows usually does.
     """
     tol, (n, p) = tolerances(gram), rows.design.shape
     share, weight = tol.quasi_newton_step / tol.newton_step, rows.weights.sum()
     rounding = share * tol.resolved * diagonal_of(gram) + tol.eps * floor
-    surplus, covered = rows.total_until(
-        lambda total: _is_definite(total, rounding),
-        lambda block: block.square(block.weights / weight),
-        first=-share * gram,
-        size=ROWS_A_COLUMN * p + int(3 * share * n),
-    )
-    return jax.lax.select(covered, gram, surplus), covered
+    blocks = Blocks(n, ROWS_A_COLUMN * p + min(int(3 * share * n), block_rows(p)))
+
+    def more(state: tuple) -> tuple:
+        block = rows.sample(blocks, state[0])
+        surplus = state[1] + block.square(block.weights / weight)
+        return state[0] + 1, surplus, _is_definite(surplus, rounding)
+
+    first: Any = np.int32(0), -share * gram, jnp.all(rows.weights >= share * weight * shared)
+    _, surplus, covered = while_loop(lambda s: (s[0] < blocks.count) & ~s[2], more, first)
+    return jnp.where(covered, gram, surplus), covered
 
 
 _own_part = only_for_lanes(lane_stage(_surplus, everything), lambda gram, *_: (gram, True))

@@ -143,8 +143,10 @@ class LBFGS(Method):
             certified &= jnp.isfinite(about_mean.total(loss_at, theta))
         theta = problem.coordinates.moved_by(problem.rows.centre - self.centre, theta)
         gram, curvature = state.gram.matrix, lane.sizes.curvature
-        own = about_mean.rows.replace(weights=problem.rows.weights * self.say)
-        certified = coverage.determines(gram, about_mean, curvature, certified, own)
+        own = about_mean.replace(
+            rows=about_mean.rows.replace(weights=problem.rows.weights * self.say)
+        )
+        certified = coverage.determines(gram, own, curvature, certified, self.weights)
         return before.certified(problem, theta, certified, steps=lane.steps)
 
 

@@ -86,6 +86,12 @@ class Blocks:
         rows = jax.vmap(lambda a, at: a.at[at].get(mode="promise_in_bounds"))(by_strip, places)
         return rows.reshape(-1, *array.shape[1:])
 
+    def spread(self, i: Array, array: Array) -> Array:
+        """Instead of a run, every `count`-th row from the i-th on. Those past the end are zeros."""
+        by_strip = array.reshape(self.strips, self.length, *array.shape[1:])
+        places = i + self.count * jnp.arange(self.size, dtype=i.dtype)
+        return jnp.take(by_strip, places, axis=1, fill_value=0).reshape(-1, *array.shape[1:])
+
     def fresh(self, i: Array) -> Array:
         """Which of the i-th block's rows were not in the one before."""
         if self.size * self.count == self.length:

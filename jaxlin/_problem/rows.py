@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlin._jax.control import cond, while_loop
+from jaxlin._jax.control import cond
 from jaxlin._jax.devices import on_cpu
 from jaxlin._jax.pytree import Replaceable, pytree, static
 from jaxlin._linalg import compensated
@@ -189,19 +189,9 @@ class Rows(Replaceable):
 
         return blocks.total(of_block)
 
-    def total_until(
-        self, enough: Callable[[Array], Array], fn: Callable, *, first: Array, size: int
-    ) -> tuple[Array, Array]:
-        """`first` plus `fn` of blocks of about `size` rows until that is `enough`, and if it is."""
-        blocks = Blocks(len(self.X), min(size, block_rows(len(self.centre))))
-
-        def more(state: tuple) -> tuple:
-            i, total, _ = state
-            total += fn(self._block(functools.partial(blocks.cut, i), blocks.fresh(i)))
-            return i + 1, total, enough(total)
-
-        start: Any = np.int32(0), first, np.False_
-        return while_loop(lambda s: (s[0] < blocks.count) & ~s[2], more, start)[1:]
+    def sample(self, blocks: Blocks, i: Array) -> "Rows":
+        """The i-th of the blocks, with rows from all over the table."""
+        return self._block(functools.partial(blocks.spread, i), np.True_)
 
     def _pass(self, over: Callable, fn: Callable[..., T], columns: tuple) -> T:
         n, d = self.X.shape
@@ -215,7 +205,7 @@ class Rows(Replaceable):
 
         return over(blocks, of_block)
 
-    def _block(self, take: Callable[[Array], Array], counted: Array) -> "Rows":
+    def _block(self, take: Callable[[Array], Array], counted: Any) -> "Rows":
         X, y, weights, offset = map(take, (self.X, self.y, self.weights, self.offset))
         return self.replace(X=X, y=y, weights=jnp.where(counted, weights, 0), offset=offset)
 

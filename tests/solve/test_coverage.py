@@ -75,3 +75,16 @@ def test_a_column_of_rows_that_say_nothing_keeps_the_priors_mean(dtype, scale, s
         }[silenced_by]
         fit = jl.fit(jl.Model(likelihood, jl.gaussian_prior(scale)), X, y, offset=offset)
         assert fit.ok and abs(fit.coef[0]) < 1e-2
+
+
+def test_lanes_inside_shard_map():
+    X, score, rng = sites(0, np.float64)
+    y, mesh = rng.poisson(np.exp(score)), jax.sharding.Mesh(np.array(jax.devices()[:1]), "lanes")
+
+    def coefs(scale):
+        model = jl.Model(jl.poisson(), jl.gaussian_prior(scale))
+        return jl.cross_validate(model, X, y, folds=FOLDS, solver=jl.fast()).fit.coef
+
+    specs = {"in_specs": jax.P("lanes"), "out_specs": jax.P("lanes")}
+    found = jax.jit(jax.shard_map(jax.vmap(coefs), mesh=mesh, **specs))(np.array([0.1, 10.0]))
+    assert_allclose(found[1], coefs(10.0), atol=1e-8)
