@@ -15,7 +15,7 @@ from jaxlin._methods.newton import Newton
 from jaxlin._methods.normal_equations import AccurateRefinement, NormalEquations, Refinement
 from jaxlin._methods.proximal import ProximalNewton, ProximalStep
 from jaxlin._methods.separated import Separated, Unfinished
-from jaxlin._methods.starts import GivenStart, LeastSquaresStart
+from jaxlin._methods.starts import GivenStart, LeastSquaresStart, NullRestart
 from jaxlin._methods.ties import Ties
 from jaxlin._methods.truncated_newton import TruncatedNewton
 from jaxlin._model.model import Model
@@ -38,14 +38,20 @@ def plan(problem: Problem, solver: Direct, shape: tuple[int, int], started: bool
         )
     fast = _fast(problem, solver, shape, started)
     if solver.name != "fast":
-        ties = (Ties,) if problem.penalty.kinked else ()
-        return (*fast, *ties, *_careful(problem, solver))
+        return (*fast, *_before_careful(problem), *_careful(problem, solver))
     if not fast:
         raise ValueError(
             "fast() has no method for a likelihood with a kink, or for more features than rows "
             "under a prior with a scale for each. Leave the solver to jaxlin."
         )
     return fast
+
+
+def _before_careful(problem: Problem) -> Plan:
+    if problem.penalty.kinked:
+        return (Ties,)
+    may_overflow = problem.likelihood.linked and not problem.likelihood.classifies
+    return (NullRestart,) if may_overflow and not problem.penalty.curved else ()
 
 
 def _careful(problem: Problem, solver: Direct) -> Plan:

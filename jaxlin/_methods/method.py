@@ -71,7 +71,7 @@ def unsolved(problem: Problem, start: Array | None = None) -> Solution:
     """What the first method receives."""
     sound = True if start is None else jnp.isfinite(start).all()
     status = jnp.where(sound, UNCERTIFIED, int(Status.INVALID_INPUT)).astype(jnp.int32)
-    start = problem.start if start is None else start
+    start = problem.levelled(problem.penalty.start) if start is None else start
     rank = jnp.sum(~problem.penalty.pinned, dtype=jnp.int32)
     params, nothing = problem.coordinates.to_params(start), jnp.full((), jnp.nan, start.dtype)
     first = Solution(start, params, status, jnp.bool_(True), jnp.int32(0), rank, start, nothing)

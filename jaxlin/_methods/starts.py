@@ -29,12 +29,15 @@ class GivenStart(Method):
     def candidate(self, before: Solution) -> Array:
         return before.start
 
+    def default(self, problem: Problem) -> Array:
+        return problem.penalty.start
+
     def allowance(self, problem: Problem, candidate: Array) -> Array:
         """The least saving in loss for which the candidate is kept."""
         return -HOPELESS * problem.weight
 
     def init(self, problem: Problem, before: Solution) -> Choice:
-        return Choice(self.candidate(before), problem.start)
+        return Choice(self.candidate(before), problem.levelled(self.default(problem)))
 
     def measure(self, block: Problem, state: Choice) -> Array:
         rows = block.rows
@@ -48,6 +51,14 @@ class GivenStart(Method):
     def finish(self, problem: Problem, state: Choice, before: Solution) -> Solution:
         start = jnp.where(jnp.isfinite(before.start).all(), state.candidate, before.start)
         return before._replace(start=start).ended(problem, start, UNCERTIFIED)
+
+
+@pytree
+class NullRestart(GivenStart):
+    """Go back to the null model if the start was hopeless, as a prior's mean in other units is."""
+
+    def default(self, problem: Problem) -> Array:
+        return jnp.zeros_like(problem.penalty.mean)
 
 
 @pytree

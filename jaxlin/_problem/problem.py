@@ -151,16 +151,6 @@ class Problem(Replaceable):
             theta = self.coordinates.anchored(theta)
         return self.penalty.held(theta)
 
-    @property
-    def start(self) -> Array:
-        """Where methods begin: at the null model, if that is sure to be valid under a link.
-
-        The prior's mean, times a large column, could overflow there.
-        """
-        guess, likelihood = self.penalty.start, self.likelihood
-        null = likelihood.linked and not (likelihood.may_vanish or self.penalty.curved)
-        return self.levelled(jnp.zeros_like(guess) if null else guess)
-
     def seen(self, theta: Array) -> Array:
         """The part of θ, of a basis or of a gradient that the loss has to do with."""
         return self.coordinates.contrasts(theta) if self.likelihood.shift_invariant else theta

@@ -105,3 +105,11 @@ def test_a_weak_priors_mean_may_overflow(likelihood, mean):
     y = np.float32(1 + rng.poisson(np.exp(X[:, 0] / 100)))
     fit = jl.fit(jl.Model(likelihood, jl.gaussian_prior(100.0, mean=mean)), X, y)
     assert fit.ok and abs(fit.coef[0] - jl.fit(jl.Model(likelihood), X, y).coef[0]) < 1e-6
+
+
+def test_a_priors_mean_may_balance_a_pin():
+    rng = np.random.default_rng(0)
+    age, gap = rng.uniform(200, 800, 60), rng.normal(size=60)
+    prior = jl.gaussian_prior(np.array([0, 0.1]), mean=np.array([1.0, -1]))
+    fit = jl.fit(jl.Model(jl.poisson(), prior), np.c_[age, age - gap], rng.poisson(np.exp(gap)))
+    assert fit.steps < 10 and abs(fit.coef[1] + 1) < 0.01
