@@ -148,16 +148,24 @@ def quantile(likelihood: Likelihood, score: Array, variance: Array, levels: Arra
         likelihood, score, deviation, levels = args
         return (_cdf(likelihood, score, deviation, y) - levels) / jnp.minimum(levels, 1 - levels)
 
+    def mirrored(u: Array, args: Any) -> Array:
+        up = _outwards(args[-1])
+        return up * excess(up * u, args)
+
     args, guess = (likelihood, score, _deviation(variance), levels), jnp.zeros_like(levels) + score
     if support == "count":
         found = least_count(excess, guess, args)
     elif support == "positive":
         found = jnp.exp(zero_of(lambda u, args: excess(jnp.exp(u), args), guess, args, STRAIGHT))
     else:  # a lower end is rounded down, so that it takes in an atom such as a censored value
-        up = jnp.where(levels < 0.5, -1, 1)
-        found = up * zero_of(lambda u, args: up * excess(up * u, args), up * guess, args, STRAIGHT)
+        up = _outwards(levels)
+        found = up * zero_of(mirrored, up * guess, args, STRAIGHT)
     if _may_end(likelihood) and likelihood.cdf:  # at the answer a NaN is a fault, and no end
         share = likelihood.rowwise(likelihood.cdf, guess, found)
         found = jnp.where(jnp.isnan(share + _deviation(variance)), jnp.nan, found)
     least = 0.0 if support in ("count", "positive") else -jnp.inf
     return jnp.where(variance == jnp.inf, jnp.where(levels < 0.5, least, jnp.inf), found)
+
+
+def _outwards(levels: Array) -> Array:
+    return jnp.where(levels < 0.5, -1, 1)

@@ -256,3 +256,13 @@ def test_a_density_may_be_nan_only_where_the_posterior_has_no_weight():
     found = predictive.loss(own, jnp.ones(2), jnp.array([0.3, 1.0]) ** 2, jnp.ones(2))
     chance = np.average(-np.expm1(-np.exp(1 + 0.3 * z)), weights=stats.norm.pdf(z))
     assert_allclose(found, [-np.log(chance), np.nan], rtol=1e-6)
+
+
+def test_a_robust_interval_has_its_gradient_inside_a_stage():
+    X, y = sample()
+    belief = jl.posterior(jl.Model(jl.student_t(4.0, 1.0)), X, y)
+
+    def lower(shift):
+        return belief.interval(X[:1] + shift, observation=True)[0][0]
+
+    assert_allclose(jax.grad(lower)(0.0), (lower(0.01) - lower(-0.01)) / 0.02, rtol=1e-3)
