@@ -27,6 +27,8 @@ RESTARTS = 3
 LONGEST = 2.0  # a first step on the log scale
 STEADY = 0.8  # of the last step: one that is not shrinking
 HALVING, CLOSE = (0.4, 0.6), 1e-3  # the same near an inflection, and a row's decrement there
+BLUR = 0.2  # of the bound on a curvature's error: what it does to the profile's, as measured
+NUDGE = 0.5  # standard errors
 SETTLED = 0.3  # a change in the Hessian's log-determinant; near an inflection it is log 2
 
 
@@ -70,18 +72,17 @@ def advance(
     """Accept the trial and plan a step from it, or go back. With no `fit`, θ stays where it is."""
     likelihood, tol, phi = problem.likelihood, tolerances(problem), search.trial
     theta, ok = (search.theta, True) if fit is None else (fit.theta, is_ok(fit.status))
-    hessian, response = sums.hessian, jnp.zeros_like(search.response)
+    hessian, response, blur = sums.hessian, jnp.zeros_like(search.response), 0 * search.stride[0]
     if curvature is not None:
         profiled = sums.profiled(curvature)
         hessian, response = select(jnp.isfinite(profiled[0]).all(), profiled, (hessian, response))
+        blur = jnp.fmin(BLUR * curvature.error, tol.half)
     positive = marked(likelihood, likelihood.positive)
 
     slight = jnp.abs(sums.gradient) <= tol.eps**0.5 * problem.weight
     rising = -sums.gradient >= 0.9 * jnp.abs(jnp.diag(hessian))
     at_limit = marked(likelihood, likelihood.limits) & ((slight & rising) | (fit is None))
-    # About a θ that is only a guess, the best shape is no guide. Only the units are wanted.
-    waiting = ~positive & positive.any() & (fit is None)
-    newton, convex, singular, log_det = _newton(likelihood, sums, hessian, ~(at_limit | waiting))
+    newton, convex, singular, log_det = _newton(likelihood, sums, hessian, ~at_limit, blur)
     decrement = -sums.gradient @ newton / problem.weight
     steady = newton * search.newton >= STEADY * search.newton**2 + jnp.finfo(phi.dtype).tiny
     stride, step = _stride(search, newton, positive, steady, decrement)
@@ -95,6 +96,9 @@ def advance(
     status = jnp.where(singular, int(Status.RANK_DEFICIENT), int(Status.CONVERGED))
     status = jnp.where(converged, status, search.status)
     ends, value = jnp.any(edge != 0), sums.loss + problem.penalty.value(theta)
+    if fit is None:  # the fits to come could not tell an inflection from its very centre
+        aside = jnp.nan_to_num(NUDGE * jnp.abs(jnp.diag(hessian)) ** -0.5, posinf=0)
+        phi += jnp.where(converged & ~positive, aside, 0)
     forward = search._replace(
         phi=phi,
         step=jnp.where(
@@ -146,9 +150,12 @@ def _is_small(search: Search, newton: Array, positive: np.ndarray) -> Array:
 
 
 def _newton(
-    likelihood: Likelihood, sums: Joint, hessian: Array, moving: Array
+    likelihood: Likelihood, sums: Joint, hessian: Array, moving: Array, blur: Array
 ) -> tuple[Array, ...]:
-    """`−|H|⁺ gradient`; whether `H` is semidefinite, and singular; and its log-determinant."""
+    """`−|H|⁺ gradient`; whether `H` is semidefinite, and singular; and its log-determinant.
+
+    An eigenvalue within the `blur` of the fit's curvature still guides a step, but proves nothing.
+    """
     own = jnp.abs(jnp.diag(sums.hessian))
     scale = jnp.where(moving & (own > 0), own, 1) ** -0.5
     scaled = jnp.where(
@@ -161,7 +168,7 @@ def _newton(
     null = (jnp.abs(values) <= floor) & (along**2 <= floor * tolerances(own).eps ** 0.4 * own.sum())
     step = vectors @ jnp.where(null, 0, along / jnp.maximum(jnp.abs(values), floor))
     log_det = jnp.log(jnp.where(null, 1, jnp.abs(values))).sum()
-    return -scale * step, jnp.all(null | (values > 0)), null.any(), log_det
+    return -scale * step, jnp.all(null | (values > 0)), jnp.any(null | (values < blur)), log_det
 
 
 def _boundary(problem: Problem, search: Search, sums: Joint, futile: Array) -> Array:
