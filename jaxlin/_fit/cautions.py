@@ -1,13 +1,17 @@
 """Warnings for concrete input that is valid, but very likely not what was meant."""
 
+import itertools
 import math
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxlin._fit.result import Fit
 from jaxlin._input.arrays import column_label
 from jaxlin._input.tables import Table
 from jaxlin._input.validity import readable
+from jaxlin._jax.tracing import on_host
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods.method import Solution
 from jaxlin._model.families.declare import DefaultScale
@@ -18,6 +22,7 @@ from jaxlin._warnings import warn
 TOO_WIDE, TOO_NARROW = 4, 30  # times the residuals' own scale
 OUTLIER = 5  # the same
 MISLEADING = 2  # the same, or its reciprocal, where errors and intervals go by the scale
+ROUGH = 0.01  # of a link's unit, or of the spread of y: a score's rounding that matters
 NORMAL_MAD = 0.6745
 CHANCE = 4  # over the root of the rows to spare: how far the log of that scale may stray by luck
 NO_CURVATURE = (
@@ -93,15 +98,58 @@ def check_far_entry(table: Table, solution: Solution, intercept: bool) -> None:
         return
     places = (table.X.shape[1] + intercept) * math.prod(solution.params.coef.shape[1:])
     cut = int(solution.rank) < places and int(solution.status) == Status.CONVERGED
-    if cut and len(table.X) and readable(table[:4]) and (found := far_entry(table)):
-        warn(f"Check {found}. If other columns share that fill value, they were fitted as copies.")
+    if not (cut and len(table.X) and readable(table[:4])):
+        return
+    for one, other in itertools.pairwise(sorted(far_entries(table))):
+        if (one.row, one.value) == (other.row, other.value):
+            warn(f"Check {one}. So does {other.column}'s, and the two were fitted as copies.")
+            return
 
 
-def far_entry(table: Table) -> str:
-    """A value such as 1e20 for "missing", beside which the rest of its column loses its digits."""
-    X = np.asarray(table.X)
-    rows = np.arange(len(X)) if table.weights is None else np.flatnonzero(table.weights)
-    sample = X[rows[:: len(rows) // 100 + 1]]
+def check_cancellation(table: Table, result: Any) -> None:
+    """Fits are centred, but their parameters are not, so a score's terms may cancel."""
+    fit = getattr(result, "fit", result)
+    if not (isinstance(fit, Fit) and readable(fit.params, table[:4]) and on_host(table.X)):
+        return
+    rows, likelihood = _sample(table), fit.model.likelihood
+    coef = np.abs(np.asarray(fit.coef))[is_ok(np.asarray(fit.status))]
+    if not (len(rows) and coef.size):
+        return
+    X, y, eps = np.asarray(table.X)[rows], np.asarray(table.y)[rows], np.finfo(coef.dtype).eps
+    with np.errstate(all="ignore"):
+        error = eps * np.tensordot(np.abs(X).mean(axis=0), coef, (0, 1)).max()
+        unit = 1 if likelihood.linked else y.std() + np.abs(y).max() * 4 * eps / ROUGH
+    if error > ROUGH * unit:
+        warn(
+            f"The terms of a score cancel, so in {coef.dtype} scores from these parameters may be "
+            f"off by {error:.1g}, in predictions and held-out losses. Centre large columns, such "
+            "as a year before it is squared, or use 64-bit mode."
+        )
+
+
+def _sample(table: Table) -> np.ndarray:
+    """About a hundred of the rows that have weight."""
+    rows = _live(table)
+    return rows[:: len(rows) // 100 + 1]
+
+
+def _live(table: Table) -> np.ndarray:
+    return np.arange(len(table.X)) if table.weights is None else np.flatnonzero(table.weights)
+
+
+class FarEntry(NamedTuple):
+    row: int
+    value: float
+    column: str
+
+    def __str__(self) -> str:
+        return f"X, {self.column}: its {self.value:g} in row {self.row} dwarfs the rest"
+
+
+def far_entries(table: Table) -> Iterator[FarEntry]:
+    """Values such as 1e20 for "missing", beside which the rest of a column loses its digits."""
+    X, rows = np.asarray(table.X), _live(table)
+    sample = X[_sample(table)]
     middle = np.median(sample, axis=0)
     typical = np.median(np.abs(sample - middle), axis=0)
     with np.errstate(all="ignore"):
@@ -109,6 +157,4 @@ def far_entry(table: Table) -> str:
     for j in np.flatnonzero(suspects).tolist():
         row = rows[np.abs(X[rows, j] - middle[j]).argmax()]
         if abs(X[row, j] - middle[j]) * tolerances(X).tie > typical[j]:
-            label = column_label(j, table.names)
-            return f"X, {label}: its {X[row, j]:g} in row {row} dwarfs the rest"
-    return ""
+            yield FarEntry(row, X[row, j], column_label(j, table.names))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from jaxlin._fit import solvers
-from jaxlin._fit.cautions import check_weights
+from jaxlin._fit.cautions import check_cancellation, check_weights
 from jaxlin._fit.plan import check_fit_size
 from jaxlin._fit.report import class_counts, report
 from jaxlin._fit.result import Fit
@@ -95,6 +95,7 @@ def verb(
     quiet = isinstance(solver, Descent) and not solver.stops
     counts = functools.partial(class_counts, given.table, asked.model.likelihood.scores, folds)
     report(result, asked.model, given.table, quiet=quiet, tuned=tuned, counts=counts)
+    check_cancellation(given.table, result)
     if counts_rows or asked.model.prior is not None:
         check_weights(given.table.weights)
     return result

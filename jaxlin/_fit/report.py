@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlin._fit.cautions import far_entry
+from jaxlin._fit.cautions import far_entries
 from jaxlin._input.data import check_table, telling
 from jaxlin._input.tables import Table
 from jaxlin._input.validity import readable
@@ -26,8 +26,8 @@ ADVICE = {
     Status.RANK_DEFICIENT: "the columns of X are linearly dependent (duplicated, constant, a full "
     "set of dummies, or more columns than rows), so many coefficients fit equally well. These have "
     "the least norm. Drop the redundant columns, or add a prior. A Model has its own intercept, so "
-    "X needs no column of ones. High powers can be dependent only to within float32's rounding: "
-    "then use 64-bit mode.",
+    "X needs no column of ones. High powers, or a year and its square, can be dependent only to "
+    "within float32's rounding: then centre them, or use 64-bit mode.",
     Status.SEPARABLE: "the data are separable, wholly or in part, so the objective falls for ever "
     "as coefficients grow, and those returned are no estimate. Add a prior, such as "
     "gaussian_prior(1.0). No prior helps if a class has no rows, or y holds only zero counts.",
@@ -173,5 +173,5 @@ def _ran_away(*models: Any) -> bool:
 
 
 def _far_advice(table: Table) -> str:
-    found = far_entry(table)
-    return found and f" But first check {found}, and may be the cause."
+    found = next(far_entries(table), None)
+    return f" But first check {found}, and may be the cause." if found else ""

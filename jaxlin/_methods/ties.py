@@ -18,12 +18,19 @@ from jaxlin._problem.subproblem import at_the_median, has_stretches, kinked, lon
 
 MOST_PLACES = 1024  # non-zeros and ties
 SPARE = 128  # places beyond the rank, which the non-zeros never pass
+LEVEL = 0.01  # of the rates along a probe: a slope that the probe's own error could give
 
 _has_ties = glue(lambda _, pending, dependent: pending & dependent.any())
 
 
 class Verdict(NamedTuple):
     status: Array
+
+
+class Sums(NamedTuple):
+    moved: Array  # Σ (change in score)², for each probe
+    slope: Array  # the loss's, along the first
+    squares: Array  # Σ g²
 
 
 @pytree
@@ -53,13 +60,19 @@ class Ties(Method):
     def init(self, problem: Problem, before: Solution) -> Verdict:
         return Verdict(self.status)
 
-    def measure(self, block: Problem, state: Verdict) -> Array:
-        return block.telling.sum(block.rows.times(self.probes) ** 2).reshape(-1, 2).sum(axis=0)
+    def measure(self, block: Problem, state: Verdict) -> Sums:
+        rows, moves = block.telling, block.rows.times(self.probes)
+        g = block.likelihood.slopes(rows.scores(self.theta), rows.y)[1]
+        moved = rows.sum(moves**2).reshape(-1, 2).sum(axis=0)
+        return Sums(moved, rows.sum(g * moves[..., 0]).sum(), rows.sum(g**2).sum())
 
-    def step(self, problem: Problem, state: Verdict, sums: Array) -> Verdict:
-        tol = tolerances(problem)
-        unseen = (sums[0] <= tol.least_squares**2) & (sums[1] <= tol.cancelled**2)
-        return Verdict(jnp.where(unseen, state.status, UNCERTIFIED))
+    def step(self, problem: Problem, state: Verdict, sums: Sums) -> Verdict:
+        """A year and its square may differ too little for `moved`, yet give the loss a slope."""
+        tol, penalty = tolerances(problem), kinked(problem)
+        unseen = (sums.moved[0] <= tol.least_squares**2) & (sums.moved[1] <= tol.cancelled**2)
+        resisted = LEVEL * penalty.free(penalty.rate) @ jnp.abs(self.probes[:, 0])
+        level = jnp.abs(sums.slope) <= resisted + tol.eps * jnp.sqrt(sums.squares)
+        return Verdict(jnp.where(unseen & level, state.status, UNCERTIFIED))
 
     def finish(self, problem: Problem, state: Verdict, before: Solution) -> Solution:
         theta = jnp.where(state.status == UNCERTIFIED, before.theta, self.theta)

@@ -1,4 +1,5 @@
 import pickle
+import warnings
 
 import jax
 import jax.numpy as jnp
@@ -242,3 +243,14 @@ def test_columns_that_share_a_fill_value_warn_under_a_prior():
     X[3, :2] = -999_999_999
     with pytest.warns(UserWarning, match="column 0: its -1e.09 in row 3 .* fitted as copies"):
         jl.fit(jl.Model(jl.gaussian(1.0), jl.gaussian_prior(1.0)), X, y)
+
+
+def test_narrow_bumps_are_no_fill_values():
+    x = np.linspace(0, 1, 60)
+    X = np.exp(-(((x[:, None] - np.linspace(0, 1, 5)) / 0.03) ** 2))
+    with warnings.catch_warnings(action="error"):
+        jl.fit(
+            jl.Model(jl.gaussian(1.0), jl.gaussian_prior([0, 1, 1, 1, 1])),
+            np.float32(X),
+            np.float32(x),
+        )

@@ -1,6 +1,7 @@
 """Raw incomes and populations, where rounding could hide what only the prior holds."""
 
 import functools
+import warnings
 
 import jax
 import jax.numpy as jnp
@@ -300,3 +301,27 @@ def test_a_copy_among_such_columns_is_right_or_not_ok(scale):
     expected = exact_ridge(X, y.astype(float), (0.25 / scale) ** 2)[:-1]
     assert fit.ok or scale > 1
     assert not fit.ok or np.abs(fit.coef / expected - 1).max() < 1e-2
+
+
+def three_years():
+    rng, year = np.random.default_rng(0), 2008 + np.arange(300) % 3
+    y = rng.poisson(np.where(year == 2009, 120, 100))
+    return np.float32(np.c_[year, year**2]), np.float32(y)
+
+
+@pytest.mark.parametrize("rate", [1e-2, 1e-4])
+def test_a_lasso_tells_a_year_from_its_square_and_warns_that_they_cancel(rate):
+    (X, y), model = three_years(), jl.Model(jl.poisson(), jl.laplace_prior(rate=rate))
+    with pytest.warns(UserWarning, match="terms of a score cancel, so in float32"):
+        fit = jl.fit(model, X, y)
+    assert_allclose(fit.coef, jl.fit(model, X.astype(float), y.astype(float)).coef, rtol=1e-4)
+
+
+def test_only_scores_that_rounding_spoils_are_warned_of():
+    (X, y), model = three_years(), jl.Model(jl.gaussian(1.0), jl.gaussian_prior(1e6))
+    with pytest.warns(UserWarning, match="held-out losses"):
+        jl.cross_validate(model, X, y, folds=np.arange(300) % 2 == np.arange(2)[:, None])
+    with warnings.catch_warnings(action="error"):
+        jl.fit(model, X.astype(float), y)
+        jl.fit(model, (X[:, :1] - 2009) ** np.float32([1, 2]), y)
+        jl.fit(model, X[:, 1:], 8 * X[:, 1])  # its scores are as rounded as y itself
