@@ -20,7 +20,7 @@ from jaxlin._problem.blocks import Blocks, block_rows
 from jaxlin._problem.problem import Problem
 from jaxlin._problem.rows import Rows, finite
 
-ROWS_A_COLUMN = 4  # in a block that is likely to have every direction
+ROWS_A_COLUMN, SPARE_ROWS = 4, 64  # in a block that is likely to have every direction
 AUDIBLE = 0.1  # of a typical row's slope or curvature
 
 
@@ -72,7 +72,7 @@ def _surplus(gram: Array, rows: Rows, shared: Array, floor: Array) -> tuple[Arra
     tol, (n, p) = tolerances(gram), rows.design.shape
     share, weight = tol.quasi_newton_step / tol.newton_step, rows.weights.sum()
     rounding = share * tol.resolved * diagonal_of(gram) + tol.eps * floor
-    blocks = Blocks(n, ROWS_A_COLUMN * p + min(int(3 * share * n), block_rows(p)))
+    blocks = Blocks(n, ROWS_A_COLUMN * p + int(np.clip(3 * share * n, SPARE_ROWS, block_rows(p))))
 
     def more(state: tuple) -> tuple:
         block = rows.sample(blocks, state[0])
