@@ -24,6 +24,7 @@ OUTLIER = 5  # the same
 MISLEADING = 2  # the same, or its reciprocal, where errors and intervals go by the scale
 ROUGH = 0.01  # of a link's unit, or of the spread of y: a score's rounding that matters
 NORMAL_MAD = 0.6745
+SAMPLED = 100  # rows that show a column's typical size
 CHANCE = 4  # over the root of the rows to spare: how far the log of that scale may stray by luck
 NO_CURVATURE = (
     "If nearly all rows are outliers, the objective has no curvature in some direction: give the "
@@ -70,8 +71,7 @@ def check_scale(likelihood: Likelihood, table: Table, solution: Solution, infers
         residual = (
             np.asarray(table.y) - score - np.asarray(0 if table.offset is None else table.offset)
         )
-    if table.weights is not None:
-        residual = residual[np.asarray(table.weights) > 0]
+    residual = residual[_live(table)]
     gaps = np.abs(residual - np.median(residual))
     own = np.median(gaps) / NORMAL_MAD
     if len(gaps) < 3 * (d + 1) or own <= 1e3 * np.spacing(np.abs(residual).max()):
@@ -111,7 +111,7 @@ def check_cancellation(table: Table, result: Any) -> None:
     fit = getattr(result, "fit", result)
     if not (isinstance(fit, Fit) and readable(fit.params, table[:4]) and on_host(table.X)):
         return
-    rows, likelihood = _sample(table), fit.model.likelihood
+    rows, likelihood = _sample(_live(table)), fit.model.likelihood
     coef = np.abs(np.asarray(fit.coef))[is_ok(np.asarray(fit.status))]
     if not (len(rows) and coef.size):
         return
@@ -127,10 +127,8 @@ def check_cancellation(table: Table, result: Any) -> None:
         )
 
 
-def _sample(table: Table) -> np.ndarray:
-    """About a hundred of the rows that have weight."""
-    rows = _live(table)
-    return rows[:: len(rows) // 100 + 1]
+def _sample(rows: np.ndarray) -> np.ndarray:
+    return rows[:: len(rows) // SAMPLED + 1]
 
 
 def _live(table: Table) -> np.ndarray:
@@ -149,7 +147,7 @@ class FarEntry(NamedTuple):
 def far_entries(table: Table) -> Iterator[FarEntry]:
     """Values such as 1e20 for "missing", beside which the rest of a column loses its digits."""
     X, rows = np.asarray(table.X), _live(table)
-    sample = X[_sample(table)]
+    sample = X[_sample(rows)]
     middle = np.median(sample, axis=0)
     typical = np.median(np.abs(sample - middle), axis=0)
     with np.errstate(all="ignore"):

@@ -149,7 +149,7 @@ def quantile(likelihood: Likelihood, score: Array, variance: Array, levels: Arra
         return (_cdf(likelihood, score, deviation, y) - levels) / jnp.minimum(levels, 1 - levels)
 
     def mirrored(u: Array, args: Any) -> Array:
-        up = _outwards(args[-1])
+        up, *args = args
         return up * excess(up * u, args)
 
     args, guess = (likelihood, score, _deviation(variance), levels), jnp.zeros_like(levels) + score
@@ -158,14 +158,10 @@ def quantile(likelihood: Likelihood, score: Array, variance: Array, levels: Arra
     elif support == "positive":
         found = jnp.exp(zero_of(lambda u, args: excess(jnp.exp(u), args), guess, args, STRAIGHT))
     else:  # a lower end is rounded down, so that it takes in an atom such as a censored value
-        up = _outwards(levels)
-        found = up * zero_of(mirrored, up * guess, args, STRAIGHT)
+        up = jnp.where(levels < 0.5, -1, 1).astype(score.dtype)
+        found = up * zero_of(mirrored, up * guess, (up, *args), STRAIGHT)
     if _may_end(likelihood) and likelihood.cdf:  # at the answer a NaN is a fault, and no end
         share = likelihood.rowwise(likelihood.cdf, guess, found)
         found = jnp.where(jnp.isnan(share + _deviation(variance)), jnp.nan, found)
     least = 0.0 if support in ("count", "positive") else -jnp.inf
     return jnp.where(variance == jnp.inf, jnp.where(levels < 0.5, least, jnp.inf), found)
-
-
-def _outwards(levels: Array) -> Array:
-    return jnp.where(levels < 0.5, -1, 1)

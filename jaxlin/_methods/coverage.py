@@ -30,9 +30,10 @@ def say(likelihood: Likelihood, rows: Rows, level: Array) -> Array:
     An offset may mask it, or it may have no trials. In a Gram matrix it would seem to hold a
     direction that nothing does.
     """
-    if rows.score_shape:
-        return jnp.ones((), level.dtype)
-    sizes = jnp.abs(jnp.stack(likelihood.terms(level + rows.offset, rows.y)[1:], axis=1))
+    score = level + rows.offset
+    probe = jnp.zeros_like(score) + np.arange(1, likelihood.scores + 1, dtype=score.dtype)
+    sizes = jnp.abs(jnp.stack(likelihood.slopes_along(score, rows.y, probe), axis=1))
+    sizes = sizes.reshape(len(score), 2, -1).sum(axis=2)
     slope, curvature = (sizes / rows.sum(finite(sizes))).T
     return jnp.fmin((slope + curvature) / AUDIBLE, 1)
 

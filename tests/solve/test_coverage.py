@@ -77,6 +77,28 @@ def test_a_column_of_rows_that_say_nothing_keeps_the_priors_mean(dtype, scale, s
         assert fit.ok and abs(fit.coef[0]) < 1e-2
 
 
+def _multinomial(score, counts):
+    return counts @ jax.nn.log_softmax(jax.numpy.pad(score, (0, 1)))
+
+
+@pytest.mark.parametrize(("dtype", "scale"), [(np.float32, 30.0), (np.float64, 1e4)])
+@pytest.mark.parametrize("silenced_by", ["counts", "offset"])
+def test_so_does_one_with_several_scores(dtype, scale, silenced_by):
+    rng = np.random.default_rng(0)
+    X, heard = rng.normal(size=(N, D)).astype(dtype), np.arange(N)[:, None] >= 100
+    X[:, :1] = ~heard
+    y = np.eye(3, dtype=dtype)[
+        (X @ rng.normal(size=(D, 3)) / 5 + rng.gumbel(size=(N, 3))).argmax(1)
+    ]
+    if silenced_by == "counts":
+        likelihood = jl.likelihood(_multinomial, scores=2, targets=3, log_concave=True)
+        y, offset = y * heard, None
+    else:  # only one class is on offer
+        likelihood, offset = jl.categorical(3), np.where(heard | (y > 0), 0, -100).astype(dtype)
+    fit = jl.fit(jl.Model(likelihood, jl.gaussian_prior(scale)), X, y, offset=offset)
+    assert fit.ok and np.abs(fit.coef[0]).max() < 1e-2
+
+
 def test_lanes_inside_shard_map():
     X, score, rng = sites(0, np.float64)
     y, mesh = rng.poisson(np.exp(score)), jax.sharding.Mesh(np.array(jax.devices()[:1]), "lanes")
