@@ -24,6 +24,7 @@ OUTLIER = 5  # the same
 MISLEADING = 2  # the same, or its reciprocal, where errors and intervals go by the scale
 ROUGH = 0.01  # of a link's unit, or of the spread of y: a score's rounding that matters
 NORMAL_MAD = 0.6745
+LEAD_UP = 10, 10_000  # times smaller than a column's farthest entry
 SAMPLED = 100  # rows that show a column's typical size
 CHANCE = 4  # over the root of the rows to spare: how far the log of that scale may stray by luck
 NO_CURVATURE = (
@@ -93,16 +94,16 @@ def check_scale(likelihood: Likelihood, table: Table, solution: Solution, infers
 
 
 def check_far_entry(table: Table, solution: Solution, intercept: bool) -> None:
-    """Columns that share a fill value are copies but for rounding, which a prior lets pass."""
+    """Columns that one row dwarfs are copies but for rounding, which a prior lets pass."""
     if not readable(solution.rank, solution.status):
         return
     places = (table.X.shape[1] + intercept) * math.prod(solution.params.coef.shape[1:])
     cut = int(solution.rank) < places and int(solution.status) == Status.CONVERGED
     if not (cut and len(table.X) and readable(table[:4])):
         return
-    for one, other in itertools.pairwise(sorted(far_entries(table))):
-        if (one.row, one.value) == (other.row, other.value):
-            warn(f"Check {one}. So does {other.column}'s, and the two were fitted as copies.")
+    for one, other in itertools.pairwise(sorted(far for far in far_entries(table) if far.lone)):
+        if one.row == other.row:
+            warn(f"Check {one}. So does {other.column}'s, so rounding blurs the two.")
             return
 
 
@@ -139,6 +140,7 @@ class FarEntry(NamedTuple):
     row: int
     value: float
     column: str
+    lone: bool  # whether no entries lead up to it, as they do in a power or a bump
 
     def __str__(self) -> str:
         return f"X, {self.column}: its {self.value:g} in row {self.row} dwarfs the rest"
@@ -153,6 +155,8 @@ def far_entries(table: Table) -> Iterator[FarEntry]:
     with np.errstate(all="ignore"):
         suspects = (typical > 0) & ~(np.ptp(X, axis=0) * tolerances(X).tie <= typical)
     for j in np.flatnonzero(suspects).tolist():
-        row = rows[np.abs(X[rows, j] - middle[j]).argmax()]
-        if abs(X[row, j] - middle[j]) * tolerances(X).tie > typical[j]:
-            yield FarEntry(row, X[row, j], column_label(j, table.names))
+        gaps = np.abs(X[rows, j] - middle[j])
+        row, top = rows[gaps.argmax()], gaps.max()
+        if top * tolerances(X).tie > typical[j]:
+            lone = not np.any((gaps > top / LEAD_UP[1]) & (gaps < top / LEAD_UP[0]))
+            yield FarEntry(row, X[row, j], column_label(j, table.names), lone)

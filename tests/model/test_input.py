@@ -241,8 +241,17 @@ def test_columns_that_share_a_fill_value_warn_under_a_prior():
     X = np.float32(np.random.default_rng(0).normal(size=(60, 3)))
     y = X[:, 0] - X[:, 1]
     X[3, :2] = -999_999_999
-    with pytest.warns(UserWarning, match="column 0: its -1e.09 in row 3 .* fitted as copies"):
+    with pytest.warns(UserWarning, match="column 0: its -1e.09 in row 3 .* blurs the two"):
         jl.fit(jl.Model(jl.gaussian(1.0), jl.gaussian_prior(1.0)), X, y)
+
+
+def test_a_row_in_other_units_warns_where_it_spoils_a_wide_fit():
+    X = np.float32(np.random.default_rng(0).normal(size=(30, 100)))
+    y = X[:, 0] - X[:, 1]
+    X[3] *= 1e6
+    with pytest.warns(UserWarning) as caught:
+        jl.fit(jl.Model(jl.gaussian(1.0), jl.gaussian_prior(1.0)), X, y)
+    assert any("in row 3 dwarfs the rest" in str(each.message) for each in caught)
 
 
 def test_narrow_bumps_are_no_fill_values():
