@@ -15,7 +15,7 @@ from jaxlin._linalg.compensated import pair
 from jaxlin._problem.accurate import accurate_terms
 from jaxlin._problem.blocks import positions
 from jaxlin._problem.curvature import Curvature
-from jaxlin._problem.problem import Problem
+from jaxlin._problem.problem import ROUNDINGS, Problem
 from jaxlin._problem.rows import Rows
 
 COMPLEMENT = 0.1  # leverages sum to at most p, so about p rows at most can be below this
@@ -53,14 +53,13 @@ def sharpened(plain: Step, problem: Problem, theta: Array, at: Curvature, h: Arr
 
     u = basis.T @ rows.total(picked, slot)
     v, q = basis @ (variance[:, None] * u), variance @ u**2
-    if penalty.dense:  # its basis has directions that no row sees, where `u` is only rounding
-        residual = rows.total(missed, slot, h) - penalty.hessian_times(theta, v)
-        v += basis @ (variance[:, None] * (basis.T @ residual))
+    # Unrefined, the factor's error in `v` would pass for what the other rows know.
+    residual = rows.total(missed, slot, h) - penalty.hessian_times(theta, v)
+    v += basis @ (variance[:, None] * (basis.T @ residual))
     of_prior = jnp.sum(v * penalty.hessian_times(theta, v), axis=0)
     complement = (rows.total(others, slot, h) + of_prior) / q
 
-    rounding = 8 * jnp.finfo(q.dtype).eps * jnp.sqrt(_amplification(problem, at, h))
-    alone = high & (complement <= rounding**2)[slot]
+    alone = high & (complement <= _rounding(problem, at, h))[slot]
     return Step(
         slope=jnp.where(high, _accurate_slopes(problem, theta, at, h), plain.slope),
         complement=jnp.where(high, complement[slot], plain.complement),
@@ -89,10 +88,13 @@ def _retreat(problem: Problem, theta: Array, at: Curvature, v: Array, curvature:
     return jnp.where(noise @ noise <= RESOLVED**2 * squares, retreat, jnp.nan)
 
 
-def _amplification(problem: Problem, at: Curvature, h: Array) -> Array:
-    """How much the whitened rows magnify the rounding in `Z`, squared."""
-    column_max = problem.per_place(problem.column_max, 1)
-    return problem.rows.sum(jnp.abs(h)) * (column_max**2 @ at.basis**2) @ at.variance
+def _rounding(problem: Problem, at: Curvature, h: Array) -> Array:
+    """The complement that rounding alone could give: of products with `Z`, and of storing `X`."""
+    sizes = problem.per_place(
+        ROUNDINGS * problem.column_max + jnp.abs(problem.rows.centre), ROUNDINGS
+    )
+    whitened = (sizes**2 @ at.basis**2) @ at.variance
+    return jnp.finfo(h.dtype).eps ** 2 * problem.rows.sum(jnp.abs(h)) * whitened
 
 
 def _accurate_slopes(problem: Problem, theta: Array, at: Curvature, h: Array) -> Array:

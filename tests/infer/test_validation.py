@@ -46,6 +46,21 @@ def test_gaussian_loo_equals_refits_at_any_leverage(shape):
     )
 
 
+@pytest.mark.parametrize(("level", "scale"), [(0, np.inf), (100, np.inf), (0, 1e4)])
+def test_a_row_may_be_alone_in_breaking_a_relation_between_columns(level, scale):
+    model = jl.Model(jl.gaussian(1.0), jl.gaussian_prior(scale))
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        X, y = level + rng.normal(size=(12, 3)), rng.normal(size=12)
+        X[:, 0] = 0.3 * X[:, 1] + X[:, 2]
+        X[0, 0] += 0.01
+        found, centre = jl.loo(model, X, y), X[1:].mean(axis=0)
+        U, s, Vt = np.linalg.svd(X[1:] - centre, full_matrices=False)
+        coef = (y[1:] @ U * s / (s**2 + scale**-2))[:2] @ Vt[:2]
+        assert_allclose(found.score[0], y[1:].mean() + (X[0] - centre) @ coef, atol=1e-6)
+        assert found.reliable[0] == (scale < np.inf)
+
+
 def test_fast_declines_a_leverage_near_one():
     X, y = sample("real", 60, 3)
     X[:, 0] = np.arange(len(y)) == 1
