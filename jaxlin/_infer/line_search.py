@@ -1,5 +1,7 @@
 """Minimising a costly function of one number: a grid, golden sections, then a parabola.
 
+The sections search the grid's lowest valley, and then any other that might be deeper.
+
 The variable is `u`, and the function is even in it, so that 0 is an ordinary smooth minimum. It is
 called in one place, so that under `jit` it compiles once. Otherwise NumPy does the rest.
 """
@@ -17,14 +19,21 @@ from jaxlin._jax.stages import glue
 GRID, FINE_GRID = 31, 301
 FIRST = 0.03  # the least point of the grid above 0
 NEGLIGIBLE_COST = 0.05  # nats: the most by which an end may be worse, and count as level
+DEPTH = 0.25  # of a valley below its point of the grid, over its steeper side; a parabola's is half
 GOLDEN = (3 - 5**0.5) / 2
+
+
+class Bracket(NamedTuple):
+    points: Array  # three in order, the middle one the best
+    heights: Array  # their costs
 
 
 class Search(NamedTuple):
     grid: Array
     costs: Array
-    bracket: Array  # three points in order, the middle one the best
-    heights: Array  # their costs
+    opened: Array  # the grid's points whose valleys have been searched
+    bracket: Bracket
+    best: Bracket
     trial: Array
     horizon: Array  # the `sinh u` from which a rising cost ends the grid
     saw_nan: Any  # whether a cost that counts was NaN
@@ -53,12 +62,39 @@ def search(
 def _begin(xp: Any, top: Any, shares: Any) -> Search:
     shares = shares.astype(top.dtype)
     grid = xp.arcsinh(xp.append(0 * top, FIRST * (top / FIRST) ** shares))
-    zero, first, never = 0 * grid, grid[:3], grid[0] + np.inf
-    return Search(grid, zero, first, first, grid[0], never, np.False_, np.int32(0), np.True_)
+    zero, never, no = 0 * grid, grid[0] + np.inf, np.False_
+    none = Bracket(zero[:3], zero[:3] + never)
+    return Search(grid, zero, zero > 0, none, none, grid[0], never, no, np.int32(0), ~no)
 
 
 @glue
 def _advance(xp: Any, state: Search, spread: Any, cost: Any, worst_loss: Any) -> Search:
+    size, state = len(state.grid), _along_grid(xp, state, spread, cost, worst_loss)
+    bracket = _either(xp, state.turns > size, _narrowed(xp, state.bracket, cost), state.bracket)
+    best = _either(xp, bracket.heights[1] <= state.best.heights[1], bracket, state.best)
+    wide = bracket.points[2] - bracket.points[0] > np.finfo(cost.dtype).eps ** 0.25
+
+    hopes = xp.where(state.opened, np.inf, _hopes(xp, state.costs))
+    place = xp.argmin(xp.where(state.turns == size, state.costs, hopes))
+    worth = hopes[place] + xp.maximum(_rounding(hopes[place]), NEGLIGIBLE_COST) < best.heights[1]
+    opening = (state.turns >= size) & ~wide & worth
+    around = xp.minimum(place + xp.arange(-1, 2), size - 1)
+    points = xp.sign(around).astype(cost.dtype) * state.grid[abs(around)]
+    bracket = _either(xp, opening, Bracket(points, state.costs[abs(around)]), bracket)
+
+    on_grid = state.turns < size
+    u = xp.where(on_grid, state.grid[xp.minimum(state.turns, size - 1)], _golden(xp, bracket))
+    return state._replace(
+        opened=state.opened | (opening & (xp.arange(size) == place)),
+        bracket=bracket,
+        best=best,
+        trial=abs(xp.sinh(u)),
+        running=on_grid | wide | opening,
+    )
+
+
+def _along_grid(xp: Any, state: Search, spread: Any, cost: Any, worst_loss: Any) -> Search:
+    """Count the turn, and record its cost if it was one of the grid's."""
     size = len(state.grid)
     costs, turns = xp.where(xp.arange(size) == state.turns, cost, state.costs), state.turns + 1
     last = costs[xp.clip(state.turns - 1, 0, size - 1)]
@@ -71,35 +107,45 @@ def _advance(xp: Any, state: Search, spread: Any, cost: Any, worst_loss: Any) ->
     unknown = xp.isnan(costs) & (turns == size)
     saw_nan = state.saw_nan | unknown.any() | (xp.isnan(cost) & (turns > size))
     costs = xp.where(unknown, np.inf, costs)
-    around = xp.minimum(xp.argmin(costs) + xp.arange(-1, 2), size - 1)
-    opening = xp.sign(around).astype(cost.dtype) * state.grid[abs(around)], costs[abs(around)]
-
-    u = _golden(xp, state.bracket)
-    order = xp.where(u > state.bracket[1], np.array([0, 1, 3, 2]), np.array([0, 3, 1, 2]))
-    points, heights = xp.append(state.bracket, u)[order], xp.append(state.heights, cost)[order]
-    kept = xp.arange(3) + (heights[2] < heights[1])
-    bracket = xp.where(turns > size, points[kept], opening[0])
-    heights = xp.where(turns > size, heights[kept], opening[1])
-
-    trial = xp.where(turns < size, state.grid[xp.minimum(turns, size - 1)], _golden(xp, bracket))
-    wide = bracket[2] - bracket[0] > np.finfo(cost.dtype).eps ** 0.25
-    running = (turns < size) | (wide & (heights[1] < np.inf))
-    trial = abs(xp.sinh(trial))
-    return Search(state.grid, costs, bracket, heights, trial, horizon, saw_nan, turns, running)
+    return state._replace(costs=costs, horizon=horizon, saw_nan=saw_nan, turns=turns)
 
 
-def _golden(xp: Any, bracket: Any) -> Any:
+def _hopes(xp: Any, costs: Any) -> Any:
+    """How low the valley at each point of the grid may go, and `inf` where there is none."""
+    rises = xp.stack([xp.append(costs[1], costs[:-1]), xp.append(costs[1:], costs[-1])]) - costs
+    depth = DEPTH * xp.where(rises < np.inf, rises, 0).max(axis=0)
+    return xp.where((rises >= 0).all(axis=0), costs - depth, np.inf)
+
+
+def _golden(xp: Any, bracket: Bracket) -> Any:
     """The next point, in the longer side."""
-    left, right = bracket[0] - bracket[1], bracket[2] - bracket[1]
-    return bracket[1] + GOLDEN * xp.where(right > -left, right, left)
+    left, _, right = bracket.points - bracket.points[1]
+    return bracket.points[1] + GOLDEN * xp.where(right > -left, right, left)
+
+
+def _narrowed(xp: Any, bracket: Bracket, cost: Any) -> Bracket:
+    """Given the cost at the golden point."""
+    u = _golden(xp, bracket)
+    order = xp.where(u > bracket.points[1], np.array([0, 1, 3, 2]), np.array([0, 3, 1, 2]))
+    points, heights = xp.append(bracket.points, u)[order], xp.append(bracket.heights, cost)[order]
+    kept = xp.arange(3) + (heights[2] < heights[1])
+    return Bracket(points[kept], heights[kept])
+
+
+def _rounding(cost: Any) -> Any:
+    return 64 * np.finfo(cost.dtype).eps * (1 + abs(cost))
+
+
+def _either(xp: Any, flag: Any, one: Bracket, other: Bracket) -> Bracket:
+    return Bracket(*(xp.where(flag, a, b) for a, b in zip(one, other, strict=True)))
 
 
 @glue
 def _finish(xp: Any, state: Search) -> tuple[Any, Any, Any]:
-    (a, _, c), (fa, _, fc) = state.bracket - state.bracket[1], state.heights - state.heights[1]
+    (a, _, c), (fa, _, fc) = (three - three[1] for three in state.best)
     vertex = (a**2 * fc - c**2 * fa) / (a * fc - c * fa) / 2
-    u, least = state.bracket[1] + xp.where((a < vertex) & (vertex < c), vertex, 0), state.heights[1]
+    u = state.best.points[1] + xp.where((a < vertex) & (vertex < c), vertex, 0)
+    least = state.best.heights[1]
     ends = state.costs[np.array([0, -1])]
-    rounding = xp.minimum(64 * np.finfo(u.dtype).eps * (1 + abs(least)), NEGLIGIBLE_COST)
-    level = (ends <= least + rounding) & (ends < np.inf)
+    level = (ends <= least + xp.minimum(_rounding(least), NEGLIGIBLE_COST)) & (ends < np.inf)
     return abs(xp.sinh(u)), level, (least < np.inf) & ~state.saw_nan

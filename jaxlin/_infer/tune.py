@@ -51,8 +51,8 @@ def tune(
 
     It searches one factor that widens the whole prior, or for your own prior its one `positive`
     hyperparameter. An unknown noise scale is tuned too. An optimum at the boundary is exactly 0 or
-    `inf`. Flat and pinned coefficients stay so. A grid of one or two scales a decade picks the
-    valley, so a narrower dip can be missed. The other arguments are those of `fit`.
+    `inf`. Flat and pinned coefficients stay so. A grid of one or two scales a decade finds the
+    valleys, so a narrower dip can be missed. The other arguments are those of `fit`.
 
     Args:
         criterion: "evidence" maximises `log_evidence`, and "loo" minimises `loo`'s mean loss.

@@ -11,6 +11,19 @@ from support import central_difference, exact_loo, sample
 import jaxlin as jl
 
 
+def test_the_deepest_valley_need_not_hold_the_lowest_point_of_the_grid():
+    rng = np.random.default_rng(132)
+    units = np.where(np.arange(12) < rng.integers(1, 12), 1, 10.0 ** rng.uniform(0.5, 3))
+    X = rng.normal(size=(60, 12)) * units
+    y = X @ (rng.normal(size=12) / units * rng.choice([0.2, 0.3, 0.5])) + rng.normal(size=60)
+    U, s, _ = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)
+    scales = np.geomspace(1e-6, 10, 20_000)
+    variances = 1 + np.outer(scales, s) ** 2
+    costs = np.sum((y @ U) ** 2 / variances + np.log(variances), axis=1)
+    found = jl.tune(jl.Model(jl.gaussian(1.0), jl.gaussian_prior(1.0)), X, y)
+    assert_allclose(found.model.prior.scale, scales[costs.argmin()], rtol=1e-3)
+
+
 def test_evidence_matches_bayesian_ridge_from_any_start():
     X, y = sample(d=5)
     priors = dict.fromkeys(["alpha_1", "alpha_2", "lambda_1", "lambda_2"], 0)
