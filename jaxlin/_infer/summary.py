@@ -134,10 +134,14 @@ def _clusters(groups: Any, asked: Request) -> Any:
 
 def _check_residuals(asked: Request, result: Summary) -> None:
     n, dof = float(result.n), float(result.dof)
-    if (estimates_noise(result.fit.model) or result._style.sandwich == "HC1") and n <= dof + 1e-3:
+    corrected = result._style.sandwich == "HC1"
+    if (estimates_noise(result.fit.model) or corrected) and n <= dof + 1e-3:
+        advice = (
+            noise_advice(asked) if estimates_noise(result.fit.model) else 'Use "HC0", not "HC1".'
+        )
         raise ValueError(
             f"There are too few rows for a variance: {n:g} rows leave no residual degrees of "
-            f"freedom after {dof:.0f} parameters. {noise_advice(asked)}"
+            f"freedom after {dof:.0f} parameters. {advice}"
         )
     if reason := unsound_errors(result):
         warn(reason)
