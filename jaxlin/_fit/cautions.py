@@ -117,10 +117,12 @@ def check_cancellation(table: Table, result: Any) -> None:
     if not (len(rows) and coef.size):
         return
     X, y, eps = np.asarray(table.X)[rows], np.asarray(table.y)[rows], np.finfo(coef.dtype).eps
+    if np.shape(table.offset) == table.y.shape:
+        y = y - np.asarray(table.offset)[rows]
     with np.errstate(all="ignore"):
         error = eps * np.tensordot(np.abs(X).mean(axis=0), coef, (0, 1)).max()
         unit = 1 if likelihood.linked else y.std() + np.abs(y).max() * 4 * eps / ROUGH
-    if error > ROUGH * unit:
+    if error > ROUGH * unit > 0:
         warn(
             f"The terms of a score cancel, so in {coef.dtype} scores from these parameters may be "
             f"off by {error:.1g}, in predictions and held-out losses. Centre large columns, such "

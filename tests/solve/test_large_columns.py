@@ -317,6 +317,12 @@ def test_a_lasso_tells_a_year_from_its_square_and_warns_that_they_cancel(rate):
     assert_allclose(fit.coef, jl.fit(model, X.astype(float), y.astype(float)).coef, rtol=1e-4)
 
 
+def test_a_response_that_is_all_in_the_offset_is_no_cancellation():
+    X = np.random.default_rng(0).normal(size=(50, 4))
+    fit = jl.fit(jl.Model(jl.gaussian(1.0)), X[:, :3], np.ones(50), offset=X @ [1, 2, 3, 1e-3])
+    assert_allclose(fit.coef, [-1, -2, -3], atol=1e-3)
+
+
 def test_only_scores_that_rounding_spoils_are_warned_of():
     (X, y), model = three_years(), jl.Model(jl.gaussian(1.0), jl.gaussian_prior(1e6))
     with pytest.warns(UserWarning, match="held-out losses"):
