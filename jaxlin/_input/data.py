@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxlin._input.arrays import as_dtype, working_dtype
 from jaxlin._input.designs import Terms, check_formula, check_measured, check_positions
-from jaxlin._input.padding import MOST_SCORES, padded, padded_shape, trimmed
+from jaxlin._input.padding import MOST_SCORES, padded, padded_shape, repeating, trimmed
 from jaxlin._input.tables import Table, per_feature, shaped
 from jaxlin._input.validity import NO_WEIGHT, check_values, is_label, readable
 from jaxlin._jax.pytree import Replaceable, Static, pytree, traced
@@ -140,8 +140,9 @@ def read(
         offset = np.zeros((n, *likelihood.score_shape), X.dtype) + (
             0 if offset is None else np.asarray(offset)
         )
-        y, weights, offset = (padded(column, shape[0]) for column in (y, weights, offset))
-        data = Data(padded(X, *shape), y, weights, offset, present=np.arange(shape[1]) < d)
+        X, y, offset = (repeating(column, 0, shape[0]) for column in (X, y, offset))
+        weights, present = padded(weights, shape[0]), np.arange(shape[1]) < d
+        data = Data(padded(X, *shape), y, weights, offset, present)
     if copy:
         data = jax.tree.map(lambda a: a if isinstance(a, jax.Array) else np.array(a), data)
     if not building():  # once, and not again for each stage

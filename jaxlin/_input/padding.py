@@ -1,6 +1,7 @@
 """Padding small host arrays to a few sizes, so that a new shape seldom compiles.
 
-Rows are padded with weight 0, and columns with coefficients pinned at 0. Both mean "absent".
+Rows are padded with weight 0, and columns with coefficients pinned at 0. Both mean "absent". Such
+a row repeats the last one, since a density may overflow on zeros that lie far from the data.
 """
 
 import functools
@@ -37,6 +38,11 @@ def padded(array: Any, *lengths: int) -> np.ndarray:
     return result
 
 
+def repeating(array: Any, start: int, length: int) -> np.ndarray:
+    """So many rows from `start` on, with the last repeated as often as it takes."""
+    return np.asarray(array).take(np.arange(start, start + length), axis=0, mode="clip")
+
+
 def trimmed(array: Any, length: int, axis: int = 0) -> jax.Array:
     """The first `length` entries along an axis, as a JAX array."""
     if array.shape[axis] == length:
@@ -47,7 +53,7 @@ def trimmed(array: Any, length: int, axis: int = 0) -> jax.Array:
 
 
 def row_by_row(fn: Callable[..., Any], shared: Any, *columns: Any, heavy: bool = False) -> Any:
-    """`fn(shared, *columns)` as a stage, if it treats each row alone. Padding repeats a row.
+    """`fn(shared, *columns)` as a stage, if it treats each row alone.
 
     A `heavy` stage does so much for each row that it always needs the optimiser. Padding would
     cost it seconds, so it takes the rows in pieces of the least size.
@@ -57,8 +63,7 @@ def row_by_row(fn: Callable[..., Any], shared: Any, *columns: Any, heavy: bool =
         return staged(*columns)
 
     def piece(start: int) -> Any:
-        rows = np.minimum(np.arange(start, start + size), n - 1)
-        return staged(*jax.tree.map(lambda column: np.asarray(column)[rows], columns))
+        return staged(*jax.tree.map(lambda column: repeating(column, start, size), columns))
 
     size = ROWS[0] if heavy else shape[0]
     first, *rest = map(piece, range(0, n, size))

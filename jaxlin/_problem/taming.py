@@ -43,7 +43,10 @@ def guarded(terms: Callable[[Likelihood, Array, Array], Any]) -> Callable[[Any, 
     """`terms` of a problem's rows at given scores, and 0 for one that is not kept."""
 
     def plain(likelihood: Likelihood, score: Array, y: Array, live: Array) -> Any:
-        return _only(live | _is_tame(likelihood, score, y), terms(likelihood, score, y), 0)
+        values, kept = terms(likelihood, score, y), _is_tame(likelihood, score, y)
+        for value in jax.tree.leaves(values) if likelihood.may_vanish else ():
+            kept &= by_row(jnp.isfinite(value), 1)
+        return _only(live | kept, values, 0)
 
     def safe(likelihood: Likelihood, *rows: Array) -> Any:
         seen = tamed(likelihood, *rows)
@@ -61,15 +64,18 @@ def _is_tame(likelihood: Likelihood, score: Array, y: Array) -> Array:
 
 
 def _is_smooth(likelihood: Likelihood, score: Array, y: Array) -> Any:
-    """A density may be finite at the edge of its support, as a gamma of shape 1 is at 0."""
-    if not (likelihood.may_vanish and likelihood.hyper):
+    """Whether two derivatives are finite, as they may not be in a density of the user's own.
+
+    A gamma of shape 1 is finite at the edge of its support. Those of `log(pdf)` overflow first.
+    """
+    if not likelihood.may_vanish:
         return True
-    hyper = jax.tree.map(lambda a: jnp.asarray(a, score.dtype), likelihood.hyper)
-    along = jax.tree.map(jnp.ones_like, hyper)
-    _, slope = jax.jvp(
-        lambda hyper: likelihood.with_hyper(hyper).loss(score, y), (hyper,), (along,)
-    )
-    return jnp.isfinite(slope)
+    at = score, jax.tree.map(lambda a: jnp.asarray(a, score.dtype), likelihood.hyper)
+
+    def slope(fn: Callable) -> Callable:
+        return lambda *at: jax.jvp(fn, at, jax.tree.map(jnp.ones_like, at))[1]
+
+    return jnp.isfinite(slope(slope(lambda s, hyper: likelihood.with_hyper(hyper).loss(s, y)))(*at))
 
 
 def _only(kept: Array, values: Any, otherwise: Any) -> Any:
