@@ -65,6 +65,10 @@ REDUNDANT = (
     "linearly dependent, or the scores can stand in for {}, as an intercept or a full set of "
     "dummies can for cut points. Drop the redundant columns, or set intercept=False."
 )
+UNBOUNDED = (
+    "the estimate of {} runs to infinity, as a cut point does if no row lies beyond it. Leave that "
+    "part out of the model. If instead the data are separable, add a prior."
+)
 RAN_AWAY = (
     "the data are separable, and the criterion is best under the widest prior, so a scale ran to "
     "its limit and the coefficients are no estimate. Try the other criterion, or fix the scale."
@@ -145,6 +149,8 @@ def advice(status: Status, result: Any, counts: Counts = None) -> str:
                     "or a variance component is absent, so no value within its range is best. "
                     f"Give {name} a value, or drop it from the model."
                 )
+    if away := [name for name in likelihood.locations if np.isinf(likelihood.hyper[name]).any()]:
+        return UNBOUNDED.format(" and ".join(away))
     if likelihood.support == "classes" and counts is not None and not np.all(found := counts()):
         absent = np.flatnonzero((found.reshape(-1, likelihood.scores) == 0).any(axis=0))
         return (

@@ -2,7 +2,8 @@
 
 On the log scale a boundary is infinitely far, and Newton's steps towards it do not shrink. So a
 step that is as long as the last doubles the stride, and one that gains nothing is a limit. Towards
-an inflection, as at a skew of 0, they halve. A stride of three takes the search past it.
+an inflection, as at a skew of 0, they halve. A stride of two would land on its very centre,
+and one of three takes the search past it.
 """
 
 import math
@@ -26,7 +27,7 @@ PATIENCE = 100
 RESTARTS = 3
 LONGEST = 2.0  # a first step on the log scale
 STEADY = 0.8  # of the last step: one that is not shrinking
-HALVING, CLOSE = (0.4, 0.6), 1e-3  # the same near an inflection, and a row's decrement there
+HALVING, CLOSE = 0.4, 1e-3  # the least near an inflection, and a row's decrement there
 BLUR = 0.2  # of the bound on a curvature's error: what it does to the profile's, as measured
 NUDGE = 0.5  # standard errors
 SETTLED = 0.3  # a change in the Hessian's log-determinant; near an inflection it is log 2
@@ -85,13 +86,13 @@ def advance(
     newton, convex, singular, log_det = _newton(likelihood, sums, hessian, ~at_limit, blur)
     decrement = -sums.gradient @ newton / problem.weight
     steady = newton * search.newton >= STEADY * search.newton**2 + jnp.finfo(phi.dtype).tiny
-    stride, step = _stride(search, newton, positive, steady, decrement)
+    settled = jnp.abs(log_det - search.log_det) < SETTLED
+    stride, step = _stride(search, newton, positive, steady, ~settled & (decrement < CLOSE))
 
     small = _is_small(search, newton, positive)
     converged = convex & small.all() & (decrement <= tol.newton_step**2)
-    converged &= positive.all() | (jnp.abs(log_det - search.log_det) < SETTLED)
-    futile = steady & ~small & (decrement <= tol.eps**0.75)
-    futile &= positive | (jnp.abs(phi) > jnp.abs(search.origin) + 1)
+    converged &= positive.all() | settled
+    futile = _is_futile(problem, search, sums, newton, steady & ~small, decrement)
     edge = _boundary(problem, search, sums, futile)
     status = jnp.where(singular, int(Status.RANK_DEFICIENT), int(Status.CONVERGED))
     status = jnp.where(converged, status, search.status)
@@ -131,12 +132,12 @@ def advance(
 
 
 def _stride(
-    search: Search, newton: Array, positive: np.ndarray, steady: Array, decrement: Array
+    search: Search, newton: Array, positive: np.ndarray, steady: Array, bending: Array
 ) -> tuple[Array, Array]:
     """The stride, and the step that it makes of Newton's. On the log scale both have a bound."""
     ratio, most = newton / search.newton, _far(newton) / 3
-    halving = ~positive & (HALVING[0] < ratio) & (ratio < HALVING[1]) & (decrement < CLOSE)
-    stride = jnp.where(steady, 2 * search.stride, jnp.where(halving, 3, 1))
+    halving = ~positive & bending & (ratio > HALVING)
+    stride = jnp.maximum(jnp.where(steady, 2 * search.stride, 1), jnp.where(halving, 3, 1))
     longest = jnp.max(jnp.where(positive, jnp.abs(newton), 0))
     step = stride * newton * jnp.minimum(1, LONGEST / longest)
     return stride, jnp.where(positive, jnp.clip(step, -most, most), step)
@@ -147,6 +148,22 @@ def _is_small(search: Search, newton: Array, positive: np.ndarray) -> Array:
     unit = jnp.where(positive, 1, jnp.abs(search.trial) + jnp.abs(search.origin))
     shrunk = ~positive & (10 * jnp.abs(newton) <= jnp.abs(search.newton))
     return shrunk | (jnp.abs(newton) <= unit * tolerances(newton).newton_step)
+
+
+def _is_futile(
+    problem: Problem, search: Search, sums: Joint, newton: Array, going: Array, decrement: Array
+) -> Array:
+    """Whether a place's steps are still `going`, but gain nothing.
+
+    A location that runs away loses its own curvature, and after a long stride all of it. One that
+    drifts because θ can make up for it does not.
+    """
+    positive = marked(problem.likelihood, problem.likelihood.positive)
+    own, nothing = jnp.abs(jnp.diag(sums.hessian)), tolerances(problem).eps ** 0.75
+    flat = newton**2 * own <= nothing * problem.weight
+    away = positive | (flat & (jnp.abs(search.trial) > jnp.abs(search.origin) + 1))
+    vanished = ~positive & (search.stride > 1) & (sums.gradient == 0) & (own == 0)
+    return (going & away & (decrement <= nothing)) | vanished
 
 
 def _newton(

@@ -1,5 +1,6 @@
 """Hyperparameters that are fitted with the coefficients."""
 
+import itertools
 from unittest import mock
 
 import jax
@@ -193,6 +194,70 @@ def test_the_search_passes_an_inflection(skew, start):
 
     best = optimize.minimize(loss, [skew, 0, 1, -1, 0]).x
     assert_allclose(fit.model.likelihood.hyper["alpha"], best[0], rtol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_it_does_so_in_float32(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(500, 2))
+    y = X @ [1, -1] + stats.skewnorm.rvs(-2, size=500, random_state=rng)
+    for start, unit in itertools.product([None, 0.0, 5.0], [1, 50]):
+        hyper = {"sigma": None, "alpha": start}
+        own = jl.likelihood(skew_normal, hyper=hyper, estimate=["alpha"], positive=["sigma"])
+        fit = jl.fit(jl.Model(own), np.float32(X), np.float32(unit * y))
+        assert -3 < fit.model.likelihood.hyper["alpha"] < -1
+
+
+def graded(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(250, 2))
+    return X, np.digitize(X @ [1, -1] + rng.logistic(size=250), [-1, 1])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shift", "atol"), [(np.float32, 100, 0.01), (np.float64, 3000, 1e-6)]
+)
+def test_cut_points_beside_uncentred_columns_do_not_run_away(dtype, shift, atol):
+    model = jl.Model(ordinal(3), intercept=False)
+    for seed in range(10):
+        X, y = graded(seed)
+        fit = jl.fit(model, dtype(X + shift), y)
+        assert_allclose(fit.coef, jl.fit(model, X, y).coef, atol=atol)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_grade_with_no_rows_has_no_cut_point(dtype):
+    for seed in range(3):
+        X, y = graded(seed)
+        with pytest.warns(jl.FitWarning, match="SEPARABLE.*cuts"):
+            jl.fit(jl.Model(ordinal(3), intercept=False), dtype(X), np.minimum(y, 1))
+
+
+def _log_of_pdf(score, y, sigma):
+    return jnp.log(norm.pdf(y, score, sigma))
+
+
+@pytest.mark.parametrize("level", [24, 30, 50])
+def test_a_density_may_overflow_on_absent_rows_of_zeros(level):
+    """Its third derivative does at the first level, its second at the next, and then its value."""
+    X, y = sample(n=50, d=2)
+    own = jl.likelihood(_log_of_pdf, hyper={"sigma": 1.0}, estimate=["sigma"], positive=["sigma"])
+    y = (
+        level
+        + (y - y.mean()) / jl.fit(jl.Model(jl.gaussian()), X, y).model.likelihood.hyper["scale"]
+    )
+    init = jl.fit(jl.Model(jl.gaussian()), X, y).params
+
+    def evidence(scale, likelihood):
+        model = jl.Model(likelihood, jl.gaussian_prior(scale))
+        return jl.posterior(model, X, y, init=init).log_evidence
+
+    known = jl.likelihood(_log_of_pdf, hyper={"sigma": 1.0})
+    assert_allclose(jax.grad(evidence)(1.0, known), jax.grad(evidence)(1.0, jl.gaussian(1.0)))
+    rows = np.pad(X, ((0, 3), (0, 0))), np.pad(y, (0, 3))
+    table = jl.summary(jl.Model(own), *rows, weights=np.arange(53) < 50, init=init, sandwich=True)
+    expected = jl.summary(jl.Model(jl.gaussian()), X, y, sandwich=True)
+    assert_allclose(table.stderr.coef, expected.stderr.coef, rtol=1e-6)
 
 
 def tobit(score, y, sigma):
