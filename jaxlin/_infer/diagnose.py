@@ -111,12 +111,12 @@ def _diagnose(asked: Request) -> Diagnostics:
     score = objective.scores(point.problem, point.theta)
     rows = point.problem.rows.replace(y=_information(point.problem, score))
     working = point.problem.replace(likelihood=WORKING, rows=rows, gram=None)
-    leverage = curvature(point._replace(problem=working), _leverages)
+    own = curvature(point._replace(problem=working), _own_variances)
     estimated = estimates_noise(asked.model), fitted.dispersion in fitted.estimate
-    status = solved.vouched(leverage).solution.status
+    status = solved.vouched(own).solution.status
     exact = _fits_exactly(point, fitted) if estimated[0] else np.False_
     found, dispersion = _influence(
-        point.problem, fitted, score, rows.y, leverage, status, exact, Static(estimated)
+        point.problem, fitted, score, rows.y, own, status, exact, Static(estimated)
     )
     check_noise(asked, status, dispersion)
     return Diagnostics(*map(asked.input.rows, found), status)  # type: ignore[call-arg]
@@ -157,8 +157,8 @@ def _information(problem: Problem, score: Array) -> Array:
 
 
 @over_rows
-def _leverages(problem: Problem, theta: Array, at: Curvature) -> Array:
-    return problem.each(lambda block: block.rows.y * own_variance(block, at))
+def _own_variances(problem: Problem, theta: Array, at: Curvature) -> Array:
+    return problem.each(own_variance, at)
 
 
 @stage
@@ -167,14 +167,15 @@ def _influence(
     fitted: Likelihood,
     score: Array,
     information: Array,
-    leverage: Array,
+    own: Array,
     status: Array,
     exact: Any,
     estimated: Static,
 ) -> tuple[tuple[Array, ...], Any]:
     """The rows' numbers, and the dispersion behind them.
 
-    `estimated` says whether least squares' noise was, and whether another dispersion was.
+    A leverage is a row's `information` times its `own` variance, and may underflow where that does
+    not. `estimated` says whether least squares' noise was, and whether another dispersion was.
     """
     likelihood: Likelihood = problem.likelihood
     rows, (noisy, dispersed) = problem.telling, estimated.value
@@ -183,9 +184,9 @@ def _influence(
     residual = goodness.pearson(goodness.undispersed(likelihood), seen.score, seen.y)
     standard = goodness.pearson(likelihood, seen.score, seen.y)
     assert residual is not None and standard is not None
-    share, tol = rows.one_repeat, tolerances(score)
+    share, leverage, tol = rows.one_repeat, information * own, tolerances(score)
     dof = weighted_sum(jnp.where(rows.weights > 1, rows.weights, 1), leverage)
-    alone = ~(1 - leverage > tol.factor)
+    alone = ~(1 - leverage > tol.complement)
     complement = jnp.where(alone, 1, 1 - leverage)
     squares, spare = weighted_sum(rows.weights, seen.only(standard**2)), rows.weights.sum() - dof
     spare = jnp.where(spare > tol.factor * problem.weight, spare, jnp.nan)
@@ -198,14 +199,12 @@ def _influence(
         without = jnp.where(swamped, squares, rest) / jnp.where(free, spare - share, 1)
         beyond = jnp.where(swamped, jnp.copysign(jnp.inf, lax.stop_gradient(standard)), 0)
         beyond = jnp.where(free, beyond, jnp.nan)
-    squared_slope = objective.row_slopes(problem, score) ** 2 / jnp.where(
-        information > 0, information, 1
-    )
+    moved = share * objective.row_slopes(problem, score) ** 2 * own / complement**2
     found = (
         fitted.means(score),
         rows.masked(residual, jnp.nan),
         leverage,
         rows.masked(standard / square_root(without * complement) + beyond + blank, jnp.nan),
-        rows.masked(share * squared_slope * leverage / complement**2 / (dispersion * dof) + blank),
+        rows.masked(moved / (dispersion * dof) + blank),
     )
     return tuple(values * jnp.where(is_ok(status), 1, jnp.nan) for values in found), dispersion

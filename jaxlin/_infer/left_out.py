@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin._infer import high_leverage
+from jaxlin._infer.high_leverage import COMPLEMENT, RESOLVED
 from jaxlin._jax.control import escalate
 from jaxlin._jax.derivatives import undefined
 from jaxlin._jax.lanes import in_groups
@@ -21,6 +22,7 @@ from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.factoring import Point, Use, curvature
 from jaxlin._problem.local import diagonal, hvp
 from jaxlin._problem.problem import Problem, over_rows, telling_rows
+from jaxlin._problem.rows import finite
 from jaxlin._problem.totals import Largest, Moments
 
 LOOSE_BOUND = 0.1  # on a complement's relative error, which it overstates some tenfold
@@ -79,7 +81,14 @@ def _cancels(problem: Problem, theta: Array, at: Curvature, least: Array) -> Arr
     tol, whole = tolerances(least), problem.reach(theta)
     swamping = whole / (whole - jnp.abs(theta[problem.coef_count :]).sum())
     limit = (at.error + tol.eps * jnp.fmax(swamping, 1)) / tol.factor
-    return least < jnp.minimum(limit, high_leverage.COMPLEMENT)
+    return least < jnp.minimum(limit, COMPLEMENT)
+
+
+def _blur(problem: Problem, score: Array, residual: Array, change: Array) -> Array:
+    """The scores' rounding, over a typical residual of a row that is left out."""
+    rows, (score, residual, change) = lax.stop_gradient((problem.rows, (score, residual, change)))
+    size, typical = (rows.sum(finite(jnp.abs(a))) for a in (score, residual + change))
+    return tolerances(score).eps * jnp.nan_to_num(size / typical).max()
 
 
 def _found(point: Point, plainly: Use, in_full: Use) -> Any:
@@ -149,7 +158,9 @@ def _step_back(problem: Problem, theta: Array, at: Curvature) -> LeftOut:
 
     # The derivatives are those of the plain formula, whose cancellation only the prior's survive.
     cancelled = least < tol.eps**0.75
-    for value in (rows.y, rows.weights, rows.offset, *problem.likelihood.hyper.values()):
+    blurred = least < jnp.minimum(_blur(problem, score, g / h, change) / tol.eps**0.25, COMPLEMENT)
+    change += undefined(1, cancelled | blurred, jnp.nan_to_num(rows.weights))
+    for value in (rows.y, rows.offset, *problem.likelihood.hyper.values()):
         change += undefined(1, cancelled, jnp.nan_to_num(value))
     change += objective.unless_rank_is_stable(1, step.alone.any(), problem)
     change += undefined(1, cancelled, rows.masked(rows.X.sum(axis=1)))
@@ -180,11 +191,14 @@ def _of_several(problem: Problem, theta: Array, at: Curvature) -> LeftOut:
             change += jnp.sum(shifts * along, axis=1, keepdims=True)
         inverse = jnp.linalg.inv(lax.stop_gradient(complement))
         inflation = jnp.trace(jnp.abs(inverse), axis1=1, axis2=2)
-        return score, change, 1 / (inflation - (h.shape[1] - 1))  # at most the least eigenvalue
+        least = 1 / (inflation - (h.shape[1] - 1))  # at most the least eigenvalue
+        return score, g / diagonal(h), change, least
 
-    score, change, complement = problem.each(moved)
+    score, residual, change, complement = problem.each(moved)
     if problem.likelihood.quadratic:  # every row is trusted, so none may be mostly rounding
         sound = at.error + tolerances(theta).eps <= LOOSE_BOUND * complement
+        blur = _blur(problem, score, residual, change)
+        sound &= complement > jnp.minimum(blur / RESOLVED, COMPLEMENT)
         change = change * jnp.where(sound | ~problem.rows.live, 1, jnp.nan)[:, None]
     reliable = _trusted(problem, score, change, complement)
     return LeftOut(score + change, reliable, losses_at(problem, score + change))
@@ -205,4 +219,4 @@ def _trusted(problem: Problem, score: Array, change: Array, complement: Array) -
         unit = jnp.minimum(problem.unit(slope, bend), lax.rsqrt(rows.masked(before).max(axis=0)))
     changed = jnp.abs(after - before) > jnp.maximum(jnp.abs(before), jnp.abs(after)) / 2
     long = (changed & (size > unit / 10)) | (size > unit)
-    return ~long.reshape(len(score), -1).any(axis=1) & (complement > high_leverage.COMPLEMENT)
+    return ~long.reshape(len(score), -1).any(axis=1) & (complement > COMPLEMENT)

@@ -52,12 +52,15 @@ def _meat(
 ) -> Meat:
     weights, rank = problem.telling.weights, at.rank.astype(theta.dtype)
     n, spare = weights.sum(), weights.sum() - rank
+    of_theta = slice(
+        len(at.variance)
+    )  # least squares' are in the units of y, and the rest have none
 
     def gradients(block: Problem) -> Array:
         return _gradients(block, theta, at, hypers, kind.value == "HC3")
 
     def floor(squares: Array) -> Array:
-        return tolerances(theta).cancelled * squares / jnp.maximum(rank, 1)
+        return tolerances(theta).cancelled * squares[of_theta].sum() / jnp.maximum(rank, 1)
 
     def products(block: Problem) -> Array:
         psi = gradients(block)
@@ -65,14 +68,17 @@ def _meat(
 
     if groups is None:
         matrix = problem.total(products)
-        return Meat(matrix * (n / spare if kind.value == "HC1" else 1), floor(matrix.trace()), None)
+        least = floor(matrix.diagonal())
+        return Meat(matrix * (n / spare if kind.value == "HC1" else 1), least, None)
     psi = weights[:, None] * problem.each(gradients)
     sums = segment_sum(psi, groups)
     count = jnp.sum(jax.ops.segment_sum(weights, groups, len(groups)) > 0, dtype=theta.dtype)
     factor = count / jnp.where(count > 1, count - 1, jnp.nan)
     matrix = outer_sum(sums, sums) * factor * ((n - 1) / spare if kind.value == "HC1" else 1)
-    whole = sums.sum(axis=0)  # it should be 0, so it shows the rounding of θ and of long sums
-    return Meat(matrix, floor(jnp.sum(psi**2) + matrix.trace()) + 4 * whole @ whole, count)
+    whole = sums.sum(axis=0)[of_theta]  # it should be 0, so it shows the rounding of θ and of sums
+    return Meat(
+        matrix, floor(jnp.sum(psi**2, axis=0) + matrix.diagonal()) + 4 * whole @ whole, count
+    )
 
 
 meat = over_rows(_meat, everything)
@@ -91,7 +97,7 @@ def _gradients(block: Problem, theta: Array, at: Curvature, hypers: Hypers, hc3:
             jnp.eye(scores, dtype=g.dtype) - share * h.reshape(-1, scores, scores) @ U @ U.mT
         )
         inverse = 1 / complement if scores == 1 else jnp.linalg.inv(complement)
-        alone = jnp.trace(jnp.abs(inverse), axis1=1, axis2=2) * tolerances(g).factor > 1
+        alone = jnp.trace(jnp.abs(inverse), axis1=1, axis2=2) * tolerances(g).complement > 1
         g = inverse @ g * jnp.where(alone, jnp.nan, 1)[:, None, None]
     psi, (likelihood, information) = jnp.sum(U * g, axis=1), hypers
     if not likelihood.estimate:

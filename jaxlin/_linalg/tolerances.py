@@ -14,6 +14,7 @@ class Tolerances(NamedTuple):
     null: float  # 5e-7, 2e-3: a share of variance in a null space that counts as none
     least_squares: float  # 2e-12, 1e-4: the error in norm that the fast method may leave
     factor: float  # 2e-9, 2e-4: the error that a fast factorisation may have
+    complement: float  # 1e-8, 6e-4: a `1 − leverage` that such an error could account for
     derivative: float  # 5e-7, 2e-3: the same, for a derivative under `fast()`
     resolved: float  # 4e-10, 7e-5: a scaled Hessian's least eigenvalue that steps can resolve
     newton_step: float  # 2e-5, 8e-3: a last Newton step, which leaves about its square
@@ -37,6 +38,7 @@ def tolerances(like: Any) -> Tolerances:
         null=eps**0.4,
         least_squares=min(1e4 * eps, 1e-4),
         factor=eps**0.55,
+        complement=4 * eps**0.55,
         derivative=eps**0.4,
         resolved=eps**0.6,
         newton_step=eps**0.3,

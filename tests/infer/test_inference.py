@@ -131,6 +131,37 @@ def test_clustered_errors_do_not_depend_on_the_weights_units():
     assert_allclose(light.stderr.coef, plain.stderr.coef, rtol=1e-4, equal_nan=False)
 
 
+@pytest.mark.parametrize(("dtype", "unit"), [(np.float32, 1e-3), (np.float64, 1e-9), (float, 1e9)])
+@pytest.mark.parametrize("groups", [None, np.arange(60) % 10], ids=["rows", "groups"])
+def test_sandwich_errors_are_in_the_units_of_y(dtype, unit, groups):
+    X, y = sample(n=60)
+    table = jl.summary(
+        OLS, X.astype(dtype), (unit * y).astype(dtype), sandwich="HC1", groups=groups
+    )
+    options = ("HC1", None) if groups is None else ("cluster", {"groups": groups})
+    peer = sm.OLS(y, with_constant(X)).fit("pinv", *options)
+    assert_allclose(flat(table.stderr), unit * peer.bse, rtol=1e-4)
+    assert_allclose(table.test("x0").p_value, table.p_value.coef[0], rtol=1e-2)
+
+
+def test_a_row_whose_variance_underflows_keeps_its_influence():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(20_000, 1))
+    y = 2 * X[:, 0] > rng.logistic(size=len(X))
+    X[0], y[0], model = 999, False, jl.Model(jl.bernoulli())
+    p, Z = np.asarray(jl.predict(jl.fit(model, X, y), X)), with_constant(X)
+    expected = Z[0] @ np.linalg.solve(Z.T * (p * (1 - p)) @ Z, Z[0]) / 2
+    assert_allclose(jl.diagnose(model, X, y).cooks_distance[0], expected, rtol=1e-6)
+
+
+def test_a_total_that_is_wrong_in_one_row_leaves_it_alone():
+    for seed in range(80, 95):
+        rng = np.random.default_rng(seed)
+        X = 1.0 * rng.integers(0, 10**7, (30, 4))
+        X[:, 0] = X[:, 1:].sum(axis=1) + (np.arange(30) == 0)
+        assert np.isnan(jl.diagnose(OLS, X, rng.normal(size=30)).cooks_distance[0])
+
+
 def test_the_rounding_of_a_long_sum_is_no_clustered_error():
     rng = np.random.default_rng(0)
     groups, y = rng.integers(2, size=100_000), np.sort(rng.integers(50, size=100_000))

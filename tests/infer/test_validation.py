@@ -61,6 +61,27 @@ def test_a_row_may_be_alone_in_breaking_a_relation_between_columns(level, scale)
         assert found.reliable[0] == (scale < np.inf)
 
 
+def test_a_large_mean_hides_the_residuals_of_wide_data():
+    X, y = sample("real", 7, 10)
+    both = jl.likelihood(_squares, scores=2, targets=2, quadratic=True)
+    model, Y = jl.Model(both, jl.gaussian_prior(1e4)), np.c_[y, -y]
+    expected = exact_loo(X, y, 1e-8)
+    assert_allclose(jl.loo(model, X, Y).score[:, 0], expected, atol=1e-4)
+    with pytest.warns(UserWarning, match="Some results are NaN"):
+        assert not jl.loo(model, X, Y + 1e7).reliable.any()
+
+    @jax.grad
+    def slope(weights, y):
+        return jl.loo(model.replace(likelihood=jl.gaussian(1.0)), X, y, weights=weights).mean_loss
+
+    assert np.isfinite(slope(np.full(7, 0.9), y)).all()
+    assert np.isnan(slope(np.full(7, 0.9), y + 1e7)).all()
+
+
+def _squares(score, y):
+    return -((y - score) ** 2).sum() / 2
+
+
 def test_fast_declines_a_leverage_near_one():
     X, y = sample("real", 60, 3)
     X[:, 0] = np.arange(len(y)) == 1
