@@ -11,14 +11,14 @@ import numpy as np
 from jax import Array
 
 from jaxlin._jax.control import escalate, while_loop
-from jaxlin._jax.lanes import everything, lane_stage, only_for_lanes
+from jaxlin._jax.lanes import any_lane, everything, lane_stage, only_for_lanes
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._linalg.triangles import diagonal_of, lower_factor
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._problem import grams
 from jaxlin._problem.blocks import Blocks, block_rows
 from jaxlin._problem.problem import Problem
-from jaxlin._problem.rows import Rows, finite
+from jaxlin._problem.rows import TINY, Rows, finite
 
 ROWS_A_COLUMN, SPARE_ROWS = 4, 64  # in a block that is likely to have every direction
 AUDIBLE = 0.1  # of a typical row's slope or curvature
@@ -70,19 +70,36 @@ def _surplus(gram: Array, rows: Rows, shared: Array, floor: Array) -> tuple[Arra
     A step that is too short by that share still leaves less than Newton's last. If the weights do
     not show it, beside the `shared` ones, a small sample of the rows usually does.
     """
-    tol, (n, p) = tolerances(gram), rows.design.shape
-    share, weight = tol.quasi_newton_step / tol.newton_step, rows.weights.sum()
+    tol, weight, (share, blocks) = tolerances(gram), rows.weights.sum(), _sampling(rows)
     rounding = share * tol.resolved * diagonal_of(gram) + tol.eps * floor
-    blocks = Blocks(n, ROWS_A_COLUMN * p + int(np.clip(3 * share * n, SPARE_ROWS, block_rows(p))))
+
+    def goes_on(state: tuple) -> Array:
+        return (state[0] < blocks.count) & any_lane(~state[2])
 
     def more(state: tuple) -> tuple:
         block = rows.sample(blocks, state[0])
         surplus = state[1] + block.square(block.weights / weight)
-        return state[0] + 1, surplus, _is_definite(surplus, rounding)
+        return state[0] + 1, surplus, state[2] | _is_definite(surplus, rounding)
 
-    first: Any = np.int32(0), -share * gram, jnp.all(rows.weights >= share * weight * shared)
-    _, surplus, covered = while_loop(lambda s: (s[0] < blocks.count) & ~s[2], more, first)
+    first: Any = np.int32(0), -share * gram, ~jnp.any(rows.weights < share * weight * shared)
+    _, surplus, covered = while_loop(goes_on, more, first)
     return jnp.where(covered, gram, surplus), covered
 
 
-_own_part = only_for_lanes(lane_stage(_surplus, everything), lambda gram, *_: (gram, True))
+def _sampling(rows: Rows) -> tuple[float, Blocks]:
+    """The share, and blocks of which one is likely to hold it."""
+    tol, (n, d) = tolerances(rows.X), rows.X.shape
+    share, p = tol.quasi_newton_step / tol.newton_step, d + rows.intercept
+    spare = int(np.clip(3 * share * n, SPARE_ROWS, block_rows(p)))
+    return share, Blocks(n, ROWS_A_COLUMN * p + spare)
+
+
+def _in_lanes(gram: Array, rows: Rows, shared: Array, floor: Array) -> tuple[Array, Array]:
+    """They go together if a block is so small that all their Gram matrices are one product."""
+    blocks = _sampling(rows)[1]
+    together = blocks.strips * blocks.size * gram.size <= TINY
+    return (_surplus if together else _apart)(gram, rows, shared, floor)
+
+
+_apart = lane_stage(_surplus, everything)
+_own_part = only_for_lanes(_in_lanes, lambda gram, *_: (gram, True))
