@@ -59,7 +59,7 @@ def sharpened(plain: Step, problem: Problem, theta: Array, at: Curvature, h: Arr
     of_prior = jnp.sum(v * penalty.hessian_times(theta, v), axis=0)
     complement = (rows.total(others, slot, h) + of_prior) / q
 
-    alone = high & (complement <= _rounding(problem, at, h))[slot]
+    alone = high & (complement <= _rounding(problem, at, h, v / jnp.sqrt(q)))[slot]
     return Step(
         slope=jnp.where(high, _accurate_slopes(problem, theta, at, h), plain.slope),
         complement=jnp.where(high, complement[slot], plain.complement),
@@ -88,12 +88,14 @@ def _retreat(problem: Problem, theta: Array, at: Curvature, v: Array, curvature:
     return jnp.where(noise @ noise <= RESOLVED**2 * squares, retreat, jnp.nan)
 
 
-def _rounding(problem: Problem, at: Curvature, h: Array) -> Array:
-    """The complement that rounding alone could give: of products with `Z`, and of storing `X`."""
-    sizes = problem.per_place(
-        ROUNDINGS * problem.column_max + jnp.abs(problem.rows.centre), ROUNDINGS
-    )
-    whitened = (sizes**2 @ at.basis**2) @ at.variance
+def _rounding(problem: Problem, at: Curvature, h: Array, unit: Array) -> Array:
+    """The complement that rounding alone could give: of products with `Z`, and of storing `X`.
+
+    The second counts only along each row's own direction, which has `unit` length under `H`.
+    """
+    sizes = ROUNDINGS * problem.per_place(problem.column_max, 1)
+    stored = problem.per_place(problem.rows.centre, 0) ** 2 @ unit**2
+    whitened = (sizes**2 @ at.basis**2) @ at.variance + stored
     return jnp.finfo(h.dtype).eps ** 2 * problem.rows.sum(jnp.abs(h)) * whitened
 
 

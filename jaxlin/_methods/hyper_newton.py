@@ -156,12 +156,13 @@ def _is_futile(
     """Whether a place's steps are still `going`, but gain nothing.
 
     A location that runs away loses its own curvature, and after a long stride all of it. One that
-    drifts because θ can make up for it does not.
+    drifts because θ can make up for it does not, so that one must have grown vast.
     """
     positive = marked(problem.likelihood, problem.likelihood.positive)
-    own, nothing = jnp.abs(jnp.diag(sums.hessian)), tolerances(problem).eps ** 0.75
+    own, tol = jnp.abs(jnp.diag(sums.hessian)), tolerances(problem)
+    growth, nothing = jnp.abs(search.trial) / (jnp.abs(search.origin) + 1), tol.eps**0.75
     flat = newton**2 * own <= nothing * problem.weight
-    away = positive | (flat & (jnp.abs(search.trial) > jnp.abs(search.origin) + 1))
+    away = positive | (growth > jnp.where(flat, 1, 1 / tol.half))
     vanished = ~positive & (search.stride > 1) & (sums.gradient == 0) & (own == 0)
     return (going & away & (decrement <= nothing)) | vanished
 

@@ -43,10 +43,7 @@ def guarded(terms: Callable[[Likelihood, Array, Array], Any]) -> Callable[[Any, 
     """`terms` of a problem's rows at given scores, and 0 for one that is not kept."""
 
     def plain(likelihood: Likelihood, score: Array, y: Array, live: Array) -> Any:
-        values, kept = terms(likelihood, score, y), _is_tame(likelihood, score, y)
-        for value in jax.tree.leaves(values) if likelihood.may_vanish else ():
-            kept &= by_row(jnp.isfinite(value), 1)
-        return _only(live | kept, values, 0)
+        return _only(live | _is_tame(likelihood, score, y), terms(likelihood, score, y), 0)
 
     def safe(likelihood: Likelihood, *rows: Array) -> Any:
         seen = tamed(likelihood, *rows)
@@ -58,24 +55,32 @@ def guarded(terms: Callable[[Likelihood, Array, Array], Any]) -> Callable[[Any, 
     )
 
 
+def curved(problem: Any, score: Array) -> Array:
+    """The scores, with NaN for a row of weight 0 whose curvature overflows before its loss does.
+
+    That of a user's `log(pdf)` can. Only what needs curvatures may ask, since not all have one.
+    """
+    if not problem.likelihood.may_vanish:
+        return score
+    h = Likelihood.terms(*lax.stop_gradient((problem.likelihood, score, problem.rows.y)))[2]
+    return _only(problem.rows.live | by_row(jnp.isfinite(h), 1), score, jnp.nan)
+
+
 def _is_tame(likelihood: Likelihood, score: Array, y: Array) -> Array:
     large = jnp.finfo(score.dtype).max ** 0.5
     return (jnp.abs(likelihood.loss(score, y)) < large) & by_row(jnp.abs(score) < large, 1)
 
 
 def _is_smooth(likelihood: Likelihood, score: Array, y: Array) -> Any:
-    """Whether two derivatives are finite, as they may not be in a density of the user's own.
-
-    A gamma of shape 1 is finite at the edge of its support. Those of `log(pdf)` overflow first.
-    """
-    if not likelihood.may_vanish:
+    """A density may be finite at the edge of its support, as a gamma of shape 1 is at 0."""
+    if not (likelihood.may_vanish and likelihood.hyper):
         return True
-    at = score, jax.tree.map(lambda a: jnp.asarray(a, score.dtype), likelihood.hyper)
-
-    def slope(fn: Callable) -> Callable:
-        return lambda *at: jax.jvp(fn, at, jax.tree.map(jnp.ones_like, at))[1]
-
-    return jnp.isfinite(slope(slope(lambda s, hyper: likelihood.with_hyper(hyper).loss(s, y)))(*at))
+    hyper = jax.tree.map(lambda a: jnp.asarray(a, score.dtype), likelihood.hyper)
+    along = jax.tree.map(jnp.ones_like, hyper)
+    _, slope = jax.jvp(
+        lambda hyper: likelihood.with_hyper(hyper).loss(score, y), (hyper,), (along,)
+    )
+    return jnp.isfinite(slope)
 
 
 def _only(kept: Array, values: Any, otherwise: Any) -> Any:

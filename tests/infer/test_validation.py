@@ -61,6 +61,13 @@ def test_a_row_may_be_alone_in_breaking_a_relation_between_columns(level, scale)
         assert found.reliable[0] == (scale < np.inf)
 
 
+def test_a_year_does_not_make_a_far_row_of_another_column_stand_alone():
+    X, y = sample("real", 40, 3)
+    X[:, 2], X[0, 0] = 2020 + X[:, 2].round(), 3e4
+    found = jl.loo(jl.Model(jl.gaussian(1.0), jl.gaussian_prior(1.0)), *map(np.float32, (X, y)))
+    assert_allclose(found.score[0], exact_loo(X, y, 1.0)[0], rtol=1e-3)
+
+
 def test_a_large_mean_hides_the_residuals_of_wide_data():
     X, y = sample("real", 7, 10)
     both = jl.likelihood(_squares, scores=2, targets=2, quadratic=True)

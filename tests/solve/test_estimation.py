@@ -208,6 +208,28 @@ def test_it_does_so_in_float32(seed):
         assert -3 < fit.model.likelihood.hyper["alpha"] < -1
 
 
+def test_a_skew_may_run_to_infinity():
+    own = jl.likelihood(skew_normal, hyper={"sigma": None, "alpha": None}, positive=["sigma"])
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(100, 2))
+        with pytest.warns(jl.FitWarning, match="SEPARABLE: the estimate of alpha"):
+            jl.fit(jl.Model(own), X, X[:, 0] + rng.exponential(size=100))
+
+
+def _past_a_limit(score, y, shape):
+    return jnp.log(jax.scipy.special.gammaincc(shape * jnp.exp(score[0]), y * jnp.exp(score[1])))
+
+
+def test_absent_rows_ask_for_no_derivative_that_the_verb_does_not_need():
+    """JAX has only one derivative of `gammaincc` in its shape."""
+    X, y = sample(n=20, d=2)
+    model = jl.Model(jl.likelihood(_past_a_limit, hyper={"shape": 2.0}, scores=2))
+    objective, at = jl.objective(model, X, np.abs(y)), jl.Params(np.zeros((2, 2)), np.zeros(2))
+    along = jl.Params(np.ones((2, 2)), np.ones(2))
+    assert_allclose(flat(jax.grad(objective)(at)).sum(), central_difference(objective, at, along))
+
+
 def graded(seed):
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(250, 2))
