@@ -17,12 +17,14 @@ from jaxlin._methods.method import Solution
 from jaxlin._model.families.declare import DefaultScale
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.status import Status, is_ok
+from jaxlin._model.support import SUPPORTS
 from jaxlin._warnings import warn
 
 TOO_WIDE, TOO_NARROW = 4, 30  # times the residuals' own scale
 OUTLIER = 5  # the same
 MISLEADING = 2  # the same, or its reciprocal, where errors and intervals go by the scale
 ROUGH = 0.01  # of a link's unit, or of the spread of y: a score's rounding that matters
+EXACT = 32  # epsilons of a typical residual's terms, up to which it is only their rounding
 NORMAL_MAD = 0.6745
 LEAD_UP = 10, 10_000  # times smaller than a column's farthest entry
 SAMPLED = 100  # rows that show a column's typical size
@@ -67,15 +69,16 @@ def check_scale(likelihood: Likelihood, table: Table, solution: Solution, infers
         return
     if not is_ok(np.asarray(solution.status)) or (likelihood.quadratic and not infers):
         return
+    X, y, coef = np.asarray(table.X), np.asarray(table.y), np.asarray(solution.params.coef)[:d]
+    offset, live = np.asarray(0 if table.offset is None else table.offset), _live(table)
     with np.errstate(all="ignore"):
-        score = np.asarray(table.X) @ np.asarray(solution.params.coef)[:d]
-        residual = (
-            np.asarray(table.y) - score - np.asarray(0 if table.offset is None else table.offset)
+        residual = (y - X @ coef - offset)[live]
+        terms = (np.abs(y) + np.abs(offset))[_sample(live)] + np.abs(X[_sample(live)]) @ np.abs(
+            coef
         )
-    residual = residual[_live(table)]
     gaps = np.abs(residual - np.median(residual))
     own = np.median(gaps) / NORMAL_MAD
-    if len(gaps) < 3 * (d + 1) or own <= 1e3 * np.spacing(np.abs(residual).max()):
+    if len(gaps) < 3 * (d + 1) or own <= EXACT * tolerances(coef).eps * np.median(terms):
         return
     # Too wide, and outliers keep their pull. Too narrow, and there are many false minima.
     wide = scale > TOO_WIDE * own and np.any((gaps > OUTLIER * own) & (gaps < OUTLIER * scale))
@@ -116,8 +119,9 @@ def check_cancellation(table: Table, result: Any) -> None:
     coef = np.abs(np.asarray(fit.coef))[is_ok(np.asarray(fit.status))]
     if not (len(rows) and coef.size):
         return
-    X, y, eps = np.asarray(table.X)[rows], np.asarray(table.y)[rows], np.finfo(coef.dtype).eps
-    if np.shape(table.offset) == table.y.shape:
+    X, eps = np.asarray(table.X)[rows], np.finfo(coef.dtype).eps
+    y = SUPPORTS[likelihood.support].observed(np.asarray(table.y)[rows])
+    if np.shape(table.offset) == (len(table.y), *y.shape[1:]):
         y = y - np.asarray(table.offset)[rows]
     with np.errstate(all="ignore"):
         error = eps * np.tensordot(np.abs(X).mean(axis=0), coef, (0, 1)).max()

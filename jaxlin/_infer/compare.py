@@ -84,15 +84,17 @@ def _compared(xp: Any, smaller: Summary, larger: Summary) -> tuple[Any, ...]:
     eps = max(np.finfo(table.n.dtype).eps for table in (smaller, larger))
     rounding = 1e3 * eps
     same_n = abs(smaller.n - n) <= rounding * n
-    ours, theirs = (t._details.moments.reshape(*t.n.shape, -1) for t in (smaller, larger))
-    same_y = (abs(ours - theirs) <= rounding * abs(theirs).sum(axis=-1, keepdims=True)).all(axis=-1)
+    # Each column of y has its own units and origin.
+    ours, theirs = (t._details.moments.reshape(*t.n.shape, 3, -1) for t in (smaller, larger))
+    allowed = 2 * rounding * theirs[..., 1:2, :] + 64 * eps * abs(theirs[..., :1, :])
+    same_y = (abs(ours - theirs) <= allowed).all(axis=(-2, -1))
 
     df = xp.round(larger.dof + larger._hyper_count - smaller.dof - smaller._hyper_count)
-    ratio, freedom = 2 * (larger.log_likelihood - smaller.log_likelihood), None
-    worse = ratio < -rounding * (abs(larger.log_likelihood) + n)
-    statistic = xp.maximum(ratio, 0)
-    blurred = 2 * eps * abs(larger.log_likelihood) > xp.maximum(ratio, 1) / 10
-    if estimates_noise(smaller.fit.model) and estimates_noise(larger.fit.model):
+    noisy = estimates_noise(smaller.fit.model) and estimates_noise(larger.fit.model)
+    ratio, size = _ratio(xp, smaller, larger, noisy)
+    worse, blurred = ratio < -rounding * (size + n), 2 * eps * size > xp.maximum(ratio, 1) / 10
+    statistic, freedom = xp.maximum(ratio, 0), None
+    if noisy:
         freedom = n - larger.dof
         statistic = xp.expm1(statistic / n) * freedom / df  # RSS₀ / RSS₁ is exp(ratio / n)
     usable = same_n & same_y & (df > 0) & ~larger._details.exact
@@ -100,3 +102,14 @@ def _compared(xp: Any, smaller: Summary, larger: Summary) -> tuple[Any, ...]:
     p_value = joint_tail(xp, statistic, df, freedom).astype(dtype)
     df, name = xp.nan_to_num(df).astype(np.int32), "χ²" if freedom is None else "F"
     return Test(statistic, df, p_value, _name=name), same_n, same_y, worse, blurred & usable
+
+
+def _ratio(xp: Any, smaller: Summary, larger: Summary, noisy: bool) -> tuple[Any, Any]:
+    """Twice the gain in log-likelihood, and the size of the terms whose rounding it has.
+
+    Least squares' sums of squares give it without the n·log(unit of y) that both totals hold.
+    """
+    first, second = (table.fit.model.likelihood for table in (smaller, larger))
+    if noisy and first.density == second.density and first.scores == 1:
+        return larger.n * xp.log(smaller.deviance / larger.deviance), larger.n
+    return 2 * (larger.log_likelihood - smaller.log_likelihood), abs(larger.log_likelihood)

@@ -539,6 +539,33 @@ def test_compare_tells_standardised_responses_apart():
         jl.compare(jl.summary(OLS, X[:, :1], one), jl.summary(OLS, X, other))
 
 
+def test_compare_tells_responses_apart_beside_large_precisions():
+    X, y = map(np.float32, sample(n=40))
+    model, precision = jl.Model(jl.weighted_gaussian()), np.full(40, 1e4, np.float32)
+    smaller = jl.summary(model, X[:, :2], np.c_[y / 100, precision])
+    assert jl.compare(smaller, jl.summary(model, X[::-1], np.c_[y[::-1] / 100, precision])).df == 1
+    with pytest.raises(ValueError, match="not of the same rows"):
+        jl.compare(smaller, jl.summary(model, X, np.c_[y / 200, precision]))
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e8])
+def test_the_f_test_keeps_its_digits_in_any_units(unit):
+    for seed in range(5):
+        X = np.random.default_rng(seed).normal(size=(5000, 4)).astype("f4")
+        X, y = X[:, :3], unit * (X[:, 0] + X[:, 3])
+        found = jl.compare(jl.summary(OLS, X[:, :2], y), jl.summary(OLS, X, y))
+        peer = sm.OLS(y.astype(float), with_constant(X).astype(float)).fit()
+        assert_allclose(found.statistic, peer.tvalues[2] ** 2, atol=3e-3)
+
+
+@pytest.mark.parametrize(("origin", "wild"), [(300, 0), (0, 9999)])
+def test_a_default_scale_is_warned_of_whatever_the_largest_residual(origin, wild):
+    X, y = sample(n=60)
+    X, y = np.float32(X), np.float32(origin + y / 100 + wild * (np.arange(60) == 0))
+    with pytest.warns(UserWarning, match="default of 1"):
+        jl.summary(jl.Model(jl.huber()), X, y, offset=0 * y)
+
+
 def test_rows_with_no_trials_have_no_residual_and_make_no_group():
     X, live = sample()[0], np.arange(60) % 3 > 0
     model, y = jl.Model(jl.binomial()), np.c_[np.arange(60) % 7, np.full(60, 8)] * live[:, None]

@@ -317,6 +317,13 @@ def test_a_lasso_tells_a_year_from_its_square_and_warns_that_they_cancel(rate):
     assert_allclose(fit.coef, jl.fit(model, X.astype(float), y.astype(float)).coef, rtol=1e-4)
 
 
+def test_large_precisions_do_not_hide_that_terms_cancel():
+    X, y = three_years()
+    with pytest.warns(UserWarning, match="terms of a score cancel"):
+        model = jl.Model(jl.weighted_gaussian(1.0), jl.gaussian_prior(1e6))
+        jl.fit(model, X, np.c_[y, np.full_like(y, 1e6)])
+
+
 def test_a_response_that_is_all_in_the_offset_is_no_cancellation():
     X = np.random.default_rng(0).normal(size=(50, 4))
     fit = jl.fit(jl.Model(jl.gaussian(1.0)), X[:, :3], np.ones(50), offset=X @ [1, 2, 3, 1e-3])
