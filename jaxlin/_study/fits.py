@@ -17,8 +17,8 @@ from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model
 from jaxlin._model.priors.gaussian import gaussian_prior
 from jaxlin._model.status import Status, has_no_numbers
-from jaxlin._study.splits import Dataset, Protocol, training, typical_coefficient
-from jaxlin.features import Standardizer, standardizer
+from jaxlin._study.splits import Dataset, Protocol, training, typical_coefficient, typical_noise
+from jaxlin.features import Standardizer
 
 CANDIDATES = np.logspace(-2.5, 1.5, 17)  # times a typical coefficient
 TYPICAL = int(np.argmin(abs(CANDIDATES - 1)))
@@ -84,6 +84,9 @@ def fit_priors(
         isinstance(scales, np.ndarray) and max(scales) < np.inf
     ):
         flat = _essentials(_call(fit, Model(likelihood, gaussian_prior(np.inf)), train))
+    classes = likelihood.support == "classes"
+    if classes and (unit := prior(1.0)).covers_intercept(rows.X.shape[1], likelihood.scores, True):
+        lacking &= (tried == np.inf) | ~unit.is_proper()  # or it holds an absent class's intercept
     return _choose(tried, fits, flat, merit, lacking), scaling
 
 
@@ -110,7 +113,7 @@ def with_noise(protocol: Protocol, likelihood: Likelihood, rows: Dataset, order:
 @stage
 def _unless_exact(estimated: Likelihood, rows: Dataset) -> Likelihood:
     """Tied targets leave no noise, which no model may have. The spread of all rows stands in."""
-    noise, spread = estimated.noise_scale, standardizer(rows.y, weights=rows.weights).scale[0]
+    noise, spread = estimated.noise_scale, typical_noise(estimated, rows)
     return estimated.with_scale(jnp.where(noise > 0, noise, spread), estimated=True)
 
 

@@ -15,11 +15,12 @@ from jaxlin._input.data import telling
 from jaxlin._input.designs import schema_of
 from jaxlin._input.validity import readable
 from jaxlin._jax.pytree import pytree, static, traced
-from jaxlin._jax.stages import stage
+from jaxlin._jax.stages import namespace, stage
 from jaxlin._labels import Names
 from jaxlin._model.families.declare import DefaultScale
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model
+from jaxlin._model.support import SUPPORTS
 from jaxlin._warnings import warn
 from jaxlin.features import Standardizer, standardizer
 
@@ -48,9 +49,11 @@ def read(likelihood: Likelihood, X: Any, *rest: Any) -> tuple[Dataset, Names | N
     xp: Any = jnp if traced(given.data) else np
     offset = xp.broadcast_to(0 if offset is None else offset, (len(X), *likelihood.score_shape))
     weights = np.ones(len(X)) if weights is None else weights
+    if tells := SUPPORTS[likelihood.support].tells:  # traced rows cannot be dropped
+        weights = weights * tells(y)
     columns = X, likelihood.coded(xp, xp.asarray(y)), weights, offset
     rows = Dataset(*(xp.asarray(column, X.dtype) for column in columns))
-    rows = rows if traced(weights) else rows.take(telling(likelihood, given.table))
+    rows = rows if traced(given.data.weights) else rows.take(telling(likelihood, given.table))
     if given.data.weights is not None and readable(rows):
         _check_frequencies(rows)
     return rows, given.names
@@ -106,9 +109,41 @@ def training(
 
 def typical_coefficient(likelihood: Likelihood, rows: Dataset, standardize: bool = False) -> Any:
     """The size of coefficient with which a typical feature would explain a typical target."""
-    spread = standardizer(rows.X, weights=rows.weights).scale
-    spread = 1.0 if standardize else (spread ** (1 / max(len(spread), 1))).prod()
+    spreads = standardizer(rows.X, weights=rows.weights).scale
+    spread = 1.0 if standardize else _geometric_mean(spreads)
     if likelihood.linked or likelihood.score_shape:
         return 1 / spread
-    residual = response(likelihood, rows.y) - rows.offset
-    return standardizer(residual, weights=rows.weights).scale[0] / spread
+    typical = _spread_of_targets(likelihood, rows, rows.weights) / spread
+    if likelihood.support != "weighted":
+        return typical
+    # Imprecise rows spread y by their noise alone. Very precise ones narrow X and y alike.
+    weights = _precisions(likelihood, rows)
+    spread *= _geometric_mean(standardizer(rows.X, weights=weights).scale / spreads)
+    return namespace(typical).minimum(
+        typical, _spread_of_targets(likelihood, rows, weights) / spread
+    )
+
+
+def typical_noise(likelihood: Likelihood, rows: Dataset) -> Any:
+    """Least squares' noise scale, if the features explained nothing."""
+    if likelihood.score_shape or not likelihood.mean_is_score:
+        return standardizer(rows.y, weights=rows.weights).scale[0]
+    weights = _precisions(likelihood, rows)
+    return (
+        _spread_of_targets(likelihood, rows, weights) * (weights.sum() / rows.weights.sum()) ** 0.5
+    )
+
+
+def _spread_of_targets(likelihood: Likelihood, rows: Dataset, weights: Any) -> Any:
+    return standardizer(response(likelihood, rows.y) - rows.offset, weights=weights).scale[0]
+
+
+def _precisions(likelihood: Likelihood, rows: Dataset) -> Any:
+    """Each row's weight, times its precision if it has one."""
+    if likelihood.support != "weighted":
+        return rows.weights
+    return namespace(rows.weights, rows.y).where(rows.weights > 0, rows.weights * rows.y[:, 1], 0)
+
+
+def _geometric_mean(values: Any) -> Any:
+    return (values ** (1 / max(len(values), 1))).prod()

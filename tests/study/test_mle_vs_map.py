@@ -323,3 +323,52 @@ def test_float32_owns_up_to_the_rank_of_high_powers():
     assert "64-bit" in str(study)
     with pytest.warns(jl.FitWarning, match="float32's rounding"):
         jl.fit(jl.Model(jl.gaussian()), X, x)
+
+
+SMALL = {"key": jax.random.key(0), "sizes": [10, 30], "repeats": 2, "progress": False}
+
+
+def test_imprecise_rows_do_not_widen_the_scales():
+    X, y = sample(n=80)
+    precision = np.where(np.arange(80) % 5, 1, 1e-8)
+    noisy = y + (precision**-0.5 - 1) * np.random.default_rng(1).normal(size=80)
+    exact, rough = (
+        jl.mle_vs_map(jl.weighted_gaussian(), X, np.c_[values, precisions], **SMALL)
+        for values, precisions in ((y, np.ones(80)), (noisy, precision))
+    )
+    assert_allclose(rough.scales, exact.scales)
+    assert np.all(rough.tuned.scale < 10 * exact.tuned.scale)
+
+
+def test_the_noise_of_tied_targets_allows_for_precisions_and_offsets():
+    X, offset = sample(n=80)
+    y, offset = np.zeros(80), offset.round()
+    y[jax.random.permutation(jax.random.split(SMALL["key"], 2)[0], 80)[-2:]] = 1
+    plain, other = (
+        jl.mle_vs_map(jl.weighted_gaussian(), X, np.c_[y + o, np.full(80, p)], offset=o, **SMALL)
+        for o, p in ((0 * offset, 1), (offset, 1e4))
+    )
+    assert_allclose(other.tuned.test_loss[:, 0], plain.tuned.test_loss[:, 0])
+
+
+def test_traced_rows_with_no_trials_are_not_scored():
+    X, score = sample(n=80)
+    trials = 30 * (np.arange(80) % 3 > 0)
+    y = np.c_[np.round(trials * stats.logistic.cdf(score / 3)), trials]
+
+    def errors(weights):
+        study = jl.mle_vs_map(jl.binomial(), X, y, weights=weights, scales=[1.0], **SMALL)
+        return study.cells.test_error
+
+    assert_allclose(*jax.vmap(errors)(np.stack([np.ones(80), trials > 0])))
+
+
+def test_a_prior_on_the_intercepts_holds_an_absent_class():
+    X, y = sample("binary", n=80)
+
+    def prior(scale):
+        return jl.correlated_prior(scale**2 * jnp.eye(X.shape[1] + 1))
+
+    y[jax.random.permutation(jax.random.split(SMALL["key"], 2)[0], 80)[-2:]] = 2
+    study = jl.mle_vs_map(jl.categorical(3), X, y, prior=prior, scales=[1.0, np.inf], **SMALL)
+    assert study.cells.status[1, :, 0].tolist() == [jl.Status.CONVERGED, jl.Status.SEPARABLE]
