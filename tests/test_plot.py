@@ -407,6 +407,20 @@ def test_diagnostics_leave_out_rows_of_no_weight():
         assert ax.get_legend() is None and ax.collections[-1].get_offsets().count() == 2 * 15
 
 
+def test_quantiles_count_a_rows_repeats():
+    repeats = 1 + 30 * (abs(y - y.mean()) < y.std())
+    rows = jl.diagnose(jl.Model(jl.gaussian()), X, y, weights=repeats)
+    drawn = plot.diagnostics(rows, kind="quantiles").collections[0].get_offsets()[:, 0]
+    ranks = stats.rankdata(np.repeat(rows.studentized, repeats))
+    assert_allclose(np.repeat(drawn, repeats), stats.norm.ppf((ranks - 0.5) / len(ranks)))
+
+
+def test_the_priors_centre_is_in_view_when_it_covers_the_intercept():
+    prior = jl.correlated_prior(0.2 * np.eye(2), mean=[1.0, 30.0])
+    ax = plot.prior_and_likelihood(jl.Model(jl.gaussian(1.0), prior), X[["age"]], y)
+    assert ax.viewLim.contains(1, 30)
+
+
 def test_a_heatmap_tells_close_ticks_apart():
     axes = {"year": [2001.0, 2002.0], "level": [0.9, 0.9995, 0.9999, np.inf]}
     ax = plot.sweep_heatmap(jl.sweep(lambda year, level: year / level, axes))

@@ -5,6 +5,7 @@ information `W = (d mean / d score)² / variance`. Unlike a curvature, that is n
 robust noise it would be far too small, so there it is scaled to the rows' mean curvature.
 """
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -61,6 +62,7 @@ class Diagnostics(HasStatus):
     studentized: Array
     cooks_distance: Array
     status: Array
+    _weights: Any = dataclasses.field(default=None, repr=False)
 
 
 def diagnose(
@@ -119,7 +121,8 @@ def _diagnose(asked: Request) -> Diagnostics:
         point.problem, fitted, score, rows.y, own, status, exact, Static(estimated)
     )
     check_noise(asked, status, dispersion)
-    return Diagnostics(*map(asked.input.rows, found), status)  # type: ignore[call-arg]
+    *found, weights = map(asked.input.rows, (*found, rows.weights))
+    return Diagnostics(*found, status, weights)  # type: ignore[call-arg]
 
 
 def _fits_exactly(point: Point, fitted: Likelihood) -> Array:

@@ -13,6 +13,7 @@ from jaxlin._jax.tracing import building
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._model.families import gaussian
 from jaxlin._model.model import Model
+from jaxlin._model.support import SUPPORTS
 from jaxlin._problem import objective
 from jaxlin._problem.assemble import make_problem, working_model
 from jaxlin._problem.problem import Problem, over_rows
@@ -44,6 +45,8 @@ def _spans_constant(asked: Request) -> Array:
     given = asked.input
     X, weights = lax.stop_gradient((given.data.X, given.data.weights))
     ones = np.ones(len(X), X.dtype)
+    if tells := SUPPORTS[asked.model.likelihood.support].tells:
+        weights = (ones if weights is None else weights) * tells(given.data.y)
     data = Data(X, ones, weights, 0 * ones, given.data.present)
     problem = make_problem(Model(gaussian(1.0), intercept=False), data)
     solver: Any = asked.solver if is_fast(asked.solver) else DEFAULT

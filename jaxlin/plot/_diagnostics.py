@@ -17,6 +17,10 @@ class Rows(NamedTuple):
     studentized: np.ndarray
     leverage: np.ndarray
     cooks_distance: np.ndarray
+    weights: Any = None
+
+
+FIELDS = Rows._fields[:-1]
 
 
 def diagnostics(result: Any, *, kind: str | None = None, ax: Axes | None = None) -> Axes:
@@ -32,18 +36,19 @@ def diagnostics(result: Any, *, kind: str | None = None, ax: Axes | None = None)
             studentized residuals against leverage, with areas that grow with Cook's distance.
         ax: Where to draw.
     """
-    if not all(hasattr(result, field) for field in Rows._fields):
+    if not all(hasattr(result, field) for field in FIELDS):
         raise TypeError(f"result must come from jaxlin.diagnose, not be a {type(result).__name__}.")
     if kind is not None and kind not in PANELS:
         raise ValueError(f"kind must be one of {list(PANELS)}, not {kind!r}.")
-    rows = Rows(*(np.asarray(getattr(result, field), float) for field in Rows._fields))
-    if shapes := [column.shape for column in rows if column.ndim != 1]:
+    rows = Rows(*(np.asarray(getattr(result, field), float) for field in FIELDS))
+    if shapes := [column.shape for column in rows[:-1] if column.ndim != 1]:
         raise ValueError(
             f"This picture shows one number a row, not shape {shapes[0]}. Pick a lane first, as in "
             "jax.tree.map(lambda a: a[0], result)."
         )
     absent = np.where(np.isnan(rows.residual) & (rows.leverage == 0), np.nan, 0)  # of weight 0
     rows = rows._replace(fitted=rows.fitted + absent, leverage=rows.leverage + absent)
+    rows = rows._replace(weights=getattr(result, "_weights", None))
     if kind is None and ax is None:
         import matplotlib.pyplot as plt  # here, so that a caller's own axes need no backend
 
@@ -66,10 +71,14 @@ def _residuals(ax: Axes, rows: Rows, label: str) -> None:
 
 
 def _quantiles(ax: Axes, rows: Rows, label: str) -> None:
-    """The `i`-th least of `n` residuals stands at `Φ⁻¹((i − ½) / n)`."""
+    """The `i`-th least of `n` residuals stands at `Φ⁻¹((i − ½) / n)`; repeats, at their middle."""
     order = np.argsort(rows.studentized)[: np.sum(~np.isnan(rows.studentized))]
     expected = np.full(len(rows.studentized), np.nan)
-    expected[order] = [NormalDist().inv_cdf((i + 0.5) / len(order)) for i in range(len(order))]
+    weights = (
+        np.ones(len(order)) if rows.weights is None else np.asarray(rows.weights, float)[order]
+    )
+    shares = np.clip((weights.cumsum() - weights / 2) / weights.sum(), 1e-15, 1 - 1e-15)
+    expected[order] = [NormalDist().inv_cdf(share) for share in shares]
     ax.axline((0, 0), slope=1, color=canvas.GREY, linewidth=0.8)
     _points(ax, expected, rows.studentized, abs(rows.studentized), label)
     ax.set(xlabel="Gaussian quantile", ylabel="studentized residual")

@@ -104,8 +104,9 @@ def prior_and_likelihood(
     best = fit(model, X, y, weights=weights, offset=offset)
     flat = Model(best.model.likelihood.replace(estimate=()), None, model.intercept)
     mle = fit(flat, X, y, weights=weights, offset=offset)
-    centre = np.resize(getattr(prior, "mean", 0.0), best.coef.shape)
-    centre = _place(Params(centre, best.params.intercept))
+    centre = np.asarray(getattr(prior, "mean", 0.0))
+    if not prior.covers_intercept(len(best.coef), 1, model.intercept):
+        centre = _place(Params(np.resize(centre, best.coef.shape), best.params.intercept))
     peak = _place((mle if mle.ok else best).params)
     places = np.vstack([centre, peak, _place(best.params)])
     u, v = _window(places, _sizes(model, X, weights), margin=0.7)

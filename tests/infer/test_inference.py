@@ -61,8 +61,8 @@ def test_weights_are_repeats(sandwich):
     for field in ("cov", "deviance", "dispersion", "bic", "r_squared"):
         assert_allclose(getattr(ours, field), getattr(theirs, field), rtol=1e-6)
     for a, b in zip(
-        jax.tree.leaves(jl.diagnose(NB, X, y, weights=weights))[:-1],
-        jax.tree.leaves(jl.diagnose(NB, *repeated))[:-1],
+        jax.tree.leaves(jl.diagnose(NB, X, y, weights=weights))[:5],
+        jax.tree.leaves(jl.diagnose(NB, *repeated))[:5],
         strict=True,
     ):
         assert_allclose(np.repeat(a, weights), b, rtol=1e-6)
@@ -530,6 +530,12 @@ def test_rows_with_no_trials_count_for_nothing(grouped):
         for k in (..., live)
     )
     assert str(whole) == str(part)
+
+
+def test_a_row_with_no_trials_does_not_hide_that_columns_span_a_constant():
+    X, y = np.eye(3)[[0, 0, 1, 1, 2], :2], np.array([[8, 10], [9, 10], [7, 10], [9, 10], [0, 0]])
+    table = jl.summary(jl.Model(jl.binomial(), intercept=False), X, y)
+    assert_allclose(table.r_squared, jl.summary(jl.Model(jl.binomial()), X[:, :1], y).r_squared)
 
 
 def test_compare_tells_standardised_responses_apart():
