@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxlin._fit.fit import fit
 from jaxlin._infer.predict import score
-from jaxlin._input.designs import Encoded
+from jaxlin._input.designs import Encoded, schema_of
 from jaxlin._jax.meshes import on_any_mesh
 from jaxlin._jax.pytree import traced
 from jaxlin._jax.stages import stage
@@ -48,7 +48,8 @@ def target_weights(model: Model, X: Any, X_new: Any, *, weights: Any = None) -> 
 def _derivative(model: Model, X: Any, X_new: Any, weights: Any) -> Array:
     n = len(X.X if isinstance(X, Encoded) else X)
     y = jnp.zeros(n, fit(model, X, jnp.zeros(n, bool), weights=weights).coef.dtype)
-    return jax.jacrev(lambda y: score(fit(model, X, y, weights=weights), X_new))(y)
+    offset = None if (schema := schema_of(X_new)) and schema.offset else 0  # it has no part in A
+    return jax.jacrev(lambda y: score(fit(model, X, y, weights=weights), X_new, offset=offset))(y)
 
 
 def _is_linear(model: Model) -> Any:

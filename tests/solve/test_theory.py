@@ -89,3 +89,10 @@ def test_target_weights_refuse_a_likelihood_that_transforms_y():
     bent = jl.likelihood(lambda score, y: -((jax.numpy.arcsinh(y) - score) ** 2), quadratic=True)
     with pytest.raises(ValueError, match="linear in y"):
         jl.target_weights(jl.Model(bent), HOUSES, HOUSES)
+
+
+def test_target_weights_need_no_offset_for_the_new_rows():
+    frame = pd.DataFrame({"y": [1.0, 3, 2], "x": [0.0, 1, 3], "o": [5.0, 0, 1]})
+    model = jl.Model(jl.gaussian())
+    data, X = jl.frames.design("y ~ x + offset(o)", frame), np.c_[frame["x"]]
+    assert_allclose(jl.target_weights(model, data, X), jl.target_weights(model, X, X))
