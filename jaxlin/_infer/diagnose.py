@@ -121,8 +121,8 @@ def _diagnose(asked: Request) -> Diagnostics:
         point.problem, fitted, score, rows.y, own, status, exact, Static(estimated)
     )
     check_noise(asked, status, dispersion)
-    *found, weights = map(asked.input.rows, (*found, rows.weights))
-    return Diagnostics(*found, status, weights)  # type: ignore[call-arg]
+    trimmed = asked.input.rows
+    return Diagnostics(*map(trimmed, found), status, trimmed(rows.weights))  # type: ignore[call-arg]
 
 
 def _fits_exactly(point: Point, fitted: Likelihood) -> Array:
