@@ -72,10 +72,8 @@ def check_scale(likelihood: Likelihood, table: Table, solution: Solution, infers
     X, y, coef = np.asarray(table.X), np.asarray(table.y), np.asarray(solution.params.coef)[:d]
     offset, live = np.asarray(0 if table.offset is None else table.offset), _live(table)
     with np.errstate(all="ignore"):
-        residual = (y - X @ coef - offset)[live]
-        terms = (np.abs(y) + np.abs(offset))[_sample(live)] + np.abs(X[_sample(live)]) @ np.abs(
-            coef
-        )
+        residual, some = (y - X @ coef - offset)[live], _sample(live)
+        terms = (np.abs(y) + np.abs(offset))[some] + np.abs(X[some]) @ np.abs(coef)
     gaps = np.abs(residual - np.median(residual))
     own = np.median(gaps) / NORMAL_MAD
     if len(gaps) < 3 * (d + 1) or own <= EXACT * tolerances(coef).eps * np.median(terms):

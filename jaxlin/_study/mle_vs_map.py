@@ -65,7 +65,7 @@ def mle_vs_map(
 
     Args:
         likelihood: Any likelihood. Least squares' unknown noise is estimated once a repeat, from
-            that repeat's largest training set, or if that leaves none is the spread of `y`. Any
+            that repeat's largest training set, or if that leaves none is the targets' spread. Any
             other hyperparameter is estimated by each fit.
         X: Features, (n, d), or a design.
         y: Targets, as for `fit`.

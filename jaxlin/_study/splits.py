@@ -119,9 +119,8 @@ def typical_coefficient(likelihood: Likelihood, rows: Dataset, standardize: bool
     # Imprecise rows spread y by their noise alone. Very precise ones narrow X and y alike.
     weights = _precisions(likelihood, rows)
     spread *= _geometric_mean(standardizer(rows.X, weights=weights).scale / spreads)
-    return namespace(typical).minimum(
-        typical, _spread_of_targets(likelihood, rows, weights) / spread
-    )
+    precise = _spread_of_targets(likelihood, rows, weights) / spread
+    return namespace(typical).minimum(typical, precise)
 
 
 def typical_noise(likelihood: Likelihood, rows: Dataset) -> Any:
@@ -129,9 +128,8 @@ def typical_noise(likelihood: Likelihood, rows: Dataset) -> Any:
     if likelihood.score_shape or not likelihood.mean_is_score:
         return standardizer(rows.y, weights=rows.weights).scale[0]
     weights = _precisions(likelihood, rows)
-    return (
-        _spread_of_targets(likelihood, rows, weights) * (weights.sum() / rows.weights.sum()) ** 0.5
-    )
+    mean_precision = weights.sum() / rows.weights.sum()
+    return _spread_of_targets(likelihood, rows, weights) * mean_precision**0.5
 
 
 def _spread_of_targets(likelihood: Likelihood, rows: Dataset, weights: Any) -> Any:

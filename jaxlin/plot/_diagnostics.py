@@ -48,7 +48,9 @@ def diagnostics(result: Any, *, kind: str | None = None, ax: Axes | None = None)
         )
     absent = np.where(np.isnan(rows.residual) & (rows.leverage == 0), np.nan, 0)  # of weight 0
     rows = rows._replace(fitted=rows.fitted + absent, leverage=rows.leverage + absent)
-    rows = rows._replace(weights=getattr(result, "_weights", None))
+    weights = getattr(result, "_weights", None)
+    weights = np.ones(len(absent)) if weights is None else np.asarray(weights, float)
+    rows = rows._replace(weights=weights)
     if kind is None and ax is None:
         import matplotlib.pyplot as plt  # here, so that a caller's own axes need no backend
 
@@ -74,9 +76,7 @@ def _quantiles(ax: Axes, rows: Rows, label: str) -> None:
     """The `i`-th least of `n` residuals stands at `Φ⁻¹((i − ½) / n)`; repeats, at their middle."""
     order = np.argsort(rows.studentized)[: np.sum(~np.isnan(rows.studentized))]
     expected = np.full(len(rows.studentized), np.nan)
-    weights = (
-        np.ones(len(order)) if rows.weights is None else np.asarray(rows.weights, float)[order]
-    )
+    weights = rows.weights[order]
     shares = np.clip((weights.cumsum() - weights / 2) / weights.sum(), 1e-15, 1 - 1e-15)
     expected[order] = [NormalDist().inv_cdf(share) for share in shares]
     ax.axline((0, 0), slope=1, color=canvas.GREY, linewidth=0.8)
