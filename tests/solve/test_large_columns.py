@@ -326,7 +326,8 @@ def test_large_precisions_do_not_hide_that_terms_cancel():
 
 def test_a_response_that_is_all_in_the_offset_is_no_cancellation():
     X = np.random.default_rng(0).normal(size=(50, 4))
-    fit = jl.fit(jl.Model(jl.gaussian(1.0)), X[:, :3], np.ones(50), offset=X @ [1, 2, 3, 1e-3])
+    with warnings.catch_warnings(action="error"):
+        fit = jl.fit(jl.Model(jl.gaussian(1.0)), X[:, :3], np.ones(50), offset=X @ [1, 2, 3, 1e-3])
     assert_allclose(fit.coef, [-1, -2, -3], atol=1e-3)
 
 
