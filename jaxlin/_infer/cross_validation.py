@@ -28,7 +28,7 @@ from jaxlin._model.model import Model, Params
 from jaxlin._model.status import HasStatus, Status
 from jaxlin._problem import objective, statistics
 from jaxlin._problem.assemble import rows_of
-from jaxlin._problem.problem import telling_rows
+from jaxlin._problem.problem import telling_weights
 from jaxlin._problem.rows import Rows
 from jaxlin._problem.totals import weighted_sum
 
@@ -187,7 +187,7 @@ def _summary(
     X, folds = jax.lax.optimization_barrier((jax.lax.stop_gradient(data.X), folds))
     rows = rows_of(likelihood, data.replace(X=X), False)
     found = statistics.targets(likelihood, jax.lax.stop_gradient(rows))
-    sizes = weighted_sum(telling_rows(likelihood, rows).weights, folds.T.astype(totals.dtype))
+    sizes = weighted_sum(telling_weights(likelihood, rows), folds.T.astype(totals.dtype))
     unreadable = jnp.any(rows.live & ~jnp.isfinite(rows.X).all(axis=1))
     valid = ~(found.invalid | found.coding.mixed | unreadable) & jnp.all(sizes > 0)
     loss = totals / sizes * jnp.where(valid, 1, jnp.nan)

@@ -21,7 +21,7 @@ from jaxlin._problem import objective
 from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.factoring import Point, Use, curvature
 from jaxlin._problem.local import diagonal, hvp
-from jaxlin._problem.problem import Problem, over_rows, telling_rows
+from jaxlin._problem.problem import Problem, over_rows, telling_weights
 from jaxlin._problem.rows import finite
 from jaxlin._problem.totals import Largest, Moments
 
@@ -50,7 +50,7 @@ def left_out_losses(point: Point) -> Moments:
 
 
 def losses_at(problem: Problem | objective.Scored, score: Array) -> Moments:
-    weights = telling_rows(problem.likelihood, problem.rows).weights
+    weights = telling_weights(problem.likelihood, problem.rows)
     return Moments.of(objective.row_losses(problem, score), weights)
 
 

@@ -52,9 +52,8 @@ def _meat(
 ) -> Meat:
     weights, rank = problem.telling.weights, at.rank.astype(theta.dtype)
     n, spare = weights.sum(), weights.sum() - rank
-    of_theta = slice(
-        len(at.variance)
-    )  # least squares' are in the units of y, and the rest have none
+    # In least squares, θ's places of ψ are in the units of y, and the noise's has none.
+    of_theta = slice(len(at.variance))
 
     def gradients(block: Problem) -> Array:
         return _gradients(block, theta, at, hypers, kind.value == "HC3")
@@ -76,9 +75,8 @@ def _meat(
     factor = count / jnp.where(count > 1, count - 1, jnp.nan)
     matrix = outer_sum(sums, sums) * factor * ((n - 1) / spare if kind.value == "HC1" else 1)
     whole = sums.sum(axis=0)[of_theta]  # it should be 0, so it shows the rounding of θ and of sums
-    return Meat(
-        matrix, floor(jnp.sum(psi**2, axis=0) + matrix.diagonal()) + 4 * whole @ whole, count
-    )
+    least = floor(jnp.sum(psi**2, axis=0) + matrix.diagonal()) + 4 * whole @ whole
+    return Meat(matrix, least, count)
 
 
 meat = over_rows(_meat, everything)

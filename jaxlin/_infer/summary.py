@@ -134,11 +134,9 @@ def _clusters(groups: Any, asked: Request) -> Any:
 
 def _check_residuals(asked: Request, result: Summary) -> None:
     n, dof = float(result.n), float(result.dof)
-    corrected = result._style.sandwich == "HC1"
-    if (estimates_noise(result.fit.model) or corrected) and n <= dof + 1e-3:
-        advice = (
-            noise_advice(asked) if estimates_noise(result.fit.model) else 'Use "HC0", not "HC1".'
-        )
+    noisy = estimates_noise(result.fit.model)
+    if (noisy or result._style.sandwich == "HC1") and n <= dof + 1e-3:
+        advice = noise_advice(asked) if noisy else 'Use "HC0", not "HC1".'
         raise ValueError(
             f"There are too few rows for a variance: {n:g} rows leave no residual degrees of "
             f"freedom after {dof:.0f} parameters. {advice}"

@@ -97,7 +97,7 @@ class Problem(Replaceable):
 
     @property
     def telling(self) -> Rows:
-        return telling_rows(self.likelihood, self.rows)
+        return self.rows.replace(weights=telling_weights(self.likelihood, self.rows))
 
     @property
     def coef_count(self) -> int:
@@ -203,7 +203,7 @@ def over_rows(fn: Function, apart: Callable[..., Any] = shared_rows, **options: 
     return cast(Function, call)
 
 
-def telling_rows(likelihood: Likelihood, rows: Rows) -> Rows:
-    """The rows, with weight 0 for any whose loss is constant, as one with no trials is."""
+def telling_weights(likelihood: Likelihood, rows: Any) -> Any:
+    """The rows' weights, with 0 for any whose loss is constant, as one with no trials is."""
     tells = SUPPORTS[likelihood.support].tells
-    return rows if tells is None else rows.replace(weights=rows.weights * tells(rows.y))
+    return rows.weights if tells is None else rows.weights * tells(rows.y)

@@ -20,7 +20,7 @@ from jaxlin._labels import Names
 from jaxlin._model.families.declare import DefaultScale
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model
-from jaxlin._model.support import SUPPORTS
+from jaxlin._problem.problem import telling_weights
 from jaxlin._warnings import warn
 from jaxlin.features import Standardizer, standardizer
 
@@ -49,11 +49,10 @@ def read(likelihood: Likelihood, X: Any, *rest: Any) -> tuple[Dataset, Names | N
     xp: Any = jnp if traced(given.data) else np
     offset = xp.broadcast_to(0 if offset is None else offset, (len(X), *likelihood.score_shape))
     weights = np.ones(len(X)) if weights is None else weights
-    if tells := SUPPORTS[likelihood.support].tells:  # traced rows cannot be dropped
-        weights = weights * tells(y)
     columns = X, likelihood.coded(xp, xp.asarray(y)), weights, offset
     rows = Dataset(*(xp.asarray(column, X.dtype) for column in columns))
-    rows = rows if traced(given.data.weights) else rows.take(telling(likelihood, given.table))
+    rows = rows._replace(weights=telling_weights(likelihood, rows))  # traced rows cannot be dropped
+    rows = rows if traced(weights) else rows.take(telling(likelihood, given.table))
     if given.data.weights is not None and readable(rows):
         _check_frequencies(rows)
     return rows, given.names

@@ -17,7 +17,7 @@ class Rows(NamedTuple):
     studentized: np.ndarray
     leverage: np.ndarray
     cooks_distance: np.ndarray
-    weights: Any = None
+    weights: np.ndarray
 
 
 FIELDS = Rows._fields[:-1]
@@ -40,17 +40,17 @@ def diagnostics(result: Any, *, kind: str | None = None, ax: Axes | None = None)
         raise TypeError(f"result must come from jaxlin.diagnose, not be a {type(result).__name__}.")
     if kind is not None and kind not in PANELS:
         raise ValueError(f"kind must be one of {list(PANELS)}, not {kind!r}.")
-    rows = Rows(*(np.asarray(getattr(result, field), float) for field in FIELDS))
-    if shapes := [column.shape for column in rows[:-1] if column.ndim != 1]:
+    columns = [np.asarray(getattr(result, field), float) for field in FIELDS]
+    if shapes := [column.shape for column in columns if column.ndim != 1]:
         raise ValueError(
             f"This picture shows one number a row, not shape {shapes[0]}. Pick a lane first, as in "
             "jax.tree.map(lambda a: a[0], result)."
         )
+    weights = getattr(result, "_weights", None)
+    columns.append(np.ones_like(columns[0]) if weights is None else np.asarray(weights, float))
+    rows = Rows(*columns)
     absent = np.where(np.isnan(rows.residual) & (rows.leverage == 0), np.nan, 0)  # of weight 0
     rows = rows._replace(fitted=rows.fitted + absent, leverage=rows.leverage + absent)
-    weights = getattr(result, "_weights", None)
-    weights = np.ones(len(absent)) if weights is None else np.asarray(weights, float)
-    rows = rows._replace(weights=weights)
     if kind is None and ax is None:
         import matplotlib.pyplot as plt  # here, so that a caller's own axes need no backend
 
