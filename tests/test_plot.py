@@ -252,6 +252,70 @@ def test_sweeps_mark_failed_lanes():
         plot.sweep_heatmap(grid)
 
 
+def test_a_failure_is_marked_wherever_the_result_is_returned():
+    def point(scale):
+        fit = jl.fit(jl.Model(jl.bernoulli(), jl.gaussian_prior(scale)), X, X.age > 0)
+        return {"fit": fit, "size": abs(fit.coef).sum()}
+
+    ax = plot.sweep_curve(jl.sweep(point, {"scale": [0.1, 10, np.inf]}), "size", label="size")
+    assert_allclose(line(ax, "separable"), line(ax, "size")[-1:])
+
+
+def test_a_curve_of_unreliable_loo_warns():
+    wide = np.random.default_rng(0).normal(size=(20, 12))
+    axes = {"scale": [0.1, 1.0, 10.0]}
+    grid = jl.sweep(
+        lambda scale: jl.loo(RIDGE.replace(prior=jl.laplace_prior(scale)), wide, y), axes
+    )
+    with pytest.warns(UserWarning, match="not reliable"):
+        plot.sweep_curve(grid, "mean_loss")
+
+
+def test_infinite_lanes_keep_their_rank():
+    table = np.array([[1, 2, np.inf], [0, np.inf, np.inf], [-np.inf, 3, 4], [np.nan, 5, 7]])
+    grid = jl.sweep(lambda a, b, c: 0, {"a": range(4), "b": [0], "c": range(3)})
+    curve = line(plot.sweep_curve(grid, table[:, None], along="a", label="f"), "f")
+    assert_allclose(curve[:, 1], [2, np.nan, 3, 6])
+    image = plot.sweep_heatmap(grid, table[:, None], along=("a", "b")).images[0].get_array()
+    assert_allclose(image.filled(np.nan), [curve[:, 1]])
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("short", [[0, 0.1, 1, 10, np.inf], [0, 1, 2, 3, np.inf]])
+def test_overlaid_curves_share_their_ends(order, short):
+    ax = plt.subplot()
+    for name, scales in [("long", [0.01, 1, 100, 1000, np.inf]), ("short", short)][::order]:
+        grid = jl.sweep(lambda a, b: jax.numpy.tanh(a) + b, {"a": scales, "b": [0, 1]})
+        plot.sweep_curve(grid, along="a", label=name, ax=ax)
+    places = {label.get_text(): label.get_position()[0] for label in ax.get_xticklabels()}
+    assert places["0"] < 0.01 and places["∞"] > 1000
+    assert_allclose(line(ax, "long")[:, 0], [0.01, 1, 100, 1000, places["∞"]])
+    assert_allclose(line(ax, "short")[:, 0], [places["0"], *short[1:-1], places["∞"]])
+    assert all(band.get_paths()[0].vertices[:, 0].max() == places["∞"] for band in ax.collections)
+
+
+def test_convergence_shows_no_more_than_it_knows():
+    def run(scale, steps):
+        solver = jl.descent(optax.sgd(0.2), max_steps=steps, tol=0, record=True)
+        return jl.fit(RIDGE.replace(prior=jl.gaussian_prior(scale)), X, y, solver=solver)
+
+    ax = plot.convergence(short := run(0.3, 5))
+    assert "still falling" in ax.get_ylabel() and np.nanmin(line(ax, "descent")[:, 1]) > 1e-3
+    ax = plot.convergence({"narrow": run(0.3, 200), "wide": run(3.0, 200)})
+    assert max(line(ax, name)[-1, 1] for name in ("narrow", "wide")) < 1e-12
+    assert ax.get_ylabel() == "objective − least seen"
+    with pytest.warns(UserWarning, match="a history falls to"):
+        plot.convergence(short, minimum=short.history.objective[2])
+
+
+def test_a_surface_that_goes_lower_calls_its_minimum_local():
+    x = np.r_[np.linspace(-1, 1, 12), [4] * 4]
+    response = np.r_[x[:12] + 0.05 * np.cos(7 * x[:12]), [-2] * 4]
+    model = jl.Model(jl.student_t(df=1.0, scale=0.2))
+    assert jl.fit(model, x[:, None], response).coef < 0
+    assert len(line(plot.loss_surface(model, x[:, None], response), "local minimum")) == 1
+
+
 def test_study_keeps_lanes_with_no_mle():
     error, status = np.arange(16.0).reshape(2, 2, 4), np.zeros((2, 2, 4), int)
     status[0, 1, 1:] = jl.Status.SEPARABLE

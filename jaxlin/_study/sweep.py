@@ -69,6 +69,7 @@ class Sweep:
 
 def _labels(axis: Any) -> np.ndarray:
     if isinstance(axis, tuple):
+        axis = [v.item() if getattr(v, "ndim", 1) == 0 and not is_key(v) else v for v in axis]
         plain = all(value is None or np.isscalar(value) for value in axis)
         mixed = len({isinstance(value, str) for value in axis}) > 1
         return np.array(axis, object if mixed else None) if plain else np.arange(len(axis))
@@ -94,7 +95,8 @@ def sweep(
     Args:
         fn: A JAX function that returns a pytree of arrays.
         axes: The values of each argument, along an array's leading dimension. Keys work too.
-            They arrive as plain arrays in JAX's precision, without any labels.
+            They arrive as plain arrays in JAX's precision, without any labels. Integers stay
+            so, and JAX's `10**k` is nonsense for `k < 0`: write `10.0**k`.
         static: The axes to loop over in Python, such as a degree that changes shapes.
         batch_size: The most points at once. `None` keeps a chunk within about 0.5 GB.
         progress: Whether to show a bar. `None` shows one on a long run.
@@ -114,10 +116,14 @@ def sweep(
         def at_point(*values: Any) -> Any:
             return fn(**fixed, **dict(zip(mapped, values, strict=True)))
 
-        if mapped:
+        if not mapped:
+            bar.update(1)
+            return jax.tree.map(jnp.asarray, at_point())
+        try:
             return over_grid(at_point, list(mapped.values()), batch_size, mesh, bar.update)
-        bar.update(1)
-        return jax.tree.map(jnp.asarray, at_point())
+        except jax.errors.JAXTypeError as error:
+            error.add_note(f"sweep traces {list(mapped)}. If Python reads one, name it in static.")
+            raise
 
     with progress_bar(progress, total, "points") as bar:
         points = itertools.product(*looped.values())
@@ -155,15 +161,26 @@ def _split(axes: Any, static: tuple[str, ...]) -> tuple[dict[str, Any], dict[str
     mapped, looped = {}, {}
     for name, axis in axes.items():
         if name in static:
-            looped[name] = tuple(axis.tolist() if getattr(axis, "ndim", 0) == 1 else axis)
+            is_vector = getattr(axis, "ndim", 0) == 1 and not is_key(axis)
+            looped[name] = tuple(axis.tolist() if is_vector else axis)
         elif is_key(axis[0] if isinstance(axis, Sequence) else axis):
             mapped[name] = axis if is_key(axis) else jnp.stack(axis)
         else:
-            if isinstance(axis, Sequence) and len(set(map(index_names, axis))) > 1:
-                raise ValueError(
-                    f"The series of the axis {name!r} differ in their labels, which a sweep drops. "
-                    "Put each in the order of the columns."
-                )
-            place = f"The axis {name!r}, unless it is named in static,"
-            mapped[name] = unwrapped(numbers(place, axis))
+            mapped[name] = _array(name, axis)
     return mapped, looped
+
+
+def _array(name: str, axis: Any) -> Any:
+    if isinstance(axis, Sequence) and len(set(map(index_names, axis))) > 1:
+        raise ValueError(
+            f"The series of the axis {name!r} differ in their labels, which a sweep drops. "
+            "Put each in the order of the columns."
+        )
+    try:
+        values = unwrapped(numbers(f"The axis {name!r}", axis))
+    except TypeError as error:
+        raise TypeError(
+            f"The axis {name!r} is no array of numbers. To loop over it, pass static=[{name!r}]."
+        ) from error
+    # The result keeps it as labels, which must not change with the caller's array.
+    return values.copy() if isinstance(values, np.ndarray) and values.ndim == 1 else values

@@ -11,7 +11,6 @@ from jaxlin._model.status import Status, is_ok
 with needs("plot"):
     from matplotlib import rcParams
     from matplotlib.axes import Axes
-    from matplotlib.ticker import MaxNLocator
 
 # Okabe and Ito's palette.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -26,7 +25,6 @@ FAILURES = {
 }
 BAND = (0.1, 0.9)
 FORMULA = re.compile(r"\$(?!\s)[^$]+(?<!\s)\$(?!\d)")
-MOST_DECADES = 7  # that get a label
 ABOVE: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "frameon": False}
 
 
@@ -96,69 +94,24 @@ def mark_failures(ax: Axes, x: Any, y: Any, status: Any) -> None:
             ax.plot(x[lost], top, transform=ax.get_xaxis_transform(), scaley=False, **style)
 
 
-def spread_curve(ax: Axes, x: Any, values: Any, status: Any, **style: Any) -> None:
-    """The median of each row of `values` with a band, marked wherever any lane failed.
+def quantiles(values: Any, levels: Any) -> np.ndarray:
+    """Over the last axis, without NaN. `inf` has its rank, and makes NaN of what it reaches."""
+    largest = np.finfo(float).max / 2
+    capped = np.clip(np.asarray(values, float), -largest, largest)
+    capped[np.isnan(capped).all(axis=-1)] = largest
+    found = np.nanquantile(capped, levels, axis=-1)
+    return np.where(abs(found) < largest * np.finfo(float).eps, found, np.nan)
 
-    NaN is left out. `inf` ranks above every number, and a quantile that it reaches is not drawn.
-    """
-    capped = np.minimum(values, largest := np.finfo(float).max, dtype=float)
-    capped[np.isnan(capped).all(axis=1)] = largest
-    with np.errstate(all="ignore"):
-        quantiles = np.nanquantile(capped, [BAND[0], 0.5, BAND[1]], axis=1)
-    low, median, high = np.where(quantiles < largest * np.finfo(float).eps, quantiles, np.nan)
+
+def spread_curve(ax: Axes, x: Any, values: Any, status: Any, **style: Any) -> None:
+    """The median of each row of `values` with a band, marked wherever any lane failed."""
+    low, median, high = quantiles(values, [BAND[0], 0.5, BAND[1]])
     defaults: dict[str, Any] = {"color": next_color(ax), "marker": "o", "markersize": 3}
     (line,) = ax.plot(x, median, **defaults)
     line.set(**style)
     if values.shape[1] > 1:
         ax.fill_between(x, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
     mark_failures(ax, x, median, np.max(status, axis=1))
-
-
-def horizontal(ax: Axes, values: Any, log: bool | None = None) -> np.ndarray:
-    """Set up the x axis, and give each value's place. Those that it lacks go at the ends."""
-    values = np.asarray(values, float)
-    inner = values[(values > 0) & np.isfinite(values)]
-    if log is None:
-        log = len(inner) > 1 and _is_geometric(np.sort(inner), np.isinf(values).any())
-    if log := bool(log and len(inner) and not np.any(values < 0)):
-        ax.set_xscale("log")
-    inner = inner if log else values[np.isfinite(values)]
-    if len(inner) in (0, len(values)):
-        return values
-    ticks, (left, right) = (_decades if log else _round_numbers)(inner.min(), inner.max())
-    labels = {tick: f"{tick:.{6 if log else 12}g}" for tick in ticks}
-    labels |= {left: "0" if log else "−∞"} if np.any(values < left) else {}
-    labels |= {right: "∞"} if np.any(values > right) else {}
-    ax.set_xticks(list(labels), list(labels.values()))
-    ax.set_xticks([], minor=True)
-    return np.clip(values, left, right)
-
-
-def _decades(low: float, high: float) -> tuple[Any, tuple[float, float]]:
-    """Ticks for a logarithmic axis, and a place beyond each of its ends."""
-    first, last = np.ceil(np.log10(low)), np.floor(np.log10(high))
-    powers, margin = np.arange(first, last + 1), max((high / low) ** 0.15, 2)
-    stride = np.ceil(len(powers) / MOST_DECADES)
-    ticks = (low, high) if len(powers) < 2 else 10.0 ** powers[powers % stride == 0]
-    return ticks, (low / margin, high * margin)
-
-
-def _round_numbers(low: float, high: float) -> tuple[Any, tuple[float, float]]:
-    """The same for a linear axis."""
-    ticks, margin = MaxNLocator(6).tick_values(low, high), 0.15 * (high - low) or 1.0
-    ticks = ticks[np.abs(ticks - np.clip(ticks, low, high)) < margin / 4] if high > low else [low]
-    return ticks, (low - margin, high + margin)
-
-
-def _is_geometric(ordered: np.ndarray, unbounded: bool) -> bool:
-    """Whether values span a decade, and are spaced more evenly in their logarithms.
-
-    If they go on to infinity, as scales do, just as evenly is enough.
-    """
-    if ordered[-1] <= 10 * ordered[0]:
-        return False
-    plain, logs = (np.diff(v).std() / np.diff(v).mean() for v in (ordered, np.log(ordered)))
-    return bool(logs <= plain if unbounded else logs < plain / 2)
 
 
 def padded(values: Any, count: int, margin: float = 0.08) -> np.ndarray:

@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxlin._fit.result import Fit
 from jaxlin._infer.printing import columns
 from jaxlin._infer.table import Summary
+from jaxlin._warnings import warn
 from jaxlin.plot import _canvas as canvas
 from jaxlin.plot import _inputs as inputs
 from jaxlin.plot._canvas import Axes
@@ -68,7 +70,8 @@ def convergence(
     Args:
         fits: A fit from `descent(..., record=True)`, or a mapping from labels to such fits.
         minimum: The objective at the optimum, with any unknown noise at 1. The default is the
-            least value in any history.
+            least value seen under the same prior. If that was still falling, the axis says so: a
+            curve then bends down at its end, however far the minimum is.
         ax: Where to draw.
     """
     named = inputs.labelled(fits, "descent")
@@ -76,20 +79,40 @@ def convergence(
         name: np.asarray(inputs.history_of(name, one).objective)[: int(one.steps) + 1]
         for name, one in named.items()
     }
-    every = np.concatenate(list(histories.values()))
-    least = np.min(every, where=np.isfinite(every), initial=np.inf) if minimum is None else minimum
-    rounding = np.finfo(every.dtype).eps * max(abs(float(least)), 1)
-
-    ax = canvas.axes(ax)
+    ax, floor = canvas.axes(ax), "least seen" if minimum is None else "minimum"
     ax.set_yscale("log")
-    fall = max(rounding, *(values[0] - least for values in histories.values()))
-    ceiling = 1e3 * fall if fall > rounding else np.finfo(every.dtype).max ** 0.5
-    for name, values in histories.items():
-        gap = np.maximum(values - float(least), rounding)
-        gap = np.where(gap <= ceiling, gap, np.nan)  # so that a blow-up cannot hide a descent
+    for name, one in named.items():
+        alike = [other for other in named if _has_same_prior(one, named[other])]
+        gap = _gaps(histories[name], [histories[other] for other in alike], minimum)
+        if minimum is None and not one.ok and _ends_in_a_cliff(histories[name], gap):
+            gap[-1], floor = np.nan, "least seen (still falling)"
         ax.plot(gap, color=canvas.next_color(ax), label=name)
         last = np.flatnonzero(np.isfinite(gap)).max(initial=0)
-        canvas.mark_failures(ax, last, gap[last], named[name].status)
-    ax.set(xlabel="step", ylabel=f"objective − {'least seen' if minimum is None else 'minimum'}")
+        canvas.mark_failures(ax, last, gap[last], one.status)
+    ax.set(xlabel="step", ylabel=f"objective − {floor}")
     canvas.legend(ax)
     return ax
+
+
+def _has_same_prior(one: Fit, other: Fit) -> bool:
+    ours, theirs = (jax.tree.leaves(fit.model.prior) for fit in (one, other))
+    return len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
+
+
+def _gaps(history: np.ndarray, alike: list[np.ndarray], minimum: Any) -> np.ndarray:
+    """At least a rounding, and NaN in a blow-up, which would hide any descent."""
+    every, info = np.concatenate(alike), np.finfo(history.dtype)
+    least = np.min(every, where=np.isfinite(every), initial=np.inf)
+    least = float(least if minimum is None else minimum)
+    if np.any(history < least - inputs.rounding(least, history.dtype)):
+        warn(f"minimum is {least:.6g}, but a history falls to {np.nanmin(history):.6g}.")
+    rounding = info.eps * max(abs(least), 1)
+    fall = max(rounding, *(other[0] - least for other in alike))
+    gap = np.maximum(history - least, rounding)
+    return np.where(gap <= (1e3 * fall if fall > rounding else info.max**0.5), gap, np.nan)
+
+
+def _ends_in_a_cliff(history: np.ndarray, gap: np.ndarray) -> bool:
+    """Whether the last step alone has no gap, as it must if it is the least seen."""
+    closed = gap <= inputs.rounding(float(history[-1]), history.dtype)
+    return len(gap) > 1 and bool(closed[-1]) and not closed[:-1].any()

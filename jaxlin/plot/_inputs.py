@@ -27,6 +27,11 @@ class Points(NamedTuple):
     target: str
 
 
+def rounding(objective: float, dtype: np.dtype) -> float:
+    """How far apart two values of an objective must be, to differ beyond doubt."""
+    return 1e3 * float(np.finfo(dtype).eps) * max(abs(objective), 1)
+
+
 def points(X: Any, y: Any, d: int, result: Result, features: Any = None) -> Points:
     """Data with exactly `d` columns, in the order that the result or its feature map expects."""
     check_alignment(X=X, y=y)

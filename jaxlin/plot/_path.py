@@ -7,6 +7,7 @@ from jaxlin._fit.result import Fit
 from jaxlin.plot import _canvas as canvas
 from jaxlin.plot import _inputs as inputs
 from jaxlin.plot._canvas import Axes
+from jaxlin.plot._horizontal import horizontal
 
 
 def regularization_path(fits: Fit, *, ax: Axes | None = None) -> Axes:
@@ -45,7 +46,7 @@ def regularization_path(fits: Fit, *, ax: Axes | None = None) -> Axes:
     enters &= np.any((coef == 0) & (scales[order, None] > 0), axis=0)  # a scale of 0 pins them all
 
     ax = canvas.axes(ax)
-    x = canvas.horizontal(ax, scales[order], log=True)
+    x = horizontal(ax, scales[order], log=True)
     for rank, j in enumerate(np.argsort(-np.nan_to_num(np.abs(coef)).max(axis=0))):
         if rank < len(canvas.COLORS):
             label = " " * names[j].startswith("_") + names[j]  # which a legend would leave out

@@ -8,6 +8,7 @@ from jaxlin._model.status import Status
 from jaxlin._study.study import Cells, Study
 from jaxlin.plot import _canvas as canvas
 from jaxlin.plot._canvas import Axes
+from jaxlin.plot._horizontal import horizontal
 
 MEASURES = {
     "test_error": "held-out {} error",
@@ -118,7 +119,7 @@ def _by_scale(ax: Axes, result: Study, measure: str) -> None:
         np.asarray(a)[by_size][:, order]
         for a in (_values(result.cells, measure), result.status, result.cells.test_error)
     )
-    x = canvas.horizontal(ax, np.asarray(result.scales)[order], log=True)
+    x = horizontal(ax, np.asarray(result.scales)[order], log=True)
     worst = np.argmax(np.median(error[:, -1], axis=-1))
     for i in np.unique(np.linspace(worst, len(by_size) - 1, 3).round().astype(int)):
         label = f"{result.sizes[by_size[i]]} rows"

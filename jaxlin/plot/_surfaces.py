@@ -62,7 +62,8 @@ def loss_surface(
     early = [tracks[name][:3] for name in runaways]
     places += [np.delete(steps, _far_steps(steps, u, v, ROOM), axis=0) for steps in early]
     u, v = _window(np.vstack([np.zeros(2), *places]), sizes)
-    height = _over(objective(best.model, X, y, weights=weights, offset=offset), model, u, v, n)
+    function = objective(best.model, X, y, weights=weights, offset=offset)
+    height = _over(function, model, u, v, n)
     if not np.isfinite(height).any():
         raise ValueError(
             "The objective is finite nowhere around the fit, as when a prior's scale of 0 pins a "
@@ -80,7 +81,9 @@ def loss_surface(
             track = track[: far[0] + 1]  # later steps would only hatch the picture
             label = label if fits[name].status >= Status.DIVERGED else f"{name} (runs away)"
         ax.plot(*track.T, color=canvas.next_color(ax), label=label, **style)
-    _point(ax, best, "minimum", canvas.INK, "*")
+    least = float(function(best.params))
+    is_local = best.ok and np.nanmin(height) < least - inputs.rounding(least, height.dtype)
+    _point(ax, best, "local minimum" if is_local else "minimum", canvas.INK, "*")
     return _frame(ax, u, v, labels)
 
 

@@ -3,17 +3,22 @@
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
+from jaxlin._infer.loo import Loo
 from jaxlin._labels import unmasked
+from jaxlin._model.status import HasStatus
 from jaxlin._study.grid import is_key
 from jaxlin._study.sweep import Sweep
 from jaxlin._warnings import warn
 from jaxlin.plot import _canvas as canvas
 from jaxlin.plot._canvas import Axes
+from jaxlin.plot._horizontal import horizontal
 
 MOST_TICKS = 9
 MOST_LETTERS = 50  # that fit side by side under the axes
+MOST_UNRELIABLE = 0.25  # of a `loo`'s rows, beyond which its mean is in doubt
 
 
 def sweep_curve(
@@ -27,8 +32,8 @@ def sweep_curve(
 ) -> Axes:
     """A value along one axis of a sweep. Over any other axes: its median and 10–90% band.
 
-    If the swept function returns a result, or a mapping with a "status", then a point is marked
-    where any of its lanes failed. A lane with no finite value is left out of the median.
+    If the swept function returns any results, or a mapping with a "status", then a point is marked
+    where any of its lanes failed. The median leaves out NaN, and is not drawn if it is infinite.
 
     Args:
         sweep: The result of `jaxlin.sweep`.
@@ -45,12 +50,12 @@ def sweep_curve(
     ax = canvas.axes(ax)
     if ticks.dtype.kind in "iuf":
         order = np.argsort(ticks)
-        x, values, status = canvas.horizontal(ax, ticks[order], log), values[order], status[order]
+        x, values, status = horizontal(ax, ticks[order], log), values[order], status[order]
     else:
         x = np.arange(len(ticks))
         ax.set_xticks(x, ticks)
         _slant_if_crowded(ax)
-    canvas.spread_curve(ax, x, np.where(np.isfinite(values), values, np.nan), status, **style)
+    canvas.spread_curve(ax, x, values, status, **style)
     ax.set(xlabel=along, ylabel=name)
     canvas.legend(ax)
     return ax
@@ -75,7 +80,7 @@ def sweep_heatmap(
     """
     across, up = _chosen(sweep, along, 2)
     values, status, name = _table(sweep, value, [up, across])
-    median = np.ma.median(np.ma.masked_invalid(values), axis=-1)
+    median = np.ma.masked_invalid(canvas.quantiles(values, 0.5))
     if log and not np.any(median > 0):
         raise ValueError("No value is above 0, so none has a logarithm. Use log=False.")
     if log and (blank := np.sum(median <= 0)):
@@ -142,8 +147,14 @@ def _table(sweep: Sweep, value: Any, along: list[str]) -> tuple[np.ndarray, np.n
             f"value has shape {np.shape(value)}, which is matched to the last axes of the {shape} "
             "grid. If it is for the first, keep the others, as in mean(axis=1, keepdims=True)."
         )
-    status = _field(sweep.values, "status")
-    status = np.zeros(shape, int) if status is None else np.reshape(status, (*shape, -1)).max(-1)
+    parts = jax.tree.leaves(sweep.values, is_leaf=lambda part: isinstance(part, HasStatus))
+    results = [part for part in parts if isinstance(part, HasStatus)]
+    _check_reliable([result for result in results if isinstance(result, Loo)])
+    own = _field(sweep.values, "status")
+    statuses = [result.status for result in results] if own is None else [own]
+    status = np.zeros(shape, int)
+    for each in statuses:
+        status = np.maximum(status, np.reshape(each, (*shape, -1)).max(-1))
     positions = [list(sweep.axes).index(axis) for axis in along]
 
     def arranged(array: Any) -> np.ndarray:
@@ -151,6 +162,16 @@ def _table(sweep: Sweep, value: Any, along: list[str]) -> tuple[np.ndarray, np.n
         return moved.reshape(*moved.shape[: len(along)], -1)
 
     return arranged(values), arranged(status), name
+
+
+def _check_reliable(results: list[Loo]) -> None:
+    for result in results:
+        doubtful = np.mean(~np.asarray(result.reliable), axis=-1) > MOST_UNRELIABLE
+        if count := np.sum(doubtful & np.asarray(result.ok)):
+            warn(
+                f"At {count} of {doubtful.size} points, over {MOST_UNRELIABLE:.0%} of loo's rows "
+                "are not reliable, so a jump or a dip there may be false. Use cross_validate."
+            )
 
 
 def _field(values: Any, name: str) -> Any:
@@ -161,7 +182,7 @@ def _ticks(axis: Any) -> np.ndarray:
     """An axis's values, or its positions if they are not single numbers or strings."""
     if isinstance(axis, tuple):
         axis = ["None" if v is None else v for v in axis]
-    if is_key(axis) or not all(np.isscalar(v) or getattr(v, "ndim", 1) == 0 for v in axis):
+    if is_key(axis[0]) or not all(np.isscalar(v) or getattr(v, "ndim", 1) == 0 for v in axis):
         return np.arange(len(axis))
     return np.asarray(axis)
 

@@ -152,6 +152,23 @@ def test_bad_axes(axes, static, message):
         jl.sweep(lambda a: jnp.zeros(a), axes, static=static)
 
 
+def test_an_axis_that_python_must_read_points_to_static():
+    with pytest.raises(TypeError, match="name it in static"):
+        jl.sweep(lambda a: 1 if a > 0 else 2, {"a": [0, 1]})
+
+
+def test_static_axes_of_keys_and_of_scalars():
+    axes = {"key": jax.random.split(jax.random.key(0), 2), "a": [jnp.array(0.5), jnp.array(2.0)]}
+    grid = jl.sweep(lambda key, a: a + 0 * jax.random.normal(key), axes, static=["key", "a"])
+    assert grid.to_frame().to_numpy().tolist() == [[k, a, a] for k in (0, 1) for a in (0.5, 2)]
+
+
+def test_an_axis_is_not_relabelled_by_the_callers_array():
+    grid = jl.sweep(lambda a: a, {"a": (a := np.ones(2))})
+    a *= 10
+    assert_array_equal(grid.axes["a"], [1, 1])
+
+
 def test_axes_and_results_as_users_hold_them():
     axes = {"a": pd.Series([1.0, 2], index=[5, 6]), "limit": [None, "auto", 10]}
     table = jl.sweep(lambda a, limit: (a, jax.random.key(7)), axes, static="limit").to_frame()
