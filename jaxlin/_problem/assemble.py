@@ -201,7 +201,7 @@ def penalty_of(model: Model, like: Array) -> Penalty:
     """The model's penalty, for as many features as `like` has entries, and in its dtype."""
     likelihood, prior = working_model(model)
     form = Static(Form(model.intercept, prior.isotropic))
-    return _penalty(jnp, likelihood, prior, jnp.ones(len(like), bool), like, form)[0]
+    return _penalty_alone(likelihood, prior, np.ones(len(like), bool), like, form)[0]
 
 
 def with_prior(problem: Problem, prior: Prior) -> Problem:

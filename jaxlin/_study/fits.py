@@ -15,6 +15,7 @@ from jaxlin._infer.tune import tune
 from jaxlin._jax.stages import stage
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model
+from jaxlin._model.prior import Prior
 from jaxlin._model.priors.gaussian import gaussian_prior
 from jaxlin._model.status import Status, has_no_numbers
 from jaxlin._study.splits import Dataset, Protocol, training, typical_coefficient, typical_noise
@@ -67,7 +68,9 @@ def fit_priors(
 
     A `split` is the number of a repeat, and a training size.
     """
-    likelihood, train, scaling, tried, lacking = _prepare(protocol, repeats, rows, scales, split)
+    unit = prior(1.0)
+    prepared = _prepare(protocol, repeats, unit, rows, scales, split)
+    likelihood, train, scaling, tried, lacking = prepared
     judge = criterion(likelihood, prior)
 
     def one_prior(scale: Array) -> tuple[Any, Any]:
@@ -85,7 +88,7 @@ def fit_priors(
     ):
         flat = _essentials(_call(fit, Model(likelihood, gaussian_prior(np.inf)), train))
     classes = likelihood.support == "classes"
-    if classes and (unit := prior(1.0)).covers_intercept(rows.X.shape[1], likelihood.scores, True):
+    if classes and unit.covers_intercept(rows.X.shape[1], likelihood.scores, True):
         lacking &= (tried == np.inf) | ~unit.is_proper()  # or it holds an absent class's intercept
     return _choose(tried, fits, flat, merit, lacking), scaling
 
@@ -124,7 +127,7 @@ def _largest(protocol: Protocol, rows: Dataset, order: Array) -> Dataset:
 
 @stage
 def _prepare(
-    protocol: Protocol, repeats: Repeats, rows: Dataset, scales: Array, split: Array
+    protocol: Protocol, repeats: Repeats, prior: Prior, rows: Dataset, scales: Array, split: Array
 ) -> tuple[Likelihood, Dataset, Standardizer, Array, Any]:
     """The likelihood, the rows, their scaling, the scales to try, and whether a class is absent.
 
@@ -139,7 +142,7 @@ def _prepare(
         trace = jnp.where(absent, jnp.finfo(train.y.dtype).eps ** 0.5, 0).astype(train.y.dtype)
         train, lacking = train._replace(y=train.y * (1 - trace.sum()) + trace), absent.any()
     if likelihood.smoothed is None:
-        typical = typical_coefficient(likelihood, train, protocol.standardize)
+        typical = typical_coefficient(Model(likelihood, prior), train, protocol.standardize)
         scales = jnp.append(scales, CANDIDATES * typical)
     return likelihood, train, scaling, scales.astype(train.X.dtype), lacking
 

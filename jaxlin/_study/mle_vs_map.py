@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh
@@ -93,7 +94,9 @@ def mle_vs_map(
             f"prior must be a function of a scale, as gaussian_prior is, not {prior!r}."
         )
     prior = _in_order(prior, names)
-    sizes, scales = _sizes(sizes, *rows.X.shape), _scales(scales, likelihood, rows, standardize)
+    prior(1.0).check_shape(rows.X.shape[1], likelihood.scores, True)
+    sizes = _sizes(sizes, *rows.X.shape)
+    scales = _scales(scales, Model(likelihood, prior(1.0)), rows, standardize)
     protocol = splits.Protocol(repeats, int(sizes.max()), bool(standardize))
     lanes = _splits_at_once(protocol, rows, len(sizes), len(scales) + len(CANDIDATES))
 
@@ -166,10 +169,11 @@ def _sizes(sizes: Any, n: int, d: int) -> np.ndarray:
     return sizes.astype(int)
 
 
-def _scales(scales: Any, likelihood: Likelihood, rows: splits.Dataset, standardize: bool) -> Any:
+def _scales(scales: Any, model: Model, rows: splits.Dataset, standardize: bool) -> Any:
     if scales is None:
-        typical = splits.typical_coefficient(likelihood, rows, standardize)
-        return np.append(SCALES * 10.0 ** np.round(np.log10(float(typical))), np.inf)
+        typical = splits.typical_coefficient(model, rows, standardize)
+        xp, typical = (jnp, typical) if traced(typical) else (np, float(typical))
+        return xp.append(SCALES * 10.0 ** xp.round(xp.log10(typical)), np.inf)
     scales = hyperparameter("scales", numbers("scales", scales))
     if scales.ndim != 1 or not scales.size or not (traced(scales) or np.all(scales >= 0)):
         raise ValueError(f"scales must be a list of numbers from 0 to inf, not {scales}.")

@@ -20,6 +20,7 @@ from jaxlin._labels import Names
 from jaxlin._model.families.declare import DefaultScale
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model
+from jaxlin._problem.assemble import penalty_of
 from jaxlin._problem.problem import telling_weights
 from jaxlin._warnings import warn
 from jaxlin.features import Standardizer, standardizer
@@ -106,12 +107,14 @@ def training(
     return train._replace(X=scaling(train.X)), scaling
 
 
-def typical_coefficient(likelihood: Likelihood, rows: Dataset, standardize: bool = False) -> Any:
-    """The size of coefficient with which a typical feature would explain a typical target."""
-    spreads = standardizer(rows.X, weights=rows.weights).scale
+def typical_coefficient(model: Model, rows: Dataset, standardize: bool = False) -> Any:
+    """How far from its prior's mean a typical coefficient must be, to explain a typical target."""
+    likelihood, spreads = model.likelihood, standardizer(rows.X, weights=rows.weights).scale
     spread = 1.0 if standardize else _geometric_mean(spreads)
     if likelihood.linked or likelihood.score_shape:
         return 1 / spread
+    mean = penalty_of(model, spreads).mean[: len(spreads)]
+    rows = rows._replace(offset=rows.offset + rows.X @ (mean / spreads if standardize else mean))
     typical = _spread_of_targets(likelihood, rows, rows.weights) / spread
     if likelihood.support != "weighted":
         return typical

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -211,6 +213,17 @@ def test_a_labelled_prior_is_matched_to_the_columns():
     options |= {"prior": lambda scale: jl.gaussian_prior(scale, mean=mean), "standardize": False}
     study = jl.mle_vs_map(jl.gaussian(1.0), frame, X @ [1, 2, 3], key=KEY, repeats=2, **options)
     assert_allclose(study.cells.test_error, 0, atol=1e-20)
+
+
+@pytest.mark.parametrize("gap", [1e-4, 1e4])
+def test_the_scales_suit_the_distance_from_the_priors_mean(gap):
+    X, noise = sample()[0], np.random.default_rng(0).normal(size=60)
+    y, options = X.sum(axis=1) + noise * 1e-3, {"sizes": [20], "repeats": 2, "standardize": False}
+    study = functools.partial(jl.mle_vs_map, jl.gaussian(1e-3), X, key=KEY, **options)
+    about_mean = study(y, prior=functools.partial(jl.gaussian_prior, mean=1 + gap))
+    about_zero = study(y - (1 + gap) * X.sum(axis=1))
+    assert_allclose(about_mean.scales, about_zero.scales)
+    assert_allclose(about_mean.tuned.test_error, about_zero.tuned.test_error, rtol=1e-5)
 
 
 def test_normalised_weights_warn():
