@@ -16,6 +16,7 @@ from jaxlin._infer.checks import check_encoding
 from jaxlin._infer.predict import class_odds, decision
 from jaxlin._infer.predictive import check_mean
 from jaxlin._input.designs import check_formula, check_not_design, encoding_of, schema_of
+from jaxlin._input.padding import padded, repeating
 from jaxlin._input.tables import per_feature, vector
 from jaxlin._labels import (
     by_name,
@@ -120,7 +121,9 @@ class _Estimator(BaseEstimator):
         self, model: jl.Model, X: np.ndarray, y: np.ndarray, weights: np.ndarray
     ) -> tuple[np.ndarray, Any]:
         """Set the attributes that both estimators have, and return `coef` and `intercept`."""
-        X, y, weights = (_padded(part, _bucket(*X.shape)) for part in (X, y, weights))
+        size = _bucket(*X.shape)
+        X, y = (repeating(part, 0, size).astype(float, copy=False) for part in (X, y))
+        weights = padded(weights.astype(float), size)
         with jax.enable_x64(True):
             if self.tune:
                 result = jl.tune(
@@ -149,7 +152,7 @@ class _Estimator(BaseEstimator):
         score = X @ self.coef_.T + self.intercept_
         score = score.reshape(len(X), *self.model_.likelihood.score_shape)
         with jax.enable_x64(True):
-            values = link(self.model_.likelihood, _padded(score, _bucket(len(score), 1)))
+            values = link(self.model_.likelihood, repeating(score, 0, _bucket(len(score), 1)))
         return np.array(values)[: len(score)]
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -329,10 +332,3 @@ def _bucket(n: int, d: int) -> int:
     """The size that `n` rows are padded to: under an eighth more, unless the table is small."""
     step = max(2 ** n.bit_length() // 16, _SPARE_ROWS if d <= _FEW_FEATURES else 1)
     return n + -n % step
-
-
-def _padded(rows: np.ndarray, size: int) -> np.ndarray:
-    """`rows` as float64, then zeros. These come last, so errors keep the caller's row numbers."""
-    padded = np.zeros((size, *rows.shape[1:]))
-    padded[: len(rows)] = rows
-    return padded

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxlin._fit.cautions import check_total_weight
+from jaxlin._fit.cautions import check_cancellation, check_total_weight
 from jaxlin._fit.report import report
 from jaxlin._fit.result import Fit
 from jaxlin._fit.solve import Request, solve
@@ -93,10 +93,12 @@ def fit_stream(
             job.end_pass()
     if len(stream.offsets) > 1:
         warn("Only some batches have an offset. If 0 is meant for the rest, pass it.")
+    assert stream.head is not None
     fits = [job.result for job in jobs if job.result is not None]
     for job, result in zip(jobs, fits, strict=True):
         targets = job.statistics[1]
         report(result, result.model, None, counts=functools.partial(np.asarray, targets.observed))
+        check_cancellation(stream.head, result)
         if result.model.prior is not None:
             check_total_weight(float(targets.weight), float(targets.rows))
     return fits if isinstance(model, list | tuple) else fits[0]

@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 
 from jaxlin._jax.control import while_loop
+from jaxlin._jax.pytree import select
 from jaxlin._jax.stages import glue
 
 GRID, FINE_GRID = 31, 301
@@ -70,8 +71,8 @@ def _begin(xp: Any, top: Any, shares: Any) -> Search:
 @glue
 def _advance(xp: Any, state: Search, spread: Any, cost: Any, worst_loss: Any) -> Search:
     size, state = len(state.grid), _along_grid(xp, state, spread, cost, worst_loss)
-    bracket = _either(xp, state.turns > size, _narrowed(xp, state.bracket, cost), state.bracket)
-    best = _either(xp, bracket.heights[1] <= state.best.heights[1], bracket, state.best)
+    bracket = select(state.turns > size, _narrowed(xp, state.bracket, cost), state.bracket, xp)
+    best = select(bracket.heights[1] <= state.best.heights[1], bracket, state.best, xp)
     wide = bracket.points[2] - bracket.points[0] > np.finfo(cost.dtype).eps ** 0.25
 
     hopes = xp.where(state.opened, np.inf, _hopes(xp, state.costs))
@@ -80,7 +81,7 @@ def _advance(xp: Any, state: Search, spread: Any, cost: Any, worst_loss: Any) ->
     opening = (state.turns >= size) & ~wide & worth
     around = xp.minimum(place + xp.arange(-1, 2), size - 1)
     points = xp.sign(around).astype(cost.dtype) * state.grid[abs(around)]
-    bracket = _either(xp, opening, Bracket(points, state.costs[abs(around)]), bracket)
+    bracket = select(opening, Bracket(points, state.costs[abs(around)]), bracket, xp)
 
     on_grid = state.turns < size
     u = xp.where(on_grid, state.grid[xp.minimum(state.turns, size - 1)], _golden(xp, bracket))
@@ -134,10 +135,6 @@ def _narrowed(xp: Any, bracket: Bracket, cost: Any) -> Bracket:
 
 def _rounding(cost: Any) -> Any:
     return 64 * np.finfo(cost.dtype).eps * (1 + abs(cost))
-
-
-def _either(xp: Any, flag: Any, one: Bracket, other: Bracket) -> Bracket:
-    return Bracket(*(xp.where(flag, a, b) for a, b in zip(one, other, strict=True)))
 
 
 @glue

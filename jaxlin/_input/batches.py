@@ -49,6 +49,7 @@ class Batches:
         self.passes = 0
         self.offsets: set[bool] = set()  # whether batches came with one, and without
         self.first: Table | None = None  # no rows, but the first names and every label's type
+        self.head: Table | None = None  # the first chunk's rows
         self.rounding: dict[str, Rounding] = {}
         self.rows: int | None = None
         self.fingerprint: int | None = None
@@ -59,6 +60,9 @@ class Batches:
         fingerprint: Any = np.uint32(0)
         with progress_bar(self.progress, self.rows, "rows", f"pass {self.passes}") as bar:
             for chunk, count in _chunks(self._checked()):
+                if self.head is None and self.first is not None:
+                    columns = chunk.X, chunk.y, chunk.weights, chunk.offset
+                    self.head = Table(*columns, *self.first[4:])
                 chunk = jax.device_put(chunk)
                 rows, fingerprint = rows + count, _fingerprint(chunk, fingerprint)
                 yield chunk
@@ -159,8 +163,9 @@ def _chunks(batches: Iterator[tuple[np.ndarray, ...]]) -> Iterator[tuple[Data, i
                     yield Data(*chunk), filled
                     chunk, filled = _blank(batch, length), 0  # JAX may still be reading the last
         if filled:
-            for column in chunk:
-                column[filled:] = 0
+            for column in chunk:  # as `padding` does
+                column[filled:] = column[filled - 1]
+            chunk[2][filled:] = 0
             yield Data(*chunk), filled
 
 
@@ -182,4 +187,4 @@ def _fingerprint(chunk: Data, so_far: Array) -> Array:
 
     rest = jnp.column_stack([chunk.y, chunk.weights, chunk.offset])
     hashes = mix(row_hashes(chunk.X), jnp.uint32(7)) + row_hashes(rest)
-    return so_far + mix(hashes, jnp.uint32(11)).sum(dtype=jnp.uint32)
+    return so_far + mix(hashes, jnp.uint32(11)).sum(dtype=jnp.uint32, where=chunk.weights > 0)

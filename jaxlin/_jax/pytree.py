@@ -33,9 +33,9 @@ class Replaceable:
         return copy
 
 
-def select(condition: Any, chosen: T, otherwise: T) -> T:
-    """`jnp.where` over pytrees."""
-    return jax.tree.map(lambda a, b: jax.numpy.where(condition, a, b), chosen, otherwise)
+def select(condition: Any, chosen: T, otherwise: T, xp: Any = jax.numpy) -> T:
+    """`xp.where` over pytrees."""
+    return jax.tree.map(lambda a, b: xp.where(condition, a, b), chosen, otherwise)
 
 
 def traced(tree: Any) -> bool:

@@ -13,7 +13,7 @@ from jaxlin._model.likelihood import Likelihood
 from jaxlin._problem.problem import Problem, over_rows
 from jaxlin._problem.products import outer_sum
 from jaxlin._problem.rows import Rows, per_row
-from jaxlin._problem.taming import curved, guarded
+from jaxlin._problem.taming import guarded, without_overflow
 from jaxlin._problem.totals import weighted_sum
 
 
@@ -31,7 +31,7 @@ _row_terms = guarded(Likelihood.terms)
 
 def row_terms(problem: Problem | Scored, score: Array) -> tuple[Array, Array, Array]:
     """Each row's loss, slope and curvature."""
-    return _row_terms(problem, curved(problem, score))
+    return _row_terms(problem, without_overflow(problem, score))
 
 
 def row_scores(block: Problem | Scored, theta: Array) -> Array:

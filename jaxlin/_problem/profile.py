@@ -19,7 +19,7 @@ from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.local import diagonal
 from jaxlin._problem.problem import Problem, over_rows
 from jaxlin._problem.rows import per_row
-from jaxlin._problem.taming import curved
+from jaxlin._problem.taming import without_overflow
 
 
 def marked(likelihood: Likelihood, names: Any) -> np.ndarray:
@@ -78,7 +78,8 @@ class Joint(NamedTuple):
 
 def block_joint(block: Problem, theta: Array) -> Joint:
     rows, phi = block.rows, to_phi(block.likelihood)
-    score, inside = curved(block, objective.row_scores(block, theta)), jnp.isfinite(phi)
+    score = without_overflow(block, objective.row_scores(block, theta))
+    inside = jnp.isfinite(phi)
 
     def terms(phi: Array) -> tuple[Array, Array]:
         at = at_phi(block, phi)

@@ -15,7 +15,7 @@ from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.local import hvp
 from jaxlin._problem.problem import Problem
 from jaxlin._problem.rows import per_row
-from jaxlin._problem.taming import curved
+from jaxlin._problem.taming import without_overflow
 
 
 class Parts(NamedTuple):
@@ -69,7 +69,7 @@ def least_norm(problem: Problem, theta: Array, curvature: Curvature) -> Array:
 def _split_gradient(block: Problem, theta: Array, step: Array | None) -> tuple[Array, Array]:
     """`Z₀ᵀg` and `(Z − Z₀)ᵀg`. Rows of weight 0 may lie outside the span, so join the latter."""
     rows, still = block.rows, lax.stop_gradient(block.rows)
-    g = objective.row_slopes(block, curved(block, objective.row_scores(block, theta)))
+    g = objective.row_slopes(block, without_overflow(block, objective.row_scores(block, theta)))
     slopes = objective.weighted(block, g)
     hidden = 0 if step is None else _slopes_along(block, theta, step)
     absent = per_row(jnp.where(rows.live, 0, rows.weights), g) * lax.stop_gradient(g)

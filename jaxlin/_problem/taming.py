@@ -55,7 +55,7 @@ def guarded(terms: Callable[[Likelihood, Array, Array], Any]) -> Callable[[Any, 
     )
 
 
-def curved(problem: Any, score: Array) -> Array:
+def without_overflow(problem: Any, score: Array) -> Array:
     """The scores, with NaN for a row of weight 0 whose curvature overflows before its loss does.
 
     That of a user's `log(pdf)` can. Only what needs curvatures may ask, since not all have one.

@@ -317,6 +317,12 @@ def test_a_lasso_tells_a_year_from_its_square_and_warns_that_they_cancel(rate):
     assert_allclose(fit.coef, jl.fit(model, X.astype(float), y.astype(float)).coef, rtol=1e-4)
 
 
+def test_a_stream_also_warns_that_terms_cancel():
+    (X, y), model = three_years(), jl.Model(jl.poisson(), jl.gaussian_prior(1e6))
+    with pytest.warns(UserWarning, match="terms of a score cancel"):
+        jl.fit_stream(model, lambda: [(X[:1], y[:1]), (X[1:], y[1:])])
+
+
 def test_large_precisions_do_not_hide_that_terms_cancel():
     X, y = three_years()
     with pytest.warns(UserWarning, match="terms of a score cancel"):
