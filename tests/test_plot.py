@@ -300,7 +300,7 @@ def test_convergence_shows_no_more_than_it_knows():
         return jl.fit(RIDGE.replace(prior=jl.gaussian_prior(scale)), X, y, solver=solver)
 
     ax = plot.convergence(short := run(0.3, 5))
-    assert "still falling" in ax.get_ylabel() and np.nanmin(line(ax, "descent")[:, 1]) > 1e-3
+    assert "not settled" in ax.get_ylabel() and np.nanmin(line(ax, "descent")[:, 1]) > 1e-3
     ax = plot.convergence({"narrow": run(0.3, 200), "wide": run(3.0, 200)})
     assert max(line(ax, name)[-1, 1] for name in ("narrow", "wide")) < 1e-12
     assert ax.get_ylabel() == "objective − least seen"

@@ -70,8 +70,8 @@ def convergence(
     Args:
         fits: A fit from `descent(..., record=True)`, or a mapping from labels to such fits.
         minimum: The objective at the optimum, with any unknown noise at 1. The default is the
-            least value seen under the same prior. If that was still falling, the axis says so: a
-            curve then bends down at its end, however far the minimum is.
+            least value seen under the same prior. If only one step came near it, the axis says
+            so: the curve then bends down to that step, however far the minimum is.
         ax: Where to draw.
     """
     named = inputs.labelled(fits, "descent")
@@ -84,8 +84,9 @@ def convergence(
     for name, one in named.items():
         alike = [other for other in named if _has_same_prior(one, named[other])]
         gap = _gaps(histories[name], [histories[other] for other in alike], minimum)
-        if minimum is None and not one.ok and _ends_in_a_cliff(histories[name], gap):
-            gap[-1], floor = np.nan, "least seen (still falling)"
+        closed = gap <= inputs.rounding(np.nanmin(histories[name], initial=np.inf), gap.dtype)
+        if minimum is None and not one.ok and closed.sum() == 1:  # its gap is 0 by definition
+            gap[closed], floor = np.nan, "least seen (not settled)"
         ax.plot(gap, color=canvas.next_color(ax), label=name)
         last = np.flatnonzero(np.isfinite(gap)).max(initial=0)
         canvas.mark_failures(ax, last, gap[last], one.status)
@@ -110,9 +111,3 @@ def _gaps(history: np.ndarray, alike: list[np.ndarray], minimum: Any) -> np.ndar
     fall = max(rounding, *(other[0] - least for other in alike))
     gap = np.maximum(history - least, rounding)
     return np.where(gap <= (1e3 * fall if fall > rounding else info.max**0.5), gap, np.nan)
-
-
-def _ends_in_a_cliff(history: np.ndarray, gap: np.ndarray) -> bool:
-    """Whether the last step alone has no gap, as it must if it is the least seen."""
-    closed = gap <= inputs.rounding(float(history[-1]), history.dtype)
-    return len(gap) > 1 and bool(closed[-1]) and not closed[:-1].any()
