@@ -123,7 +123,9 @@ def check_cancellation(table: Table, result: Any) -> None:
         y = y - np.asarray(table.offset)[rows]
     with np.errstate(all="ignore"):
         error = eps * np.tensordot(np.abs(X).mean(axis=0), coef, (0, 1)).max()
-        unit = 1 if likelihood.linked else y.std() + np.abs(y).max() * 4 * eps / ROUGH
+        size = np.abs(y).max()
+        spread = y.std() + size * 4 * eps / ROUGH if np.any(y != y[0]) else size
+    unit = 1 if likelihood.linked else spread
     if error > ROUGH * unit > 0:
         warn(
             f"The terms of a score cancel, so in {coef.dtype} scores from these parameters may be "

@@ -4,12 +4,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._infer.uncertainty import Uncertainty, triangular
+from jaxlin._infer.uncertainty import Uncertainty, is_singular, triangular
 from jaxlin._jax.control import escalate
 from jaxlin._jax.derivatives import differentiated_as
 from jaxlin._jax.pytree import select
 from jaxlin._jax.stages import stage
-from jaxlin._linalg.semidefinite import Split, null_space, split
+from jaxlin._linalg.semidefinite import null_space, split
 from jaxlin._model.model import Model, Params
 from jaxlin._model.priors.correlated import CorrelatedPrior, from_parts
 from jaxlin._problem.assemble import penalty_of
@@ -34,13 +34,20 @@ def _inverted(uncertainty: Uncertainty, mean: Params) -> tuple[CorrelatedPrior, 
     """Invert the covariance's root while the data are centred, where that loses no digits."""
     coordinates, triangle = uncertainty.coordinates, triangular(uncertainty.curvature)
     identity, none = jnp.eye(len(triangle), dtype=triangle.dtype), jnp.zeros_like(triangle[0])
-    rounding = 16 * len(triangle) * jnp.finfo(triangle.dtype).eps
-    singular = jnp.any(jnp.diag(triangle) ** 2 <= rounding**2 * jnp.sum(triangle**2, axis=0))
-    root = lax.linalg.triangular_solve(
-        triangle, coordinates.centred(identity), left_side=True, transpose_a=True
-    )
+    singular = is_singular(triangle, 16 * len(triangle) * jnp.finfo(triangle.dtype).eps)
+    root = _whitening(triangle, coordinates)
     found = CorrelatedPrior(coordinates.joined(mean), root, identity, none, none)
     return found, singular | uncertainty.curvature.undetermined.any()
+
+
+def _whitening(triangle: Array, coordinates: Coordinates) -> Array:
+    """The precision's root in the user's parameters, from that of θ's covariance."""
+    to_theta = _to_theta(coordinates, triangle)
+    return lax.linalg.triangular_solve(triangle, to_theta, left_side=True, transpose_a=True)
+
+
+def _to_theta(coordinates: Coordinates, like: Array) -> Array:
+    return coordinates.anchored(coordinates.centred(jnp.eye(len(like), dtype=like.dtype)))
 
 
 def _inverted_safely(uncertainty: Uncertainty, mean: Params) -> tuple[CorrelatedPrior, Array]:
@@ -56,21 +63,28 @@ _of_full_rank = stage(differentiated_as(_inverted, _inverted_safely))
 def _of_any_rank(uncertainty: Uncertainty, mean: Params, model: Model) -> CorrelatedPrior:
     """What was pinned stays so, and what the data left undetermined is flat."""
     c, coordinates = uncertainty.curvature, uncertainty.coordinates
-    pinned, many = _pins(model, coordinates), c.undetermined.any()
-    whitening = _split_by_root(coordinates.uncentred(c.root().T)).whitening
+    penalty, many = penalty_of(model, coordinates.centre), c.undetermined.any()
+    identity = jnp.eye(len(c.basis), dtype=c.basis.dtype)
+    free = penalty.free(identity).T
+    pinned = _pins(free, coordinates)
+    filled = _filled(c.root(), jnp.where(many, identity, identity - free))
+    whitening = _whitening(jnp.linalg.qr(filled, mode="r"), coordinates)
     root = jnp.where(many, _hessian_root(c, coordinates), whitening) + 0 * c.variance.sum()
-    flat = jnp.where(many, _split_by_root(jnp.hstack([root.T, pinned])).null, 0)
-    return from_parts(jnp, coordinates.joined(mean), root, pinned, flat)
+    held = jnp.hstack([root.T, pinned])
+    flat = split(jnp, held @ held.T, 8 * jnp.finfo(root.dtype).eps, root=held).null
+    return from_parts(jnp, coordinates.joined(mean), root, pinned, jnp.where(many, flat, 0))
 
 
-def _split_by_root(root: Array) -> Split:
-    return split(jnp, root @ root.T, 8 * jnp.finfo(root.dtype).eps, root=root)
+def _filled(root: Array, pins: Array) -> Array:
+    """A covariance's root, with some variance along its pins, which leaves the rest's precision."""
+    sizes = jnp.linalg.norm(lax.stop_gradient(root), axis=0)
+    sizes = jnp.where(sizes > 0, sizes, 1)
+    across = lax.stop_gradient(pins) * sizes
+    return jnp.vstack([root, across / sizes[:, None] * sizes])
 
 
-def _pins(model: Model, coordinates: Coordinates) -> Array:
+def _pins(free: Array, coordinates: Coordinates) -> Array:
     """The projector on what is held: by the prior, or as softmax's shift or reference."""
-    penalty = penalty_of(model, coordinates.centre)
-    free = penalty.free(jnp.eye(len(penalty.mean), dtype=penalty.mean.dtype)).T
     free = coordinates.replace(centre=0 * coordinates.centre).uncentred(free)
     return null_space(jnp, free @ free.T)
 
@@ -80,9 +94,8 @@ def _hessian_root(c: Curvature, coordinates: Coordinates) -> Array:
     identity = jnp.eye(len(c.basis), dtype=c.basis.dtype)
     held = c.prior_variance > 0
     of_prior = c.null_part(identity) * held * lax.rsqrt(jnp.where(held, c.prior_variance, 1))
-    to_theta = coordinates.anchored(coordinates.centred(identity))
     turn = c.dual.T @ c.basis + jnp.diag(~jnp.any(c.dual != 0, axis=0))  # basis = span · turn
     of_data = jnp.linalg.solve(turn, c.dual.T).T
     of_data *= lax.rsqrt(jnp.where(c.variance > 0, c.variance, 1))
-    tall = jnp.hstack([of_data, of_prior]).T @ to_theta
+    tall = jnp.hstack([of_data, of_prior]).T @ _to_theta(coordinates, identity)
     return jnp.linalg.qr(lax.stop_gradient(tall))[0].T @ tall

@@ -188,7 +188,7 @@ def _influence(
     standard = goodness.pearson(likelihood, seen.score, seen.y)
     assert residual is not None and standard is not None
     share, leverage, tol = rows.one_repeat, information * own, tolerances(score)
-    dof = weighted_sum(jnp.where(rows.weights > 1, rows.weights, 1), leverage)
+    dof = weighted_sum(jnp.maximum(rows.weights, 1), leverage)
     alone = ~(1 - leverage > tol.complement)
     complement = jnp.where(alone, 1, 1 - leverage)
     squares, spare = weighted_sum(rows.weights, seen.only(standard**2)), rows.weights.sum() - dof

@@ -1,11 +1,13 @@
 """A fit's `Curvature` as the covariance of the user's own parameters, and of new scores."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxlin._fit.solve import Solved
 from jaxlin._jax.control import cond
@@ -139,23 +141,38 @@ def places(coordinates: Coordinates, d: int) -> np.ndarray:
     return np.r_[: d * scores, width * scores : (width + coordinates.intercept) * scores]
 
 
-def _by_qr(curvature: Curvature) -> Array:
+def is_singular(triangle: Array, rounding: float) -> Array:
+    """Whether some column is within that share of its length from those before it."""
+    return jnp.any(jnp.diag(triangle) ** 2 <= rounding**2 * jnp.sum(triangle**2, axis=0))
+
+
+def _by_qr(curvature: Curvature, factor: Callable) -> Array:
     root = curvature.root()
     fixed = ~jnp.any(root != 0, axis=0)
-    triangle = jnp.linalg.qr(jnp.vstack([root, jnp.diag(fixed)]), mode="r")
-    return jnp.where(fixed, 0, triangle * jnp.sign(jnp.diag(triangle))[:, None])
+    triangle = factor(jnp.vstack([root, jnp.diag(fixed)]))
+    # Where a prior ties places together, a row with a pivot of 0 still holds variance.
+    return jnp.where(fixed, 0, jnp.where(jnp.diag(triangle)[:, None] < 0, -triangle, triangle))
+
+
+def _smooth_factor(root: Array) -> Array:
+    """A singular `R` has no derivative. With `Q` held still, draws have one of the right mean."""
+    q, r = jnp.linalg.qr(lax.stop_gradient(root))
+    singular = is_singular(r, jnp.finfo(r.dtype).eps ** 0.75)
+    regular = jnp.linalg.qr(jnp.where(singular, q, root), mode="r")
+    return jnp.where(singular, r + q.T @ (root - lax.stop_gradient(root)), regular)
 
 
 def _triangular(c: Curvature) -> Array:
-    """The one upper triangle with `RᵀR = H⁻¹`, so that draws depend on no choice of basis."""
+    """An upper triangle with `RᵀR = H⁻¹`. Unless singular, it depends on no choice of basis."""
+    by_qr = partial(_by_qr, c, partial(jnp.linalg.qr, mode="r"))
     if c.basis.shape[0] != c.basis.shape[1]:
-        return _by_qr(c)
+        return by_qr()
     root, (i, j) = (c.basis * jnp.sqrt(c.variance)).T, jnp.indices(c.basis.shape)
     shaped = jnp.where(i == j, root > 0, (i < j) | (root == 0)) & (c.prior_variance == 0)
-    return cond(shaped.all(), lambda: root, lambda: _by_qr(c))
+    return cond(shaped.all(), lambda: root, by_qr)
 
 
-triangular = differentiated_as(_triangular, _by_qr)
+triangular = differentiated_as(_triangular, partial(_by_qr, factor=_smooth_factor))
 
 
 def uncertainty_of(solved: Solved, found: Curvature, d: int) -> Uncertainty:

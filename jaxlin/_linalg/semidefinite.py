@@ -82,11 +82,13 @@ def null_space(xp: Any, projectors: Any) -> Any:
 
 def axes_of(xp: Any, first: Any, second: Any) -> tuple[Any, Any, Any]:
     """Orthonormal columns, and which of them span each of two orthogonal projectors' ranges."""
-    values, vectors = xp.linalg.eigh(fixed(xp, xp.nan_to_num(2 * first + second)))
+    # Tied eigenvalues would let the axes mix places that no projector ties, whatever their units.
+    apart = np.diag(np.linspace(-0.2, 0.2, len(first))).astype(first.dtype)
+    values, vectors = xp.linalg.eigh(fixed(xp, xp.nan_to_num(2 * first + second + apart)))
     in_first, in_second = values > 1.5, abs(values - 1) < 0.5
     rest = vectors - (first + second) @ vectors
     followed = xp.where(in_first, first @ vectors, xp.where(in_second, second @ vectors, rest))
-    axes = xp.linalg.qr(followed)[0]
+    axes = xp.linalg.qr(followed[:, ::-1])[0][:, ::-1]  # so that the first takes no other's error
     # Rounding would lend a pinned place a tiny variance, which looks like a real one in tiny units.
     rounding = 4 * len(axes) * np.finfo(axes.dtype).eps
     return _exactly(xp, axes, abs(axes) <= rounding, 0), in_first, in_second

@@ -74,17 +74,14 @@ class CoupledPenalty(Penalty):
     def hessian_in(self, theta: Array, basis: Array) -> Array:
         return (self.root @ basis).T @ (self.root @ basis)
 
-    def free_axes(self) -> Array:
-        """Orthonormal columns, of which those that are not `pinned` span what is free.
-
-        Unless a pin needs it, nothing turns: that would mix columns of different units.
-        """
-        return jnp.where(
-            self.pinned_axes.any(), self.axes, jnp.eye(len(self.mean), dtype=self.mean.dtype)
-        )
+    def free_axes(self) -> tuple[Array, Array]:
+        """Only what a pin ties together turns, since turning mixes columns of different units."""
+        pins = self.axes * self.pinned @ self.axes.T
+        axes, pinned, _ = axes_of(jnp, pins, 0 * pins)
+        return axes, ~pinned
 
     def _turned(self, turn: Callable[[Array], Array], value: Array) -> Array:
-        """A change to or from `free_axes`, which costs nothing where those are the identity."""
+        """A change to or from the `axes`, which only a pin needs."""
         return cond(self.pinned_axes.any(), lambda: turn(value), lambda: value)
 
     def factor(self, theta: Array, hessian: Array) -> Factor:

@@ -125,9 +125,9 @@ class Penalty(Replaceable):
         """`basisᵀ H basis`."""
         return basis.T @ self.hessian_times(theta, basis)
 
-    def free_axes(self) -> Array:
-        """The axes that `pinned` speaks of."""
-        return jnp.eye(len(self.mean), dtype=self.mean.dtype)
+    def free_axes(self) -> tuple[Array, Array]:
+        """Orthonormal columns, and which of them span what is free."""
+        return jnp.eye(len(self.mean), dtype=self.mean.dtype), ~self.pinned
 
     def norms(self, squares: Array) -> Array:
         """The sizes that `factor` rounds relative to, given the diagonal of the data's Hessian."""

@@ -174,7 +174,7 @@ def _of_contrasts(problem: Problem, one: Space) -> Space:
 def _with_prior(problem: Problem, root: Array) -> Space:
     """Under a dense penalty, its root counts as more rows, and all that is not pinned is flat."""
     penalty: Any = problem.penalty
-    axes, data, free = penalty.free_axes(), jnp.kron(root, problem.projection), ~penalty.pinned
+    (axes, free), data = penalty.free_axes(), jnp.kron(root, problem.projection)
     stacked = jnp.vstack([data, penalty.root])
     stored = problem.weight**0.5 * problem.per_place(jnp.abs(problem.rows.centre), 0)
     noise = tolerances(root).eps * ((8 + 8 * len(axes) ** 0.5) * norms(stacked) + stored)

@@ -381,6 +381,7 @@ def test_two_targets_need_a_response_for_residuals():
 
 
 @pytest.mark.parametrize(("dtype", "degree"), [("f8", 4), ("f4", 2)])
+@pytest.mark.filterwarnings("ignore:The terms of a score cancel")
 def test_correlated_estimates_are_no_repeated_restrictions(dtype, degree):
     year, noise = 2010 + np.arange(60.0) % 11, sample()[1]
     centred, powers = year[:, None] - 2015, np.arange(1, degree + 1)
@@ -439,6 +440,7 @@ def unit_normal(score, y):
     return -((y - score) ** 2) / 2
 
 
+@pytest.mark.filterwarnings("ignore:The terms of a score cancel")
 def test_noise_beside_large_terms_is_not_rounding():
     year = 2015 + np.arange(60.0) % 6
     y = 0.2 * (year - 2017.5) ** 2 + np.random.default_rng(0).normal(size=60)
@@ -599,3 +601,12 @@ def test_a_mean_that_saturates_does_not_turn():
     belief = jl.posterior(jl.Model(likelihood), X, y)
     new = np.outer(np.linspace(0, 30, 200), belief.fit.coef / np.sum(belief.fit.coef**2))
     assert np.isfinite(belief.interval(new.astype("f4"))).all()
+
+
+def test_cooks_distance_at_weight_1_has_the_mean_of_its_two_slopes():
+    def total(extra):
+        weights = jnp.ones(len(X)).at[0].add(extra)
+        return jl.diagnose(jl.Model(jl.gaussian()), X, y, weights=weights).cooks_distance.sum()
+
+    X, y = sample()
+    assert_allclose(jax.jacfwd(total)(0.0), (total(1e-6) - total(-1e-6)) / 2e-6, rtol=1e-4)

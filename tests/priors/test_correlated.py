@@ -1,5 +1,7 @@
 """Priors with a full matrix, and data in turn, against closed forms."""
 
+import warnings
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -236,6 +238,64 @@ def test_many_small_updates_keep_what_is_pinned_or_flat(prior):
     for X in (plain, late, plain + np.array([1e6, 0, 0])):
         whole = jl.fit(jl.Model(NOISE, prior), X, y)
         assert_allclose(jl.score(in_turn(prior, X, y), X), jl.score(whole, X), atol=1e-6)
+
+
+def updated(model, X, y, cuts):
+    for rows in np.split(np.arange(len(y)), cuts):
+        with warnings.catch_warnings(action="ignore", category=jl.FitWarning):  # too few rows yet
+            belief = jl.posterior(model, X[rows], y[rows])
+        model = model.replace(prior=belief.as_prior())
+    return belief
+
+
+def ages_and_years(seed, n, first_year=1990):
+    rng = np.random.default_rng(seed)
+    X = np.c_[np.eye(3)[rng.permutation(np.arange(n) % 3)][:, :2], rng.normal(size=n)]
+    return np.c_[X, rng.integers(20, 70, n), rng.integers(first_year, 2020, n)], rng.normal(size=n)
+
+
+def test_a_pin_beside_flat_columns_in_large_units_survives_single_rows():
+    model = jl.Model(NOISE, jl.gaussian_prior([np.inf, np.inf, 0, 1, np.inf]))
+    for seed in range(30):
+        X, y = ages_and_years(seed, 12)
+        in_turn, at_once = updated(model, X, y, range(1, 12)), jl.posterior(model, X, y)
+        assert_allclose(in_turn.cov, at_once.cov, rtol=1e-5, atol=1e-9)
+
+
+def test_a_pin_stays_exact_beside_flat_columns_in_float32():
+    model = jl.Model(NOISE, jl.gaussian_prior([np.inf, np.inf, 0, np.inf, np.inf]))
+    for seed in range(60):
+        belief = updated(model, *map(np.float32, ages_and_years(seed, 16)), [4, 8, 12])
+        assert belief.ok and belief.cov[2, 2] == 0
+
+
+def test_a_pin_does_not_lose_the_best_known_direction_in_float32():
+    X, y = map(np.float32, ages_and_years(0, 520))
+    X[:500, 4], model = 2020, jl.Model(NOISE, jl.gaussian_prior([1, 1, 0, 1, 1]))
+    in_turn, at_once = updated(model, X, y, [500]), jl.posterior(model, X, y)
+    assert_allclose(in_turn.interval(X[:3]), at_once.interval(X[:3]), atol=0.01)
+
+
+def test_a_softmax_with_a_year_is_updated_in_float32():
+    X, y = ages_and_years(0, 400, first_year=2015)
+    X, y, model = np.float32(X), np.digitize(y, [-0.5, 0.5]), jl.Model(jl.categorical(3))
+    in_turn, at_once = updated(model, X, y, [200]), jl.posterior(model, X, y)
+    assert in_turn.status == jl.Status.CONVERGED
+    assert_allclose(jl.predict(in_turn.fit, X), jl.predict(at_once.fit, X), atol=0.03)
+
+
+@pytest.mark.parametrize("tied", [np.ones((2, 2)), np.eye(2) - 0.5])
+def test_draws_and_their_derivative_keep_all_the_variance_beside_a_tie(tied):
+    X, y = sample(d=4)
+
+    def spread(scale, X):
+        prior = jl.correlated_prior(scale * linalg.block_diag(tied, np.eye(2)))
+        belief = jl.posterior(jl.Model(NOISE, prior), X, y)
+        return belief.sample(jax.random.key(0), 20_000).coef.var(axis=0), jnp.diag(belief.cov)[:4]
+
+    for seed in range(10):
+        assert_allclose(*spread(0.01, np.random.default_rng(seed).normal(size=X.shape)), rtol=0.05)
+    assert_allclose(*jax.jacrev(spread)(0.01, X), rtol=0.1)
 
 
 def test_the_gradient_through_updates_with_a_pin_is_that_of_one_fit():

@@ -345,3 +345,9 @@ def test_only_scores_that_rounding_spoils_are_warned_of():
         jl.fit(model, X.astype(float), y)
         jl.fit(model, (X[:, :1] - 2009) ** np.float32([1, 2]), y)
         jl.fit(model, X[:, 1:], 8 * X[:, 1])  # its scores are as rounded as y itself
+
+
+def test_one_row_is_no_cancellation():
+    model = jl.Model(jl.gaussian(1.0), jl.gaussian_prior(1.0, mean=0.1))
+    with warnings.catch_warnings(action="error"):
+        assert jl.fit(model, [[2020.0, 40]], [0.3]).ok
