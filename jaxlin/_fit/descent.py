@@ -30,6 +30,7 @@ from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods import descent
 from jaxlin._methods.careful import Careful
 from jaxlin._methods.descent import Descent, Setup
+from jaxlin._methods.kinks import magnitudes
 from jaxlin._methods.method import Solution, unsolved
 from jaxlin._model.model import Model, Params
 from jaxlin._model.prior import Prior
@@ -39,7 +40,7 @@ from jaxlin._problem.assemble import make_problem
 from jaxlin._problem.coordinates import Coordinates
 from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.factoring import Point, frozen
-from jaxlin._problem.local import Local, local
+from jaxlin._problem.local import local
 from jaxlin._problem.problem import Problem, over_rows
 from jaxlin._problem.totals import Largest
 
@@ -129,9 +130,6 @@ def _start(plain: Problem, init: Params | None) -> Array:
     return plain.penalty.held(zero if init is None else plain.coordinates.joined(init))
 
 
-_local = over_rows(lambda problem, theta: problem.total(local, theta))
-
-
 def _reference(problem: Problem, tol: Array | None) -> tuple[Solution, StoppingRule]:
     n, d = problem.rows.X.shape
     methods = starts(problem, False) + plan(problem, DEFAULT, (n, d))
@@ -140,15 +138,18 @@ def _reference(problem: Problem, tol: Array | None) -> tuple[Solution, StoppingR
     if problem.likelihood.smoothed is not None:
         point = point._replace(ok=np.bool_(False))
     zeros = point.problem.penalty.pinned if problem.penalty.kinked else None
-    sizes, allowed = _allowance(problem, reference.theta, _local(problem, reference.theta), tol)
+    sizes, allowed = _allowance(problem, reference.theta, tol)
     return reference, StoppingRule(
         frozen(point), problem.coordinates, sizes, allowed, point.ok, zeros
     )
 
 
-@stage
-def _allowance(problem: Problem, theta: Array, sums: Local, tol: Array | None) -> tuple:
+@over_rows
+def _allowance(problem: Problem, theta: Array, tol: Array | None) -> tuple:
+    sums = problem.total(local, theta)
     unit = jnp.nan_to_num(problem.unit(sums.slope, sums.curvature), posinf=0)
+    if problem.likelihood.smoothed is not None:  # straight pieces say nothing of y's units
+        unit = jnp.minimum(unit, problem.total(magnitudes, theta).residual / problem.weight)
     size = unit + jnp.abs(theta) @ problem.per_place(problem.column_max, 0)
     allowed = size * (tolerances(theta).descent if tol is None else tol.astype(size.dtype))
     return _sizes(problem), allowed + problem.rounding(theta)
@@ -192,10 +193,10 @@ def _compared(
     """The solution with the status that it has earned, and whether it stopped somewhere else."""
     change = reference.theta - ended.theta
     in_scores = problem.rows.total(lambda b: Largest(b.masked(jnp.abs(b.times(change))).max()))
-    held = jnp.abs(change) * _sizes(problem) * ~problem.penalty.flat
-    near = is_ok(reference.status) & (
-        jnp.maximum(in_scores.value, held.max()) <= LENIENCE * allowed
-    )
+    determined = ~problem.penalty.flat | (reference.status == int(Status.CONVERGED))
+    in_places = jnp.abs(change) * _sizes(problem) * determined  # similar columns cancel in scores
+    distance = jnp.maximum(in_scores.value, in_places.max())
+    near = is_ok(reference.status) & (distance <= jnp.where(stopped, LENIENCE, 1) * allowed)
     running = ended.status == int(Status.MAX_STEPS)
     adopted = running & (near | (reference.status == int(Status.SEPARABLE)))
     status = jnp.where(adopted, reference.status, ended.status)

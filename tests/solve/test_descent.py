@@ -111,3 +111,30 @@ def test_preconditioned_steps_are_the_same_in_a_sweep():
     with pytest.warns(jl.FitWarning, match="MAX_STEPS"):
         alone = path(0.5)
     assert_allclose(jax.vmap(path)(np.array([0.5, 2.0]))[0], alone, atol=1e-12)
+
+
+def test_equal_scores_do_not_excuse_wrong_coefficients_on_similar_columns():
+    X, y = sample()
+    X = np.c_[X[:, :2], X[:, 1] + 1e-6 * X[:, 2]]
+    model = jl.Model(jl.gaussian(1.0))
+    assert np.abs(jl.fit(model, X, y).coef).max() > 1e4
+    with pytest.warns(jl.FitWarning, match="MAX_STEPS"):
+        result = jl.fit(model, X, y, solver=jl.descent(optax.sgd(0.1), tol=1e-5))
+    assert np.abs(result.coef).max() < 10
+
+
+def test_a_run_that_never_stopped_is_held_to_its_tolerance():
+    X, y = sample()
+    model = jl.Model(jl.laplace())
+    best, solver = jl.fit(model, X, y), jl.descent(optax.sgd(0.0), max_steps=1, tol=1e-3)
+    residuals = y - X @ best.coef - best.intercept
+    size = np.abs(residuals).mean() + np.abs(best.coef) @ np.abs(X - X.mean(0)).max(0)
+
+    def status(unit, tolerances):
+        start = jl.Params(unit * best.coef, unit * (best.intercept + tolerances * 1e-3 * size))
+        return jl.fit(model, X, unit * y, solver=solver, init=start).status
+
+    for unit in (1.0, 1e-6):
+        assert status(unit, 0.4) == jl.Status.CONVERGED
+        with pytest.warns(jl.FitWarning, match="MAX_STEPS"):
+            status(unit, 3.0)
