@@ -174,13 +174,17 @@ def _moments(X: Any, w: Any) -> tuple[Any, Any]:
     xp = namespace(X, w)
     live, share = (w != 0)[:, None], (w / w.sum())[:, None]
     anchor = X[xp.argmax(w)]  # a real row, so that a constant column cancels exactly
-    tame = abs(X).astype(w.dtype) < tolerances(w).tame  # its weight 0 has a derivative
-    shifted = xp.where(live | tame, X, anchor[None]) - anchor[None]
+    gaps = X.astype(w.dtype) - anchor[None]
+    reach = abs(xp.where(live, gaps, 0)).max(axis=0)
+    unit = xp.where(reach > 0, reach, 1)  # in which no square overflows or underflows
+    tame = abs(gaps) / tolerances(w).tame < unit[None]  # its weight 0 has a derivative
+    shifted = xp.where(live | tame, gaps, 0) / unit[None]
     shift = (share * shifted).sum(axis=0)
     variance = (share * (shifted - shift[None]) ** 2).sum(axis=0)
-    rounding = np.finfo(np.promote_types(X.dtype, np.float32)).eps * anchor
-    scale = xp.sqrt(xp.where(variance <= rounding**2, 1, variance))
-    return (anchor + shift).astype(X.dtype), scale.astype(X.dtype)
+    rounding = np.finfo(np.promote_types(X.dtype, np.float32)).eps * abs(anchor)
+    constant = unit * xp.sqrt(variance) <= rounding
+    scale = xp.where(constant, 1, unit * xp.sqrt(xp.where(constant, 1, variance)))
+    return (anchor + unit * shift).astype(X.dtype), scale.astype(X.dtype)
 
 
 def _tick(X: Any) -> np.timedelta64 | None:

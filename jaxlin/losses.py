@@ -55,9 +55,8 @@ def cross_entropy(score: ArrayLike, y: ArrayLike) -> Array:
     Its derivatives of every order keep their relative accuracy in both tails.
     """
     score, y = _floats(score, y)
-    positive = _zero_or_one(y)
-    if_negative, if_positive = _softplus_both_ways(score)
-    return positive * if_positive + (1 - positive) * if_negative
+    certain_and_right = jnp.isinf(score) & (_zero_or_one(y) == (score > 0))
+    return jnp.where(certain_and_right, 0, _finite_cross_entropy(score, y))
 
 
 def perceptron(score: ArrayLike, y: ArrayLike) -> Array:
@@ -96,6 +95,12 @@ def _array(value: ArrayLike) -> Array:
 def _zero_or_one(y: Array) -> Array:
     """Labels in [0, 1], and NaN for what is no label."""
     return jnp.where(y == -1, 0.0, jnp.where((y >= 0) & (y <= 1), y, jnp.nan))
+
+
+def _finite_cross_entropy(score: Array, y: Array) -> Array:
+    positive = _zero_or_one(y)
+    if_negative, if_positive = _softplus_both_ways(score)
+    return positive * if_positive + (1 - positive) * if_negative
 
 
 # Plain autodiff finds σ′ as σ(1 − σ), which cancels to 0 in the upper tail. Carrying σ(s) and

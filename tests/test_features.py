@@ -152,3 +152,10 @@ def test_a_standardizer_has_the_derivative_in_a_weight_of_zero():
     assert_allclose(found[0][0, :4], gaps / 3)
     assert_allclose(found[1][0, :4], (gaps**2 - variance) / 3 / (2 * variance**0.5))
     assert np.isfinite(found).all()
+
+
+@pytest.mark.parametrize("unit", [1e-25, 1e25])
+def test_a_standardizer_takes_values_whose_squares_float32_cannot_hold(unit):
+    x = jax.numpy.asarray([unit, 3 * unit, 1e9], np.float32)
+    mean, scale = features.standardizer(x, weights=[1, 1, 0])
+    assert_allclose([mean[0], scale[0]], [2 * unit, unit], rtol=1e-6)

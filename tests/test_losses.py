@@ -40,6 +40,11 @@ def test_cross_entropy_in_both_codings():
     assert np.isnan(losses.cross_entropy(0.0, 2))
 
 
+def test_cross_entropy_of_a_certain_prediction():
+    found = losses.cross_entropy([[np.inf], [-np.inf]], [[1, 0, -1, 0.5, 2]])
+    assert_array_equal(found, [[0, np.inf, np.inf, np.inf, np.nan], [np.inf, 0, 0, np.inf, np.nan]])
+
+
 @pytest.mark.parametrize("score", [20.0, -20.0, 60.0, np.float32(20)])
 @pytest.mark.parametrize("y", [0, 1])
 def test_curvature_survives_in_both_tails(score, y):

@@ -93,11 +93,11 @@ def fit_stream(
             job.end_pass()
     if len(stream.offsets) > 1:
         warn("Only some batches have an offset. If 0 is meant for the rest, pass it.")
-    assert stream.head is not None
     fits = [job.result for job in jobs if job.result is not None]
     for job, result in zip(jobs, fits, strict=True):
         targets = job.statistics[1]
         report(result, result.model, None, counts=functools.partial(np.asarray, targets.observed))
+        assert stream.head is not None
         check_cancellation(stream.head, result)
         if result.model.prior is not None:
             check_total_weight(float(targets.weight), float(targets.rows))

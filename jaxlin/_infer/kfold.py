@@ -13,6 +13,7 @@ from jaxlin._input.limits import check_size
 from jaxlin._jax.pytree import traced, whole_number
 from jaxlin._jax.stages import stage
 from jaxlin._labels import check_alignment
+from jaxlin._warnings import warn
 
 BLUR = 0.25
 
@@ -35,6 +36,11 @@ def kfold(key: Array, n: int, k: int, *, stratify: Any = None, groups: Any = Non
     check_size((k, n), np.dtype(bool), purpose="kfold", remedy="Use fewer folds, or loo.")
     check_alignment(stratify=stratify, groups=groups)
     classes = np.zeros(n, int) if stratify is None else group_codes("stratify", stratify, n)
+    if stratify is not None and not traced(classes) and np.sum(np.bincount(classes) == 1) > n / 2:
+        warn(
+            "Most rows of stratify are alone in their class, so another key gives much the same "
+            "folds. To stratify by a continuous y, cut it into a few bins first."
+        )
     if groups is None:
         return _by_row(key, classes, np.arange(k))
     return _by_group(key, k, classes, group_codes("groups", groups, n))

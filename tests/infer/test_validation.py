@@ -278,6 +278,8 @@ def test_kfold():
     assert_array_equal(stratified[:, labels == "rare"].sum(axis=1), 3)
     assert all(len(set(groups[np.asarray(held)])) == 2 for held in grouped)
     assert (plain != jl.kfold(jax.random.key(1), 60, 7)).any()
+    with pytest.warns(UserWarning, match="alone in their class"):
+        jl.kfold(KEY, 60, 5, stratify=np.linspace(0, 1, 60))
     with pytest.raises(ValueError, match="too few"):
         jl.kfold(KEY, 60, 11, groups=groups)
     with pytest.raises(ValueError, match=r"len\(X\)"):

@@ -154,3 +154,7 @@ def test_a_transformation_is_refused_with_the_remedy():
     for attempt in (jax.grad(slope), jax.grad(slope, 1), jax.jit(slope, static_argnums=(0, 1))):
         with pytest.raises(TypeError, match="list of models"):
             attempt(1.0, 1.0)
+
+
+def test_no_models_give_no_fits():
+    assert jl.fit_stream([], lambda: iter([sample()])) == []

@@ -27,7 +27,7 @@ def bernoulli() -> Likelihood:
 
 
 def _bernoulli(score: Array, y: Array) -> Array:
-    return -losses.cross_entropy(score, y)
+    return -losses._finite_cross_entropy(score, y)
 
 
 @with_partials(lambda score: _sigmoid(score) * _sigmoid(-score))
