@@ -138,6 +138,13 @@ def lanes():
     )
     assert_allclose(grid.values, np.outer(np.arange(7), np.arange(5)))
     assert len(grid.values.sharding.device_set) == 4
+    held = jax.device_put((y, jax.random.split(jax.random.key(0), 5), y[:3]), jax.devices()[1])
+
+    def draw(key, scale):
+        return jax.random.choice(key, held[0]) * scale
+
+    axes = {"key": held[1], "scale": held[2]}
+    assert_allclose(jl.sweep(draw, axes, mesh=mesh).values, jl.sweep(draw, axes).values)
     options = {"key": jax.random.key(0), "sizes": [3, 20, 30], "repeats": 3}
     spread, alone = (jl.mle_vs_map(jl.gaussian(), X, y, mesh=m, **options) for m in (mesh, None))
     assert_allclose(spread.cells.test_loss, alone.cells.test_loss, rtol=1e-9)

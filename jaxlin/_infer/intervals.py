@@ -4,12 +4,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxlin._infer import joint_predictive, predictive
 from jaxlin._infer.distributions import critical_value
 from jaxlin._input.designs import Encoded
 from jaxlin._input.padding import row_by_row
+from jaxlin._jax.pytree import traced
 from jaxlin._jax.stages import glue
 from jaxlin._linalg.roots import zero_of
 from jaxlin._linalg.tolerances import tolerances
@@ -18,6 +20,7 @@ from jaxlin._problem.curvature import square_root
 from jaxlin._warnings import warn
 
 PROBES = -1, -0.99, -0.9, -0.5, 0, 0.5, 0.9, 0.99, 1  # places in a score's interval
+RESOLVED_NODES, RESOLVED_EPSILONS = 5, 100  # the least that a tail must hold
 
 
 def check(likelihood: Likelihood, observation: bool, X: Any) -> None:
@@ -37,6 +40,20 @@ def check(likelihood: Likelihood, observation: bool, X: Any) -> None:
             "These intervals are for new rows of precision 1, not the precisions that the design "
             "holds. Fit with the precisions divided by the new row's, and pass design.X here."
         )
+
+
+def check_resolved(likelihood: Likelihood, observation: bool, level: Any, dtype: Any) -> None:
+    """Warn of tails so thin that a numerical rule no longer finds where they begin."""
+    if likelihood.scores > 1:
+        least = RESOLVED_NODES / joint_predictive.NODES
+        reason = "With several scores they come from fixed points. Take quantiles over many draws."
+    elif observation and not likelihood.quadratic:
+        least = RESOLVED_EPSILONS * np.finfo(dtype).eps
+        reason = f"The distribution function is too near 1 there for {dtype}."
+    else:
+        return
+    if not traced(level) and np.asarray(level, float) > 1 - 2 * least:
+        warn(f"Intervals are unreliable where 1 − level is below {2 * least:.1g}. {reason}")
 
 
 def central(

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlin._jax.control import while_loop
+from jaxlin._linalg.balanced import tempered_step
 from jaxlin._linalg.factor import Factor
 from jaxlin._model.likelihood import Likelihood
 
@@ -37,8 +38,8 @@ def _each_row(fn: Callable[..., Any], score: Array, covariance: Array, *y: Array
 
     def one_row(row: tuple) -> Any:
         score, covariance, *y = row
-        # A held score, or a free shift, has no variance.
-        floor = 8 * scores * info.eps * jnp.trace(covariance) + info.tiny**0.5
+        # A held score, or a free shift, has no variance. Each score may have its own units.
+        floor = 8 * scores * info.eps * jnp.diag(covariance) + info.tiny**0.5
         return fn(score, jnp.linalg.cholesky(covariance + floor * identity), nodes, *y)
 
     return lax.map(one_row, (score, covariance, *y), batch_size=ROWS_AT_ONCE)
@@ -58,8 +59,7 @@ def loss(likelihood: Likelihood, score: Array, covariance: Array, y: Array) -> A
     if not likelihood.quadratic:
         return _each_row(functools.partial(_sampled_loss, likelihood), score, covariance, y)
     value, g, h = likelihood.terms(score, y)
-    widening = jnp.eye(score.shape[1], dtype=score.dtype) + covariance @ h
-    step = jnp.linalg.solve(widening, covariance @ g[..., None])[..., 0]
+    step, widening = tempered_step(covariance, h, g)
     return value + (jnp.linalg.slogdet(widening)[1] - jnp.sum(g * step, axis=1)) / 2
 
 

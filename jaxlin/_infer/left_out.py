@@ -16,6 +16,7 @@ from jaxlin._jax.control import escalate
 from jaxlin._jax.derivatives import undefined
 from jaxlin._jax.lanes import in_groups
 from jaxlin._jax.stages import glue, stage
+from jaxlin._linalg.balanced import tempered_step
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._problem import objective
 from jaxlin._problem.curvature import Curvature
@@ -182,8 +183,7 @@ def _of_several(problem: Problem, theta: Array, at: Curvature) -> LeftOut:
         score, U = objective.row_scores(block, theta), block.rows.whitened(basis)
         _, g, h = objective.row_terms(block, score)
         aq = block.rows.one_repeat[:, None, None] * (U * at.variance) @ U.mT
-        complement = jnp.eye(h.shape[1], dtype=h.dtype) - aq @ h
-        change = jnp.linalg.solve(complement, aq @ g[..., None])[..., 0]
+        change, complement = tempered_step(aq, -h, g)
         if problem.likelihood.shift_invariant:
             slope = block.rows.one_repeat[:, None] * (g + hvp(h, change))
             along = jnp.sum(U * slope[..., None], axis=1) * at.variance

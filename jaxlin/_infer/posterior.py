@@ -90,6 +90,7 @@ class Posterior(HasStatus):
         check_level(level)
         intervals.check(self.fit.model.likelihood, observation, X)
         rows, level = new_rows(self.fit, X, offset), hyperparameter("level", level)
+        intervals.check_resolved(self.fit.model.likelihood, observation, level, self.fit.coef.dtype)
 
         def one_lane(rows: NewRows, one: Posterior) -> tuple[Array, Array]:
             model, counts = one.fit.model, (one._weight, one._uncertainty.curvature.variance)

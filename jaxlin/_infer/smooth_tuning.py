@@ -24,7 +24,7 @@ from jaxlin._problem import grams
 from jaxlin._problem.assemble import with_prior
 from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.factoring import Point, frozen
-from jaxlin._problem.local import local
+from jaxlin._problem.local import local, own_curvatures
 from jaxlin._problem.problem import Problem, over_rows
 
 AMPLE = 100  # times any coefficient that the data or the prior's mean suggest
@@ -56,9 +56,8 @@ def _span(problem: Problem, null: Array | None, prior: Prior, goal: Goal) -> tup
     d, weight = len(scale) if scale.ndim else len(problem.present), problem.weight
     real = problem.column_max**2 > 1e3 * eps * problem.column_floor
     column_max = (problem.column_max * real)[:d]
-    sums = problem.total(
-        local, problem.levelled(0 * problem.penalty.mean) if null is None else null
-    )
+    null = problem.levelled(0 * problem.penalty.mean) if null is None else null
+    sums = problem.total(local, null)
     curvature = jnp.where(sums.curvature > 0, sums.curvature, sums.slope**2 / weight)
     curvature = jnp.where(curvature > 0, curvature, weight)
     natural = lax.rsqrt(curvature) / column_max
@@ -73,7 +72,7 @@ def _span(problem: Problem, null: Array | None, prior: Prior, goal: Goal) -> tup
         of_mean = problem.reach(problem.penalty.mean) * curvature
         signal = AMPLE * (sums.slope + of_mean) * lax.rsqrt(curvature * weight)
     headroom = jnp.sqrt(weight) * jnp.fmax(jnp.minimum(signal, 1 / eps), eps**-0.6)
-    headroom *= _collinearity(problem, problem.present & real)
+    headroom *= _collinearity(problem, problem.present & real) * _disparity(problem, null)
     if goal.per_feature:
         unit = jnp.where(jnp.isnan(ratio), 1 / jnp.where(tunable(scale), scale, 1), ratio)
         return unit, headroom, jnp.ones_like(headroom)
@@ -86,6 +85,15 @@ def _span(problem: Problem, null: Array | None, prior: Prior, goal: Goal) -> tup
         widest = jnp.maximum(most * headroom, jnp.maximum(precision[0], 1) * eps**-0.2)
         return least, widest / least, spread
     return least, most / least * headroom, spread
+
+
+def _disparity(problem: Problem, null: Array) -> Any:
+    """How much larger one score's units are than another's. A link leaves them none."""
+    if problem.likelihood.scores == 1 or problem.likelihood.linked:
+        return 1
+    curvatures = problem.total(own_curvatures, null)
+    least = jnp.min(curvatures, where=curvatures > 0, initial=jnp.inf)
+    return jnp.fmax(jnp.sqrt(curvatures.max()) / jnp.sqrt(least), 1)
 
 
 def _collinearity(problem: Problem, real: Array) -> Any:

@@ -53,6 +53,11 @@ def loss_at(block: Problem, theta: Array) -> Array:
     return block.rows.sum(block.likelihood.loss(block.rows.scores(theta), block.rows.y))
 
 
+def own_curvatures(block: Problem, theta: Array) -> Array:
+    """`Σ |h|` for each score apart, as they may differ in their units."""
+    return jnp.abs(diagonal(_local_and_curvatures(block, theta)[1])).sum(axis=0)
+
+
 def local_and_hessian(block: Problem, theta: Array) -> tuple[Local, Array]:
     sums, h = _local_and_curvatures(block, theta)
     if block.likelihood.log_concave and h.ndim == 1:

@@ -72,9 +72,12 @@ def find_space(problem: Problem, *, thin: bool = False) -> Space:
 
 
 def amplification(problem: Problem, basis: Array, curvature: Array) -> Array:
-    """How many ε of a whitened Hessian are the rounding of `Z basis`. `curvature` is `Σ |h|`."""
-    scaled = basis * problem.per_place(problem.column_max, 1)[:, None]
-    return jnp.linalg.norm(scaled) * jnp.sqrt(curvature)
+    """How many ε of a whitened Hessian are the rounding of `Z basis`.
+
+    `curvature` bounds `Σ |h|`, by one number or by one for each score.
+    """
+    sizes = problem.coordinates.table(problem.per_place(problem.column_max, 1))
+    return jnp.linalg.norm(basis * (sizes * jnp.sqrt(curvature)).reshape(-1, 1))
 
 
 def _root(block: Problem, basis: Array) -> Root:

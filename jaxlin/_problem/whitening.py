@@ -13,7 +13,7 @@ from jaxlin._linalg.factor import whiten
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._problem import objective
 from jaxlin._problem.curvature import Curvature
-from jaxlin._problem.local import local
+from jaxlin._problem.local import own_curvatures
 from jaxlin._problem.problem import Problem, over_rows
 from jaxlin._problem.space import Space, amplification, find_space
 
@@ -47,7 +47,7 @@ def _carefully(problem: Problem, theta: Array) -> Curvature:
         live |= jnp.any(space.shifts != 0, axis=0)
     dual = _dual(problem, theta, basis, span, space)
     spans_all = live.sum() == jnp.sum(~problem.penalty.pinned)
-    curvature = problem.total(local, theta).curvature
+    curvature = problem.total(own_curvatures, theta) * problem.likelihood.scores
     return Curvature(
         basis + blank,
         live.astype(theta.dtype),

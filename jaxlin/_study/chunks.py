@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jax import lax
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxlin._input.limits import check_size
 from jaxlin._jax.devices import platform
@@ -34,6 +34,11 @@ def over_grid(
     fn: Callable[..., Any], arrays: list, lanes: int | None, mesh: Mesh | None, advance: Advance
 ) -> Any:
     """`fn(*point)` over the product of `arrays`. With no `lanes`, a box fits in `CHUNK_BYTES`."""
+    if not isinstance(mesh, Mesh | None):
+        raise TypeError(
+            f"mesh must be a jax.sharding.Mesh, not a {type(mesh).__name__}. For all devices, "
+            'pass Mesh(jax.devices(), "points").'
+        )
     shape = [len(array) for array in arrays]
     share = -(-math.prod(shape) // (1 if mesh is None else mesh.size))
     program = Program(fn, Grid(arrays, min(lanes or MOST_LANES, share)), mesh)
@@ -84,6 +89,10 @@ class Program:
             jax.typeof(c).sharding.mesh.explicit_axes for c in self.constants
         ):
             mesh = None  # `shard_map` cannot close over these, and the mesh already holds them
+        if mesh is not None and not has_current_mesh:  # `shard_map` accepts no other beside one
+            mesh = Mesh(mesh.devices.ravel(), "boxes")
+            self.constants = _onto(mesh, self.constants)
+            self.grid = grid = Grid(_onto(mesh, grid.arrays), self.lanes)
         self.devices = 1 if mesh is None else mesh.size
         self.is_outermost = not building() and not traced((self.constants, grid.arrays))
 
@@ -123,10 +132,18 @@ class Program:
         return results
 
 
+def _onto(mesh: Mesh, arrays: Any) -> list:
+    """Copy to every device what is committed to just one."""
+
+    def is_elsewhere(array: Any) -> bool:
+        return not traced(array) and getattr(array, "committed", False) and len(array.devices()) < 2
+
+    everywhere = NamedSharding(mesh, PartitionSpec())
+    return [jax.device_put(a, everywhere) if is_elsewhere(a) else a for a in arrays]
+
+
 def _on_each_device(one_box: Callable[[list, list], Any], mesh: Mesh) -> Callable[..., Any]:
     """Give each device one of a stack of boxes, and every device all the results."""
-    if jax.sharding.get_abstract_mesh().empty:  # `shard_map` accepts none beside a current mesh
-        mesh = Mesh(mesh.devices.ravel(), "boxes")
 
     def own_box(constants: list, values: list) -> Any:
         result = one_box(constants, [v[lax.axis_index(mesh.axis_names)][None] for v in values])

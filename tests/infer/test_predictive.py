@@ -266,3 +266,12 @@ def test_a_robust_interval_has_its_gradient_inside_a_stage():
         return belief.interval(X[:1] + shift, observation=True)[0][0]
 
     assert_allclose(jax.grad(lower)(0.0), (lower(0.01) - lower(-0.01)) / 0.02, rtol=1e-3)
+
+
+def test_a_tail_too_thin_for_float32_warns():
+    X, y = (np.float32(a) for a in sample())
+    belief = jl.posterior(jl.Model(jl.student_t(3.0, 1.0)), X, y)
+    ends = np.array(belief.interval(X[:1], level=0.9999, observation=True))
+    assert_allclose(ends.mean(), jl.predict(belief, X[:1]), atol=1e-3 * np.ptp(ends))
+    with pytest.warns(UserWarning, match="too near 1 there for float32"):
+        belief.interval(X[:1], level=1 - 1e-7, observation=True)

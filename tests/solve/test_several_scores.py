@@ -67,6 +67,55 @@ def test_which_left_out_rows_are_reliable_does_not_depend_on_the_units():
     assert_array_equal(others, [plain, plain])
 
 
+def two_targets(score, y, scale):
+    return norm.logpdf(y, score, scale).sum()
+
+
+def scores_themselves(score, scale):
+    return score
+
+
+def in_units(*units, prior=None):
+    """Two Gaussian targets with noise of 1 in these units, and their data in float32."""
+    declared = {"mean": scores_themselves, "quadratic": True, "scores": 2, "targets": 2}
+    pair = jl.likelihood(two_targets, hyper={"scale": np.float32(units)}, **declared)
+    (X, y), noise = sample(), np.random.default_rng(1).normal(size=60)
+    Y = np.c_[y, X @ [0.3, -0.2, 0.1] + noise]
+    return jl.Model(pair, prior), np.float32(X), np.float32(Y * units)
+
+
+@pytest.mark.parametrize("unit", [1e4, 1e10])
+def test_targets_in_different_units_are_as_each_alone(unit):
+    model, X, Y = in_units(1, unit)
+    belief, left_out, losses = jl.posterior(model, X, Y), jl.loo(model, X, Y), np.log(unit)
+    for k, size in enumerate((1, unit)):
+        one = jl.Model(jl.gaussian(1.0)), np.float64(X), np.float64(Y[:, k]) / size
+        alone = jl.posterior(*one)
+        losses += jl.loss(alone, *one[1:])
+        assert_allclose(np.array(belief.interval(X))[..., k] / size, alone.interval(X), atol=0.01)
+        assert_allclose(left_out.score[:, k] / size, jl.loo(*one).score, atol=1e-4)
+    assert_allclose(jl.loss(belief, X, Y), losses, rtol=1e-5)
+    with pytest.warns(UserWarning, match="below 0.005"):
+        belief.interval(X, level=0.9999)
+
+
+@pytest.mark.parametrize("unit", [1e5, 1e7])
+def test_a_prior_is_tuned_for_the_target_in_large_units_too(unit):
+    model, X, Y = in_units(1, unit, prior=jl.gaussian_prior(1.0))
+    scales = np.logspace(-2, 10, 600)
+
+    def left_out(scale, y):
+        one = jl.Model(jl.gaussian(1.0), jl.gaussian_prior(scale))
+        return jl.loo(one, np.float64(X), np.float64(y)).mean_loss
+
+    def loss(scales):
+        each = jax.vmap(left_out, (0, None))
+        return each(scales, Y[:, 0]) + each(scales / unit, Y[:, 1] / unit)
+
+    found = jl.tune(model, X, Y, criterion="loo").model.prior.scale
+    assert loss(np.full(600, float(found)))[0] < loss(scales).min() + 1e-4
+
+
 def test_neither_a_plateau_nor_a_flat_direction_is_separation():
     def contaminated(score, y):
         wide = log_sigmoid(-score[1]) + norm.logpdf(y, 0, 10)

@@ -188,3 +188,8 @@ def test_series_in_different_orders_are_refused():
     scale = pd.Series({"a": 1.0, "b": 2.0})
     with pytest.raises(ValueError, match="differ in their labels"):
         jl.sweep(jnp.sum, {"a": [scale, scale[::-1]]})
+
+
+def test_a_list_of_devices_is_no_mesh():
+    with pytest.raises(TypeError, match=r"Mesh\(jax.devices"):
+        jl.sweep(lambda a: a, {"a": [1, 2]}, mesh=jax.devices())
