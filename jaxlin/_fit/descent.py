@@ -165,7 +165,7 @@ def _sizes(problem: Problem) -> Array:
 def _ended(problem: Problem, plain: Problem, start: Array, last: Array, steps: Array) -> Solution:
     params, finite = plain.coordinates.split(last), jnp.isfinite(objective.value(plain, last))
     status = jnp.where(finite, int(Status.MAX_STEPS), int(Status.DIVERGED))
-    theta = problem.coordinates.to_theta(params)
+    theta = problem.penalty.held(problem.coordinates.to_theta(params))  # softmax's shift may drift
     return unsolved(problem, start).ended(problem, theta, status, params=params, steps=steps)
 
 

@@ -97,8 +97,7 @@ def fit_stream(
     for job, result in zip(jobs, fits, strict=True):
         targets = job.statistics[1]
         report(result, result.model, None, counts=functools.partial(np.asarray, targets.observed))
-        assert stream.head is not None
-        check_cancellation(stream.head, result)
+        check_cancellation(stream.sample(), result)
         if result.model.prior is not None:
             check_total_weight(float(targets.weight), float(targets.rows))
     return fits if isinstance(model, list | tuple) else fits[0]

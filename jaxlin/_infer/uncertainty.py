@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlin._fit.solve import Solved
-from jaxlin._jax.control import cond
+from jaxlin._jax.control import cond, escalate
 from jaxlin._jax.derivatives import differentiated_as
 from jaxlin._jax.pytree import Replaceable, Static, pytree
 from jaxlin._jax.stages import glue, namespace
@@ -107,7 +107,7 @@ class Uncertainty(Replaceable):
     def sample(self, mean: Params, key: Array, n: int) -> Params:
         c, (p, k) = self.curvature, self.curvature.basis.shape
         if p <= SMALL:
-            changes = jax.random.normal(key, (n, p), c.basis.dtype) @ triangular(c)
+            changes = jax.random.normal(key, (n, p), c.basis.dtype) @ _unique_root(c)
         else:
             normal = jax.random.normal(key, (n, k + p), c.basis.dtype)
             changes = normal[:, :k] * square_root(c.variance) @ c.basis.T
@@ -162,9 +162,12 @@ def _smooth_factor(root: Array) -> Array:
     return jnp.where(singular, r + q.T @ (root - lax.stop_gradient(root)), regular)
 
 
-def _triangular(c: Curvature) -> Array:
+def _triangular(c: Curvature, then: Callable[[Array], Array]) -> Array:
     """An upper triangle with `RᵀR = H⁻¹`. Unless singular, it depends on no choice of basis."""
-    by_qr = partial(_by_qr, c, partial(jnp.linalg.qr, mode="r"))
+
+    def by_qr() -> Array:
+        return then(_by_qr(c, partial(jnp.linalg.qr, mode="r")))
+
     if c.basis.shape[0] != c.basis.shape[1]:
         return by_qr()
     root, (i, j) = (c.basis * jnp.sqrt(c.variance)).T, jnp.indices(c.basis.shape)
@@ -172,7 +175,27 @@ def _triangular(c: Curvature) -> Array:
     return cond(shaped.all(), lambda: root, by_qr)
 
 
-triangular = differentiated_as(_triangular, partial(_by_qr, factor=_smooth_factor))
+def _unique(triangle: Array) -> Array:
+    """Rounding decides a singular triangle's rows, so turn it into the symmetric root."""
+    still = lax.stop_gradient(triangle)
+    still += jnp.diag(~jnp.any(still != 0, axis=0))
+    singular = is_singular(still, jnp.finfo(still.dtype).eps ** 0.75)
+    return escalate(singular, jnp.eye(len(still), dtype=still.dtype), _polar, still).T @ triangle
+
+
+def _polar(triangle: Array) -> Array:
+    left, _, right = jnp.linalg.svd(triangle / jnp.linalg.norm(triangle, axis=0))
+    return left @ right
+
+
+def _root(then: Callable[[Array], Array]) -> Callable[[Curvature], Array]:
+    """A root of the covariance. `then` finishes one that took a QR factorisation."""
+    return differentiated_as(
+        partial(_triangular, then=then), lambda c: then(_by_qr(c, _smooth_factor))
+    )
+
+
+triangular, _unique_root = _root(lambda triangle: triangle), _root(_unique)
 
 
 def uncertainty_of(solved: Solved, found: Curvature, d: int) -> Uncertainty:

@@ -22,6 +22,7 @@ from jaxlin._progress import progress_bar
 
 CHUNK_ENTRIES = 2**21
 CHUNK_ROWS = (2**12, 2**15)  # the least and the most
+KEPT_ROWS = 100  # at most
 FRESH = "batches must be a function that returns a fresh iterator of the same rows on each call"
 UNTRACEABLE = (
     "Python drives fit_stream's passes, so it cannot run under jit, vmap, grad or sweep. Pass a "
@@ -49,7 +50,7 @@ class Batches:
         self.passes = 0
         self.offsets: set[bool] = set()  # whether batches came with one, and without
         self.first: Table | None = None  # no rows, but the first names and every label's type
-        self.head: Table | None = None  # the first chunk's rows
+        self.kept: dict[int, list] = {}  # the rows of `sample`, by their place in the first pass
         self.rounding: dict[str, Rounding] = {}
         self.rows: int | None = None
         self.fingerprint: int | None = None
@@ -60,14 +61,27 @@ class Batches:
         fingerprint: Any = np.uint32(0)
         with progress_bar(self.progress, self.rows, "rows", f"pass {self.passes}") as bar:
             for chunk, count in _chunks(self._checked()):
-                if self.head is None and self.first is not None:
-                    columns = chunk.X, chunk.y, chunk.weights, chunk.offset
-                    self.head = Table(*columns, *self.first[4:])
+                if self.passes == 1:
+                    self._keep(chunk, rows, rows + count)
                 chunk = jax.device_put(chunk)
                 rows, fingerprint = rows + count, _fingerprint(chunk, fingerprint)
                 yield chunk
                 bar.update(count)
         self._end_pass(rows, int(fingerprint))
+
+    def _keep(self, chunk: Data, start: int, end: int) -> None:
+        """Thin the rows so far to a few, evenly spread: a sorted stream's first are not typical."""
+        stride = 2 ** (end // KEPT_ROWS).bit_length()
+        columns = chunk.X, chunk.y, chunk.weights, chunk.offset
+        self.kept = {place: row for place, row in self.kept.items() if place % stride == 0}
+        for place in range(start + -start % stride, end, stride):
+            self.kept[place] = [np.array(column[place - start]) for column in columns]
+
+    def sample(self) -> Table:
+        """Some rows from all over the stream, after a pass."""
+        assert self.first is not None
+        X, y, weights, offset = map(np.stack, zip(*self.kept.values(), strict=True))
+        return self.first._replace(X=X, y=y, weights=weights, offset=offset)
 
     def _end_pass(self, rows: int, fingerprint: int) -> None:
         if self.first is None:

@@ -69,7 +69,8 @@ class Sweep:
 
 def _labels(axis: Any) -> np.ndarray:
     if isinstance(axis, tuple):
-        axis = [v.item() if getattr(v, "ndim", 1) == 0 and not is_key(v) else v for v in axis]
+        arrays = jax.Array | np.ndarray
+        axis = [np.asarray(v)[()] if isinstance(v, arrays) and not is_key(v) else v for v in axis]
         plain = all(value is None or np.isscalar(value) for value in axis)
         mixed = len({isinstance(value, str) for value in axis}) > 1
         return np.array(axis, object if mixed else None) if plain else np.arange(len(axis))

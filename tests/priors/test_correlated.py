@@ -284,6 +284,16 @@ def test_a_softmax_with_a_year_is_updated_in_float32():
     assert_allclose(jl.predict(in_turn.fit, X), jl.predict(at_once.fit, X), atol=0.03)
 
 
+def test_a_key_gives_the_same_draw_under_grad_beside_a_tie():
+    def draw(scale, X, y):
+        prior = jl.correlated_prior(scale * linalg.block_diag(np.eye(3) - 1 / 3, 1))
+        return jl.posterior(jl.Model(NOISE, prior), X, y).sample(jax.random.key(0), 1).coef[0, 3]
+
+    for seed in range(10):
+        data = 1.0, *sample(d=4, seed=seed)
+        assert_allclose(jax.value_and_grad(draw)(*data)[0], draw(*data), atol=1e-7)
+
+
 @pytest.mark.parametrize("tied", [np.ones((2, 2)), np.eye(2) - 0.5])
 def test_draws_and_their_derivative_keep_all_the_variance_beside_a_tie(tied):
     X, y = sample(d=4)

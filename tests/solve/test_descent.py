@@ -138,3 +138,10 @@ def test_a_run_that_never_stopped_is_held_to_its_tolerance():
         assert status(unit, 0.4) == jl.Status.CONVERGED
         with pytest.warns(jl.FitWarning, match="MAX_STEPS"):
             status(unit, 3.0)
+
+
+def test_a_shift_of_all_classes_is_no_distance_under_a_partly_flat_matrix():
+    model = jl.Model(jl.categorical(3), jl.correlated_prior(precision=np.diag([0, 1, 1.0])))
+    labels = np.arange(len(X)) % 3
+    result = jl.fit(model, X, labels, solver=jl.descent(optax.adam(0.05), tol=1e-5))
+    assert_allclose(result.coef, jl.fit(model, X, labels).coef, atol=1e-4)

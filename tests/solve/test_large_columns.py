@@ -317,6 +317,13 @@ def test_a_lasso_tells_a_year_from_its_square_and_warns_that_they_cancel(rate):
     assert_allclose(fit.coef, jl.fit(model, X.astype(float), y.astype(float)).coef, rtol=1e-4)
 
 
+def test_the_first_rows_of_a_sorted_stream_do_not_set_the_spread_of_y():
+    year = np.linspace(1990, 2020, 300_000, dtype=np.float32)
+    with warnings.catch_warnings(action="error"):
+        batch = year[:, None], np.exp((year - 1990) / 3)
+        assert jl.fit_stream(jl.Model(jl.gaussian()), lambda: [batch]).ok
+
+
 def test_a_stream_also_warns_that_terms_cancel():
     (X, y), model = three_years(), jl.Model(jl.poisson(), jl.gaussian_prior(1e6))
     with pytest.warns(UserWarning, match="terms of a score cancel"):

@@ -193,3 +193,10 @@ def test_series_in_different_orders_are_refused():
 def test_a_list_of_devices_is_no_mesh():
     with pytest.raises(TypeError, match=r"Mesh\(jax.devices"):
         jl.sweep(lambda a: a, {"a": [1, 2]}, mesh=jax.devices())
+
+
+def test_static_axes_of_dates_and_of_dtypes_in_a_frame():
+    days = list(np.array(["2020-01-01", "2021-01-01"], "datetime64[ns]"))
+    axes = {"day": days, "dtype": [np.dtype("f4")]}
+    frame = jl.sweep(lambda day, dtype: 1.0, axes, static=list(axes)).to_frame()
+    assert frame.day.dt.year.tolist() == [2020, 2021] and frame.dtype.tolist() == [0, 0]
