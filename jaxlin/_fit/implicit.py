@@ -27,7 +27,7 @@ from jaxlin._problem.problem import Problem, over_rows
 from jaxlin._problem.rows import finite
 from jaxlin._problem.stationarity import Parts, least_norm, solved, stationarity
 
-LOOSE_SHIFT = 0.05  # a bound on the share of a derivative that may then be rounding
+LOOSE_SHIFT = 0.05  # the share of a derivative that may be rounding along softmax's shift
 
 
 class NullSpace(NamedTuple):

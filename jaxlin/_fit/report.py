@@ -11,7 +11,6 @@ from jaxlin._input.tables import Table
 from jaxlin._input.validity import readable
 from jaxlin._jax.pytree import traced
 from jaxlin._model.model import Model
-from jaxlin._model.priors.correlated import CorrelatedPrior
 from jaxlin._model.status import Status
 from jaxlin._warnings import warn
 
@@ -132,7 +131,8 @@ def advice(status: Status, result: Any, counts: Counts = None) -> str:
         and not likelihood.smoothed
     ):
         return f"{ADVICE[status]} {TOO_NARROW}"
-    if status == Status.MAX_STEPS and isinstance(model.prior, CorrelatedPrior):
+    coupled = model.prior is not None and model.prior.dense and not model.prior.curved
+    if status == Status.MAX_STEPS and coupled:
         return f"{ADVICE[status]} {TOO_STIFF}"
     if status == Status.DIVERGED and likelihood.estimate and not likelihood.estimates_noise:
         return f"{ADVICE[status]} {POOR_START.format(' and '.join(likelihood.estimate))}"

@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._infer.uncertainty import Uncertainty, is_singular, triangular
+from jaxlin._infer.covariance_root import is_singular, triangular
+from jaxlin._infer.uncertainty import Uncertainty
 from jaxlin._jax.control import escalate
 from jaxlin._jax.derivatives import differentiated_as
 from jaxlin._jax.pytree import select

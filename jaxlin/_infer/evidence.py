@@ -20,6 +20,6 @@ def log_evidence(problem: Problem, theta: Array, log_det: Array) -> Array:
 
 @stage
 def determinant(problem: Problem, theta: Array, at: Curvature) -> tuple[Array, Array, Array]:
-    """`log det H`, the rank, and how much of that rank the prior takes up."""
+    """The curvature's `log_det`, the rank, and how much of that rank the prior takes up."""
     shares = jnp.sum(at.basis * problem.penalty.hessian_times(theta, at.basis), axis=0)
     return at.log_det, at.rank, shares @ at.variance

@@ -104,8 +104,6 @@ def _accurate_slopes(problem: Problem, theta: Array, at: Curvature, h: Array) ->
         return accurate_terms(block, pair(theta))[2]
 
     total = problem.total(lambda block: block.rows.accurate_transpose(slopes(block)))
-    step = -at.basis @ (
-        at.variance * (((total.high + problem.penalty.gradient(theta)) + total.low) @ at.basis)
-    )
+    step = -at.solve_in_span((total.high + problem.penalty.gradient(theta)) + total.low)
     (g, rest), moves = problem.each(lambda block: (slopes(block), block.rows.times(step)))
     return (g + h * moves) + rest

@@ -16,6 +16,7 @@ from jaxlin._linalg.roots import least_count, zero_of
 from jaxlin._model.families.declare import exp
 from jaxlin._model.families.special.normal import ROOT_TWO_PI
 from jaxlin._model.likelihood import Likelihood
+from jaxlin._problem.curvature import square_root
 
 REACH = 10  # standard deviations
 NEGLIGIBLE = 6  # the same, beyond which a density that is NaN counts as 0
@@ -35,8 +36,7 @@ def check_mean(likelihood: Likelihood) -> None:
 
 def _deviation(variance: Array) -> Array:
     """An undetermined score has no average, so infinity becomes NaN."""
-    root = jnp.sqrt(jnp.where(variance == 0, 1, variance))
-    return jnp.where(variance == 0, 0, jnp.where(variance == jnp.inf, jnp.nan, root))
+    return jnp.where(variance == jnp.inf, jnp.nan, square_root(variance))
 
 
 def _sum_over_nodes(term: Callable[[Array], Array], like: Array, nodes: int) -> Array:

@@ -77,7 +77,7 @@ def summary(
     if groups is not None:
         groups = _clusters(aligned(X, y=y, weights=weights, groups=groups)[-1], asked)
     core = functools.partial(_summary, style)
-    result = verb(core, asked, hyperparameter("level", level), groups, counts_rows=True)
+    result = verb(core, asked, hyperparameter("level", level).reshape(()), groups, counts_rows=True)
     if not traced(result) and result.ok:
         _check_residuals(asked, result)
     return result

@@ -43,13 +43,13 @@ def repeating(array: Any, start: int, length: int) -> np.ndarray:
     return np.asarray(array).take(np.arange(start, start + length), axis=0, mode="clip")
 
 
-def trimmed(array: Any, length: int, axis: int = 0) -> jax.Array:
-    """The first `length` entries along an axis, as a JAX array."""
-    if array.shape[axis] == length:
+def trimmed(array: Any, length: int) -> jax.Array:
+    """The first `length` rows, as a JAX array."""
+    if len(array) == length:
         return array if isinstance(array, jax.Array) else jax.device_put(array)
     if on_host(array):
-        return jax.device_put(np.asarray(array).take(np.arange(length), axis))
-    return lax.slice_in_dim(array, 0, length, axis=axis)
+        return jax.device_put(np.asarray(array).take(np.arange(length), axis=0))
+    return lax.slice_in_dim(array, 0, length)
 
 
 def row_by_row(fn: Callable[..., Any], shared: Any, *columns: Any, heavy: bool = False) -> Any:

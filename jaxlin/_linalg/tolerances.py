@@ -15,11 +15,11 @@ class Tolerances(NamedTuple):
     least_squares: float  # 2e-12, 1e-4: the error in norm that the fast method may leave
     factor: float  # 2e-9, 2e-4: the error that a fast factorisation may have
     complement: float  # 1e-8, 6e-4: a `1 − leverage` that such an error could account for
-    derivative: float  # 5e-7, 2e-3: the same, for a derivative under `fast()`
+    derivative: float  # 5e-7, 2e-3: `factor`, for a derivative under `fast()`
     resolved: float  # 4e-10, 7e-5: a scaled Hessian's least eigenvalue that steps can resolve
     newton_step: float  # 2e-5, 8e-3: a last Newton step, which leaves about its square
     quasi_newton_step: float  # 4e-8, 6e-4: a last L-BFGS step, which leaves about a tenth
-    careful_step: float  # 5e-7, 2e-3: the same, with one more step after it
+    careful_step: float  # 5e-7, 2e-3: a Newton step with one more after it
     descent: float  # 2e-9, 2e-4: the distance left to a first-order method
     tie: float  # 3e-13, 3e-6: a change in margin, or a slope along a face, that counts as none
     cancelled: float  # 2e-12, 6e-6: a sandwich's variance, over a typical one, that is rounding

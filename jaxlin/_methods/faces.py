@@ -69,7 +69,7 @@ def _first(problem: Problem, before: Solution) -> Search:
 
 @stage
 def _next_fit(problem: Problem, state: Search) -> tuple:
-    return problem.penalty.face(state.sign), state.best._replace(start=state.best.theta)
+    return kinked(problem).face(state.sign), state.best._replace(start=state.best.theta)
 
 
 @stage

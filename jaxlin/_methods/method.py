@@ -24,7 +24,7 @@ class Solution(NamedTuple):
         params: θ as the user's parameters, perhaps computed before θ was rounded.
         pending: Whether the status is `UNCERTIFIED`, so that the next method should run.
         start: A sound place for a method to begin, whatever became of those before.
-        squares: `Σ weight · g² / h` at θ, if the method measured it, and else NaN.
+        squares: `Σ weight · g² / h` at θ or one small step before, or NaN if it was not measured.
         dependent: Under a kinked penalty, the places that may tie with others, if that is the
             only doubt about θ.
     """

@@ -70,6 +70,7 @@ class KinkedPenalty(Penalty):
         return Penalty(jnp.where(self.pinned, jnp.inf, self.precision), self.mean)
 
     def face(self, theta: Array) -> Face:
+        """The smooth penalty that this one is near θ, so long as zeros stay at the kink."""
         sign = jnp.sign(lax.stop_gradient(theta))
         pinned = self.pinned | ((sign == 0) & (self.rate > 0))
         slope = jnp.where(pinned, 0, self.rate) * sign

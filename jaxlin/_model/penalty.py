@@ -26,14 +26,14 @@ class Layout(NamedTuple):
     shifts: bool
     dtype: Any
 
-    def broadcast(self, values: Any, absent: float = 0, intercept: float = 0) -> Any:
+    def broadcast(self, values: Any, absent: float = 0) -> Any:
         """One number, or one a feature, for every place. A held score's count as `absent`."""
         xp, values = self.xp, self.xp.asarray(values, self.dtype)
         if values.ndim:
             values = xp.concatenate([values, xp.zeros(len(self.present) - len(values), self.dtype)])
         rows = xp.where(self.present, values, absent)
         if self.intercept:
-            rows = xp.concatenate([rows, xp.full(1, intercept, self.dtype)])
+            rows = xp.concatenate([rows, xp.zeros(1, self.dtype)])
         return rows if len(self.held) == 1 else xp.where(self.held, absent, rows[:, None]).ravel()
 
 
@@ -108,10 +108,6 @@ class Penalty(Replaceable):
 
     def gradient(self, theta: Array) -> Array:
         return self.finite_precision * (theta - self.mean)
-
-    def face(self, theta: Array) -> "Penalty":
-        """The smooth penalty that this one is near θ, so long as zeros stay at any kink."""
-        return self
 
     def factor(self, theta: Array, hessian: Array) -> Factor:
         """The factor of the data's `hessian` plus this penalty's at θ."""

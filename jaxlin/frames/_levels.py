@@ -6,6 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+LISTED = 6  # values in a message
+
 
 def cleaned(values: pd.Series) -> pd.Series:
     """Categories without the spaces around text, and missing where it is blank."""
@@ -53,6 +55,6 @@ def check_seen(name: str, values: pd.Series, levels: Iterable[Any]) -> None:
         )
 
 
-def listed(values: Iterable[Any], limit: int = 6) -> str:
+def listed(values: Iterable[Any]) -> str:
     distinct = list(dict.fromkeys(values))
-    return ", ".join(map(repr, distinct[:limit])) + (", ..." if len(distinct) > limit else "")
+    return ", ".join(map(repr, distinct[:LISTED])) + (", ..." if len(distinct) > LISTED else "")

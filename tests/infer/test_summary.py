@@ -91,3 +91,8 @@ def test_grouped_counts_warn_of_the_sandwich_and_print_no_zero_p_value():
             jl.Model(jl.bernoulli()), X, (1 + y) / 3, weights=np.full(60, 3e4), sandwich=True
         )
     assert "<1e-30" in str(table)
+
+
+def test_a_level_in_a_list_of_one_prints_as_the_number_does():
+    model, (X, y) = jl.Model(jl.gaussian()), sample("real")
+    assert repr(jl.summary(model, X, y, level=[0.9])) == repr(jl.summary(model, X, y, level=0.9))
