@@ -9,7 +9,7 @@ from jax import Array, lax
 from jaxlin._fit.driver import Plan, follow, iterate
 from jaxlin._jax.lanes import everything
 from jaxlin._jax.stages import glue
-from jaxlin._methods import faces
+from jaxlin._methods import faces, separation
 from jaxlin._methods.careful import Careful
 from jaxlin._methods.method import UNCERTIFIED, Compound, Method, Solution, unsolved
 from jaxlin._model.kinked import Face
@@ -73,12 +73,16 @@ class OneVsRest(Compound):
         return _has_stalled(solution.status)
 
     def run(self, problem: Problem, before: Solution, max_steps: Any) -> Solution:
-        def status(k: Array) -> Array:
-            binary = one_vs_rest(problem, k)
-            return iterate(self.method, binary, unsolved(binary), max_steps).status
+        separable = int(Status.SEPARABLE)
 
-        statuses, separable = lax.map(status, jnp.arange(len(problem.level))), int(Status.SEPARABLE)
-        found = jnp.any(statuses == separable)
+        def runs_away(k: Array) -> Array:
+            binary = one_vs_rest(problem, k)
+            found = iterate(self.method, binary, unsolved(binary), max_steps).status == separable
+            if problem.likelihood.may_vanish:
+                found &= ~problem.total(separation.rises_with_class, before.theta, k)
+            return found
+
+        found = lax.map(runs_away, jnp.arange(len(problem.level))).any()
         return before._replace(status=jnp.where(found, separable, before.status))
 
 

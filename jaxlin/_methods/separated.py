@@ -34,8 +34,7 @@ class Separated(Method):
         return State(before.theta, jnp.bool_(False))
 
     def measure(self, block: Problem, state: State) -> separation.Evidence:
-        rays, one = jnp.stack([state.theta, self.absent], axis=1), jnp.ones((), block.dtype)
-        return separation.examine(block, rays, block.rows.scores(state.theta), one)
+        return separation.examine_iterate(block, state.theta, self.absent)
 
     def step(self, problem: Problem, state: State, sums: separation.Evidence) -> State:
         return State(state.theta, sums.separable)

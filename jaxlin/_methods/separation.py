@@ -47,9 +47,10 @@ def examine(block: Problem, rays: Array, score: Array, unit: Array) -> Evidence:
     if rows.score_shape:
         # What counts is the move of the row's own classes against each of the others.
         own = rows.y[..., None] > 0
-        move, lead = (
-            jnp.where(own, v, jnp.inf).min(1, keepdims=True) - v for v in (move, score[..., None])
+        common, own_score = (
+            jnp.where(own, v, jnp.inf).min(1, keepdims=True) for v in (move, score[..., None])
         )
+        move, lead = common - move, own_score - score[..., None]
         tie, better, behind = 2 * tie.max(axis=1, keepdims=True), (move > 0) & ~own, lead <= 0
         settled = jnp.minimum(-offset, lead) > tol.mask
     else:
@@ -61,10 +62,45 @@ def examine(block: Problem, rays: Array, score: Array, unit: Array) -> Evidence:
     # Waiting for rows that are `behind` lets the last iterate classify all that it can.
     size, axes = jnp.abs(move), tuple(range(move.ndim - 1))
     live = per_row(rows.live, move) & ~settled
-    return Evidence(
-        gains=jnp.any(live & better & (size > REAL_MOVE * unit + tie), axis=axes),
-        loses=jnp.any(live & (behind | ~better) & ~(size <= tie), axis=axes),
-    )
+    gains = jnp.any(live & better & (size > REAL_MOVE * unit + tie), axis=axes)
+    loses = jnp.any(live & (behind | ~better) & ~(size <= tie), axis=axes)
+    if likelihood.classifies and likelihood.may_vanish:
+        move = jnp.where(live & (size > tie), move, 0)
+        if rows.score_shape:
+            move = jnp.where(jnp.abs(common) > tie, common, 0) - move
+        loses |= jax.vmap(_rises, (None, None, -1))(block, score, move)
+    return Evidence(gains, loses)
+
+
+def examine_iterate(block: Problem, theta: Array, absent: Array) -> Evidence:
+    """Test θ itself as a ray, and that of the `absent_classes`."""
+    rays, one = jnp.stack([theta, absent], axis=1), jnp.ones((), block.dtype)
+    return examine(block, rays, block.rows.scores(theta), one)
+
+
+def rises_with_class(block: Problem, theta: Array, k: Array) -> Array:
+    """Whether some loss `_rises` as class k's score goes up in its own rows, and down elsewhere."""
+    y = block.rows.y
+    move = jnp.where((jnp.arange(y.shape[1]) == k) & (y % 1 == 0), 2 * y - 1, 0)
+    return _rises(block, block.rows.scores(theta), move)
+
+
+def _rises(block: Problem, score: Array, move: Array) -> Array:
+    """Whether some row's loss is higher far along its `move`. A NaN there shows nothing.
+
+    Labels tell which way a logistic loss falls for ever. A user's may turn, as under smoothing.
+    """
+    likelihood, rows, info = block.likelihood, block.telling, jnp.finfo(score.dtype)
+    size, largest = (jnp.abs(a).reshape(len(a), -1).max(axis=1) for a in (move, score))
+    direction = move / per_row(jnp.where(size > 0, size, 1), move)
+    loss = likelihood.loss(score, rows.y)
+
+    def is_higher(distance: Array) -> Array:
+        far_loss = likelihood.loss(score + per_row(distance, move) * direction, rows.y)
+        return rows.live & (far_loss > loss + 8 * info.eps * (distance + largest + jnp.abs(loss)))
+
+    short_of_overflow = jnp.full_like(size, np.log(info.max) / 2)
+    return jax.vmap(is_higher)(jnp.stack([FAR * (1 + largest), short_of_overflow])).any()
 
 
 def _of_several(block: Problem, score: Array, moves: Array, unit: Array) -> Evidence:

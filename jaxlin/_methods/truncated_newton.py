@@ -76,13 +76,12 @@ class TruncatedNewton(Method):
 
     def measure(self, block: Problem, state: State) -> Sums:
         rows, trial = block.rows, state.theta + state.step
-        rays, one = jnp.stack([trial, self.absent], axis=1), jnp.ones((), trial.dtype)
         g, sizes = slopes_and_sizes(block.likelihood, rows, rows.scores(trial))
         return Sums(
             rows.transpose(g),
             sizes,
             Largest(rows.masked(jnp.abs(rows.times(state.step))).max()),
-            separation.examine(block, rays, rows.scores(trial), one),
+            separation.examine_iterate(block, trial, self.absent),
             loss_at(block, trial) if block.likelihood.may_vanish else None,
         )
 
