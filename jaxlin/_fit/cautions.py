@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxlin._fit.result import Fit
 from jaxlin._input.arrays import column_label
+from jaxlin._input.samples import scattered
 from jaxlin._input.tables import Table
 from jaxlin._input.validity import readable
 from jaxlin._jax.tracing import on_host
@@ -27,7 +28,6 @@ ROUGH = 0.01  # of a link's unit, or of the spread of y: a score's rounding that
 EXACT = 32  # epsilons of a typical residual's terms, up to which it is only their rounding
 NORMAL_MAD = 0.6745
 LEAD_UP = 10, 10_000  # times smaller than a column's farthest entry
-SAMPLED = 100  # rows that show a column's typical size
 CHANCE = 4  # over the root of the rows to spare: how far the log of that scale may stray by luck
 NO_CURVATURE = (
     "If nearly all rows are outliers, the objective has no curvature in some direction: give the "
@@ -135,7 +135,7 @@ def check_cancellation(table: Table, result: Any) -> None:
 
 
 def _sample(rows: np.ndarray) -> np.ndarray:
-    return rows[:: len(rows) // SAMPLED + 1]
+    return rows[scattered(np.arange(len(rows)), len(rows))]
 
 
 def _live(table: Table) -> np.ndarray:

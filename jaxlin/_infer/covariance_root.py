@@ -49,6 +49,7 @@ def _unique(triangle: Array) -> Array:
     """Rounding decides a singular triangle's rows, so turn it into the symmetric root."""
     still = lax.stop_gradient(triangle)
     still += jnp.diag(~jnp.any(still != 0, axis=0))
+    still /= jnp.abs(still).max(axis=0)  # so that no column's squares underflow
     singular = is_singular(still, jnp.finfo(still.dtype).eps ** 0.75)
     return escalate(singular, jnp.eye(len(still), dtype=still.dtype), _polar, still).T @ triangle
 

@@ -13,6 +13,7 @@ from jax.dtypes import canonicalize_dtype
 from jaxlin._input.arrays import Rounding, converted, working_dtype
 from jaxlin._input.data import Data, one_hot, table_of
 from jaxlin._input.designs import RELEARNT, Encoded, relearnt
+from jaxlin._input.samples import scattered
 from jaxlin._input.tables import Table
 from jaxlin._input.validity import NO_WEIGHT, check_values
 from jaxlin._jax.pytree import traced
@@ -22,7 +23,6 @@ from jaxlin._progress import progress_bar
 
 CHUNK_ENTRIES = 2**21
 CHUNK_ROWS = (2**12, 2**15)  # the least and the most
-KEPT_ROWS = 100  # at most
 FRESH = "batches must be a function that returns a fresh iterator of the same rows on each call"
 UNTRACEABLE = (
     "Python drives fit_stream's passes, so it cannot run under jit, vmap, grad or sweep. Pass a "
@@ -70,11 +70,10 @@ class Batches:
         self._end_pass(rows, int(fingerprint))
 
     def _keep(self, chunk: Data, start: int, end: int) -> None:
-        """Thin the rows so far to a few, evenly spread: a sorted stream's first are not typical."""
-        stride = 2 ** (end // KEPT_ROWS).bit_length()
+        """Thin the rows so far to a few from all over: a sorted stream's first are not typical."""
         columns = chunk.X, chunk.y, chunk.weights, chunk.offset
-        self.kept = {place: row for place, row in self.kept.items() if place % stride == 0}
-        for place in range(start + -start % stride, end, stride):
+        self.kept = {place: self.kept[place] for place in scattered(np.array([*self.kept]), end)}
+        for place in scattered(np.arange(start, end), end):
             self.kept[place] = [np.array(column[place - start]) for column in columns]
 
     def sample(self) -> Table:

@@ -34,7 +34,7 @@ def over_grid(
     fn: Callable[..., Any], arrays: list, lanes: int | None, mesh: Mesh | None, advance: Advance
 ) -> Any:
     """`fn(*point)` over the product of `arrays`. With no `lanes`, a box fits in `CHUNK_BYTES`."""
-    if not isinstance(mesh, Mesh | None):
+    if not (isinstance(mesh, Mesh | None) or mesh == jax.sharding.get_abstract_mesh()):
         raise TypeError(
             f"mesh must be a jax.sharding.Mesh, not a {type(mesh).__name__}. For all devices, "
             'pass Mesh(jax.devices(), "points").'

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import helmert
 from scipy.special import log_softmax, softmax
-from support import exact_ridge, with_constant
+from support import exact_ridge, sample, with_constant
 
 import jaxlin as jl
 
@@ -322,6 +322,22 @@ def test_the_first_rows_of_a_sorted_stream_do_not_set_the_spread_of_y():
     with warnings.catch_warnings(action="error"):
         batch = year[:, None], np.exp((year - 1990) / 3)
         assert jl.fit_stream(jl.Model(jl.gaussian()), lambda: [batch]).ok
+
+
+@pytest.mark.parametrize("n", [19_900, 20_000])
+def test_every_other_row_does_not_set_the_spread_of_y(n):
+    rng, model = np.random.default_rng(0), jl.Model(jl.gaussian())
+    dose = np.arange(n) % 2 * rng.uniform(1, 10, n)
+    X, y = np.float32(20_000 + dose)[:, None], np.float32(100 * dose + rng.normal(size=n))
+    with warnings.catch_warnings(action="error"):
+        assert jl.fit(model, X, y).ok and jl.fit_stream(model, lambda: [(X, y)]).ok
+
+
+def test_draws_of_a_tiny_coefficient_leave_the_others_alone():
+    X, y = (np.float32(a) for a in sample())
+    units, model = np.float32([1, 1e19, 1]), jl.Model(jl.gaussian())
+    plain, scaled = (jl.posterior(model, Z, y).sample(jax.random.key(0), 3) for Z in (X, X * units))
+    assert_allclose(scaled.coef * units, plain.coef, atol=1e-3)
 
 
 def test_a_stream_also_warns_that_terms_cancel():

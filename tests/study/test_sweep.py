@@ -195,6 +195,12 @@ def test_a_list_of_devices_is_no_mesh():
         jl.sweep(lambda a: a, {"a": [1, 2]}, mesh=jax.devices())
 
 
+def test_the_current_mesh_may_be_given_in_the_abstract():
+    with jax.set_mesh(jax.sharding.Mesh(jax.devices(), "points")):
+        result = jl.sweep(lambda a: 2 * a, {"a": [1, 2]}, mesh=jax.sharding.get_abstract_mesh())
+    assert result.values.tolist() == [2, 4]
+
+
 def test_static_axes_of_dates_and_of_dtypes_in_a_frame():
     days = list(np.array(["2020-01-01", "2021-01-01"], "datetime64[ns]"))
     axes = {"day": days, "dtype": [np.dtype("f4")]}
