@@ -2,17 +2,19 @@
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxlin._fit.solve import Request, Solved, solve_problem
 from jaxlin._fit.solvers import DEFAULT, fast, is_fast
 from jaxlin._input.data import Data
+from jaxlin._jax.pytree import Static
 from jaxlin._jax.stages import glue
 from jaxlin._jax.tracing import building
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._model.families import gaussian
-from jaxlin._model.model import Model
+from jaxlin._model.model import Model, Params
 from jaxlin._model.support import SUPPORTS
 from jaxlin._problem import objective
 from jaxlin._problem.assemble import make_problem, working_model
@@ -35,7 +37,20 @@ def null_fit(asked: Request, solved: Solved) -> Solved:
     )
     solver = fast() if is_fast(asked.solver) or (easy and building()) else DEFAULT
     shape = asked.input.n, asked.input.d if padded else 1
-    return solve_problem(make_problem(model, data), solver, shape)
+    problem, init = make_problem(model, data), None
+    if asked.init is not None and likelihood.may_vanish:
+        init = _levelled(solved.problem, asked.init, present, Static(constant))
+    return solve_problem(problem, solver, shape, init)
+
+
+@over_rows
+def _levelled(problem: Problem, init: Params, present: Array, constant: Static) -> Params:
+    """The null model that has the mean score of `init`, where the density may need that start."""
+    problem, theta = lax.stop_gradient((problem, problem.coordinates.to_theta(init)))
+    level = problem.total(lambda block: block.rows.sum(block.rows.times(theta))) / problem.weight
+    return Params(
+        jnp.tensordot(present.astype(level.dtype), level, 0), level if constant.value else None
+    )
 
 
 _first_if = glue(lambda xp, flag, columns: (xp.arange(len(columns)) == 0) & flag)

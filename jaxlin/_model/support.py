@@ -23,6 +23,7 @@ class Support(NamedTuple):
         rule: What to tell a user whose target is not.
         observed: Each coded target as one number, whose mean `link` turns into a typical score.
         link: The usual link. It only chooses where solvers start, so it need not be the true one.
+        near: Targets that are typical, given that mean. A score that rules one out is no start.
         continuous: Whether the likelihood is a density, and not a probability.
         tells: Whether each target says anything of its score, if some may not.
         columns: What to tell a user whose `y` has the wrong number of columns.
@@ -32,6 +33,7 @@ class Support(NamedTuple):
     rule: str
     observed: Callable[[Any], Any] = lambda y: y
     link: Callable[[Any, Any], Any] = identity
+    near: Callable[[Any, Any], Any] = lambda xp, mean: xp.stack([xp.floor(mean), xp.ceil(mean)])
     continuous: bool = False
     tells: Callable[[Any], Any] | None = None
     columns: str = ""
@@ -69,12 +71,19 @@ SUPPORTS = {
         "offset=log(exposure).",
         link=_log,
     ),
-    "positive": Support(lambda y: y > 0, "It must be above 0.", link=_log, continuous=True),
+    "positive": Support(
+        lambda y: y > 0,
+        "It must be above 0.",
+        link=_log,
+        near=lambda _, mean: mean[None],
+        continuous=True,
+    ),
     "trials": Support(
         lambda y: _whole(y).all(axis=-1) & (y[..., 0] <= y[..., 1]),
         "Each row must be (successes, trials): whole numbers, with 0 ≤ successes ≤ trials.",
         observed=lambda y: y[..., 0] / (y[..., 1] + (y[..., 1] == 0)),
         link=_logit,
+        near=lambda xp, mean: xp.array([[1, 2]], mean.dtype),
         tells=lambda y: y[..., 1] > 0,
         columns="They are (successes, trials). For one label a row, use bernoulli().",
     ),

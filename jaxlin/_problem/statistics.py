@@ -104,7 +104,7 @@ def level(likelihood: Likelihood, found: Targets) -> Array:
     """A typical score, less the offset. For a robust loss, the mean target need not show one."""
     if likelihood.robust or found.observed.shape != found.offset.shape:
         return jnp.zeros_like(found.offset)
-    score = SUPPORTS[likelihood.support].link(jnp, found.observed / found.weight)
+    score = _typical_score(likelihood, found.observed / found.weight)
     if likelihood.reference is not None:
         score -= score[likelihood.reference]
     offset = found.offset / found.weight
@@ -114,3 +114,17 @@ def level(likelihood: Likelihood, found: Targets) -> Array:
         offset = jnp.where(jnp.abs(offset) < tolerances(offset).mask, offset, 0)
     score -= offset
     return finite(score)
+
+
+def _typical_score(likelihood: Likelihood, mean: Array) -> Array:
+    """The usual link of the mean target, unless a user's density rules that score out.
+
+    Other links need a score above 0, as the identity does, or below 0, as a probability's log does.
+    """
+    support = SUPPORTS[likelihood.support]
+    usual = support.link(jnp, mean)
+    if not (likelihood.may_vanish and likelihood.linked) or likelihood.score_shape:
+        return usual
+    scores = jnp.stack([usual, mean, -mean])
+    possible = jnp.isfinite(likelihood.loss(scores[:, None], support.near(jnp, mean))).all(axis=1)
+    return scores[possible.argmax()]

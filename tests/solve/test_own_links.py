@@ -1,0 +1,97 @@
+"""Links that allow only some scores, so that the usual start may be an impossible one."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from jax.scipy import stats
+from numpy.testing import assert_allclose
+from support import flat
+
+import jaxlin as jl
+
+pytestmark = pytest.mark.filterwarnings("ignore:The .* link function does not respect the domain")
+families, links = sm.families, sm.families.links
+rng = np.random.default_rng(0)
+X = rng.uniform(size=(300, 2))
+signal = X @ [1, 0.5]
+rare = rng.poisson(0.3 + 0.4 * signal)
+successes = rng.binomial(5, np.exp(0.2 * signal - 0.6))
+
+
+def relative_risk(score, y):
+    return jnp.where(y == 1, score, jnp.log(-jnp.expm1(score)))
+
+
+def risk_difference(score, y):
+    return jnp.log(jnp.where(y == 1, score, 1 - score))
+
+
+def relative_risk_of_trials(score, y):
+    return y[0] * score + (y[1] - y[0]) * jnp.log(-jnp.expm1(score))
+
+
+def additive_rate(score, y):
+    return stats.poisson.logpmf(y, score)
+
+
+def inverse_mean(score, y):
+    return jnp.log(score) - score * y
+
+
+ADDITIVE = jl.likelihood(additive_rate, support="count")
+CASES = {
+    "log-binomial": (
+        jl.likelihood(relative_risk, support="binary"),
+        1.0 * (rng.random(300) < np.exp(0.2 * signal - 0.6)),
+        families.Binomial,
+        links.Log,
+    ),
+    "identity binomial": (
+        jl.likelihood(risk_difference, support="binary"),
+        1.0 * (rng.random(300) < 0.15 + 0.2 * signal),
+        families.Binomial,
+        links.Identity,
+    ),
+    "log-binomial trials": (
+        jl.likelihood(relative_risk_of_trials, support="trials", targets=2),
+        np.column_stack([successes, np.full(300, 5)]),
+        families.Binomial,
+        links.Log,
+    ),
+    "identity Poisson": (ADDITIVE, rare, families.Poisson, links.Identity),
+    "inverse gamma": (
+        jl.likelihood(inverse_mean, support="positive"),
+        rng.exponential(1e-3 / (1 + signal)),
+        families.Gamma,
+        links.InversePower,
+    ),
+}
+
+
+@pytest.mark.parametrize(("own", "y", "family", "link"), CASES.values(), ids=CASES)
+def test_a_fit_needs_no_init(own, y, family, link):
+    theirs = y if y.ndim == 1 else np.column_stack([y[:, 0], y[:, 1] - y[:, 0]])
+    peer = sm.GLM(theirs, sm.add_constant(X, prepend=False), family(link())).fit(tol=1e-13)
+    assert_allclose(flat(jl.fit(jl.Model(own), X, y).params), peer.params, rtol=1e-6)
+
+
+@pytest.mark.parametrize("rows", [300, 30_000])  # padded, and not
+def test_the_null_model_starts_from_init(rows):
+    group, y = np.arange(rows) % 2, np.resize(rare, rows)
+    model, dummies = jl.Model(ADDITIVE, intercept=False), np.eye(2)[group]
+    means = np.array([y[group == k].mean() for k in (0, 1)])
+    fitted, null = (additive_rate(mean, y).sum() for mean in (means[group], y.mean()))
+    table = jl.summary(model, dummies, y, init=jl.Params(np.ones(2)))
+    assert_allclose(table.r_squared, 1 - fitted / null, rtol=1e-6)
+
+
+def test_so_it_does_with_several_scores():
+    def linear_spread(score, y):
+        return stats.norm.logpdf(y, score[0], jnp.where(score[1] > 0, score[1], jnp.nan))
+
+    y = np.random.default_rng(1).normal(signal, 1 + signal)
+    model = jl.Model(jl.likelihood(linear_spread, scores=2))
+    table = jl.summary(model, X, y, init=jl.Params(np.zeros((2, 2)), np.array([0, 2.0])))
+    null = stats.norm.logpdf(y, y.mean(), y.std()).sum()
+    assert_allclose(table.r_squared, -np.expm1(2 * (null - table.log_likelihood) / 300), rtol=1e-6)
