@@ -117,14 +117,17 @@ def level(likelihood: Likelihood, found: Targets) -> Array:
 
 
 def _typical_score(likelihood: Likelihood, mean: Array) -> Array:
-    """The usual link of the mean target, unless a user's density rules that score out.
+    """The usual link of the mean target, unless a user's density speaks for another.
 
     Other links need a score above 0, as the identity does, or below 0, as a probability's log does.
+    A measurement has units too, so there a possible score may be far off, and the likeliest wins.
     """
     support = SUPPORTS[likelihood.support]
     usual = support.link(jnp, mean)
     if not (likelihood.may_vanish and likelihood.linked) or likelihood.score_shape:
         return usual
-    scores = jnp.stack([usual, mean, -mean])
-    possible = jnp.isfinite(likelihood.loss(scores[:, None], support.near(jnp, mean))).all(axis=1)
-    return scores[possible.argmax()]
+    powers = (1, -1, -2) if support.continuous else (1,)
+    scores = jnp.stack([usual, *(sign * mean**power for power in powers for sign in (1, -1))])
+    loss = likelihood.loss(scores[:, None], support.near(jnp, mean)).sum(axis=1)
+    rank = jnp.where(jnp.isfinite(loss), loss if support.continuous else 0, jnp.inf)
+    return scores[rank.argmin()]

@@ -39,6 +39,10 @@ def inverse_mean(score, y):
     return jnp.log(score) - score * y
 
 
+def inverse_squared_mean(score, y):
+    return jnp.sqrt(score) - score * y / 2
+
+
 ADDITIVE = jl.likelihood(additive_rate, support="count")
 CASES = {
     "log-binomial": (
@@ -74,6 +78,19 @@ def test_a_fit_needs_no_init(own, y, family, link):
     theirs = y if y.ndim == 1 else np.column_stack([y[:, 0], y[:, 1] - y[:, 0]])
     peer = sm.GLM(theirs, sm.add_constant(X, prepend=False), family(link())).fit(tol=1e-13)
     assert_allclose(flat(jl.fit(jl.Model(own), X, y).params), peer.params, rtol=1e-6)
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e3, 1e9])
+@pytest.mark.parametrize(
+    ("log_prob", "family", "power"),
+    [(inverse_mean, families.Gamma, 1), (inverse_squared_mean, families.InverseGaussian, 2)],
+)
+def test_nor_do_the_units_of_y_matter(log_prob, family, power, unit):
+    y = np.random.default_rng(2).gamma(9, 1 / 9 / (1 + signal))
+    peer = sm.GLM(y, sm.add_constant(X, prepend=False), family()).fit(tol=1e-13)
+    found = jl.fit(jl.Model(jl.likelihood(log_prob, support="positive")), X, unit * y)
+    assert found.ok
+    assert_allclose(flat(found.params) * unit**power, peer.params, rtol=1e-6)
 
 
 @pytest.mark.parametrize("rows", [300, 30_000])  # padded, and not
