@@ -252,6 +252,26 @@ def test_sweeps_mark_failed_lanes():
         plot.sweep_heatmap(grid)
 
 
+def test_a_lane_that_blows_up_does_not_set_the_scale():
+    error = np.array([[9, 1e-6, 1e-9, 1e8, 1e9], [8, 2, 1, 3, 1e20]])
+    axes = {"momentum": [0.0, 0.9], "rate": [0.01, 0.1, 0.3, 1.0, 3.0]}
+    failing = jl.sweep(lambda momentum, rate: {"status": int(jl.Status.MAX_STEPS)}, axes)
+    sound = jl.sweep(lambda momentum, rate: {"status": int(jl.Status.CONVERGED)}, axes)
+
+    def drawn(grid, values, **options):
+        ax = plot.sweep_curve(grid, values, along="rate", label="error", **options)
+        return line(ax, "error")[:, 1]
+
+    assert_allclose(drawn(failing, error[0]), [9, 1e-6, 1e-9, np.nan, np.nan])
+    assert_allclose(drawn(failing, -error[1]), [-8, -2, -1, -3, np.nan])
+    assert_allclose(drawn(sound, error[0]), error[0])
+    assert_allclose(drawn(failing, error[0], ax=plt.figure().add_subplot(yscale="log")), error[0])
+    for along, expected in ((("rate", "momentum"), error), (("momentum", "rate"), error.T)):
+        image = plot.sweep_heatmap(failing, error, along=along).images[0]
+        assert_allclose(image.get_array().filled(0), expected * (expected < 10))
+    assert_allclose(plot.sweep_heatmap(failing, error, log=True).images[0].get_array(), error.T)
+
+
 def test_a_failure_is_marked_wherever_the_result_is_returned():
     def point(scale):
         fit = jl.fit(jl.Model(jl.bernoulli(), jl.gaussian_prior(scale)), X, X.age > 0)

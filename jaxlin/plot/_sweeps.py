@@ -19,6 +19,7 @@ from jaxlin.plot._horizontal import horizontal
 MOST_TICKS = 9
 MOST_LETTERS = 50  # that fit side by side under the axes
 MOST_UNRELIABLE = 0.25  # of a `loo`'s rows, beyond which its mean is in doubt
+BLOWN_UP = 1e3  # times all the values before it
 
 
 def sweep_curve(
@@ -34,6 +35,8 @@ def sweep_curve(
 
     If the swept function returns any results, or a mapping with a "status", then a point is marked
     where any of its lanes failed. The median leaves out NaN, and is not drawn if it is infinite.
+    A failed lane that leaps to 1,000 times all before it, as at too high a learning rate, counts as
+    infinite unless `ax` is logarithmic in y.
 
     Args:
         sweep: The result of `jaxlin.sweep`.
@@ -55,6 +58,8 @@ def sweep_curve(
         x = np.arange(len(ticks))
         ax.set_xticks(x, ticks)
         _slant_if_crowded(ax)
+    if ax.get_yscale() == "linear":
+        values = _blown_up_as_infinite(values, status, axis=0)
     canvas.spread_curve(ax, x, values, status, **style)
     ax.set(xlabel=along, ylabel=name)
     canvas.legend(ax)
@@ -73,13 +78,15 @@ def sweep_heatmap(
 
     Args:
         sweep: The result of `jaxlin.sweep`.
-        value: As for `sweep_curve`, whose marks for failure this shares.
+        value: As for `sweep_curve`, whose handling of failed lanes this shares.
         along: The horizontal and vertical axes. They may be left out if only two are not of keys.
         log: Whether the colours are logarithmic.
         ax: Where to draw.
     """
     across, up = _chosen(sweep, along, 2)
     values, status, name = _table(sweep, value, [up, across])
+    if not log:
+        values = _blown_up_as_infinite(_blown_up_as_infinite(values, status, 0), status, 1)
     median = np.ma.masked_invalid(canvas.quantiles(values, 0.5))
     if log and not np.any(median > 0):
         raise ValueError("No value is above 0, so none has a logarithm. Use log=False.")
@@ -103,6 +110,16 @@ def sweep_heatmap(
     _slant_if_crowded(ax)
     canvas.legend(ax, ncols=4, **canvas.ABOVE)
     return ax
+
+
+def _blown_up_as_infinite(values: np.ndarray, status: np.ndarray, axis: int) -> np.ndarray:
+    """A run that has yet to overflow would set the scale, and flatten everything else."""
+    values, failed = values.swapaxes(0, axis).copy(), canvas.failed(status).swapaxes(0, axis)
+    for i in range(2, len(values)):  # with one point before it, there is no shape to flatten
+        sizes = np.abs(values[:i])
+        largest = sizes.max(axis=(0, -1), where=np.isfinite(sizes), initial=0)[..., None]
+        values[i][failed[i] & (largest > 0) & (abs(values[i]) / BLOWN_UP > largest)] *= np.inf
+    return values.swapaxes(0, axis)
 
 
 def _slant_if_crowded(ax: Axes) -> None:
