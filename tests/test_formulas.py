@@ -431,3 +431,57 @@ def test_habits_from_other_tools_get_their_remedy():
     ]:
         with pytest.raises((ValueError, TypeError), match=remedy):
             attempt()
+
+
+def test_grades_that_were_only_sorted_as_text_warn():
+    frame, prior = ROWS.assign(y=SIZES * 2), jl.gaussian_prior(1.0)
+    graded = jl.Model(ordinal(3), prior, intercept=False)
+    for formula, table in [
+        ("y ~ x", frame),
+        ("C(y) ~ x", frame),
+        ("y ~ x", frame.astype({"y": "category"})),
+        ("y ~ x", pl.DataFrame({"y": SIZES * 2, "x": X})),
+    ]:
+        with pytest.warns(UserWarning, match=r"'large', 'mid', 'small'.* only alphabetical"):
+            jl.objective(graded, design(formula, table))
+    for formula, table in [
+        (f"C(y, levels={sorted(SIZES)}) ~ x", frame),
+        ("y ~ x", frame.assign(y=pd.Categorical(frame.y, sorted(SIZES), ordered=True))),
+        ("y ~ x", frame.assign(y=pd.Categorical(frame.y, SIZES))),
+        ("C(y) ~ x", frame.assign(y=[1, 2, 3] * 2)),
+    ]:
+        jl.objective(graded, design(formula, table))
+    jl.objective(jl.Model(jl.categorical(3), prior), design("y ~ x", frame))
+
+
+@pytest.mark.parametrize(
+    "term",
+    ["code.astype(str).str[:-2]", "code.astype('string').str[2:]", "(code // 100).astype(str)",
+     "code.map(str)", "code.apply(lambda v: str(v)[2:])", "code.map('#{}'.format)",
+     "[str(v)[1:] for v in code]", "code.round(-2).astype(str)", "(code + x).astype(str)"],
+)  # fmt: skip
+@pytest.mark.parametrize("dtype", [int, float])
+def test_numbers_are_spelt_as_in_pandas(term, dtype):
+    frame = ROWS.assign(code=np.array([101, 102, 211, 212, 301, 101], dtype))
+    expected = pd.get_dummies(list(eval(term, dict(frame))), drop_first=True, dtype=float)
+    d = design(f"y ~ C({term})", frame)
+    assert_array_equal(d.X, expected)
+    assert [name.split("[T.")[-1][:-1] for name in d.names] == list(expected)
+    for other in (int, float):
+        assert_array_equal(d.transform(frame[2:4].astype({"code": other})).X, d.X[2:4])
+
+
+@pytest.mark.parametrize("term", ["x.ffill()", "x.bfill()", "x.interpolate()"])
+@pytest.mark.parametrize("missing", ["raise", "drop"])
+def test_a_gap_is_filled_from_its_neighbours_but_never_in_new_rows(term, missing):
+    x = pd.Series(np.arange(500.0) ** 2).mask(lambda x: x == 9)
+    frame = pd.DataFrame({"x": x, "y": 1.0})
+    d = design(f"y ~ {term}", frame, missing=missing)
+    assert_array_equal(d.X[:, 0], eval(term, {"x": x}))
+    with pytest.raises(ValueError, match="depends on the rows beside it"):
+        d.transform(frame[4:])
+
+
+def test_new_rows_may_hold_the_training_numbers_as_categories():
+    d = design("y ~ C(z) + x + p", ROWS)
+    assert_array_equal(d.transform(ROWS.astype("category").drop(columns="y")).X, d.X)

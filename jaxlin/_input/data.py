@@ -7,7 +7,13 @@ import jax
 import numpy as np
 
 from jaxlin._input.arrays import as_dtype, working_dtype
-from jaxlin._input.designs import Terms, check_formula, check_measured, check_positions
+from jaxlin._input.designs import (
+    Terms,
+    check_formula,
+    check_graded,
+    check_measured,
+    check_positions,
+)
 from jaxlin._input.padding import MOST_SCORES, padded, padded_shape, repeating, trimmed
 from jaxlin._input.tables import Table, per_feature, shaped
 from jaxlin._input.validity import NO_WEIGHT, check_values, is_label, readable
@@ -98,7 +104,10 @@ def table_of(model: Model, *arguments: Any, names: Names | None = None) -> Table
     """The same for fitting, where any formula must have meant this model."""
     trials, located = model.likelihood.support == "trials", bool(model.likelihood.locations)
     check_formula(*arguments[:2], intercept=model.intercept, trials=trials, located=located)
-    return table_for(model.likelihood, *arguments, names=names)
+    table = table_for(model.likelihood, *arguments, names=names)
+    if not model.likelihood.classifies:
+        check_graded(arguments[0], arguments[1], model.likelihood.scores)
+    return table
 
 
 def read(

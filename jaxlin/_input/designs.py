@@ -88,6 +88,11 @@ class Encoded:
     _kept: Any  # whether each row of the frame was kept; a series, if the frame had an index
     classes: tuple[Any, ...] | None
 
+    @property
+    def _alphabetical(self) -> bool:
+        """Whether the order of `classes` comes only from sorting text."""
+        return False
+
 
 def schema_of(X: Any) -> Schema | None:
     X = X.X if isinstance(X, Encoded) else X
@@ -138,6 +143,16 @@ def check_measured(X: Any, y: Any) -> None:
         "likelihood is for amounts. Convert that column to numbers, or use categorical(). To fit "
         "the classes' positions, pass design.X and design.y."
     )
+
+
+def check_graded(X: Any, y: Any, scores: int) -> None:
+    """With too few `scores` to treat the classes alike, a likelihood must go by their order."""
+    if (classes := _classes_of(X, y)) and scores < len(classes) - 1 and X._alphabetical:
+        warn(
+            f"The likelihood takes the response's classes as grades, but their order, {classes}, "
+            "is only alphabetical. Declare it, as in C(y, levels=[...]) ~ x, or by an ordered "
+            "categorical."
+        )
 
 
 def check_positions(X: Any, y: Any) -> None:

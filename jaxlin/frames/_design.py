@@ -41,6 +41,10 @@ class Design(Encoded):
         """The class that `y` marks as true, or `None` unless the response has two."""
         return self.classes[1] if self.classes and len(self.classes) == 2 else None
 
+    @property
+    def _alphabetical(self) -> bool:
+        return self._recipe.alphabetical
+
     def transform(self, new_frame: Any, *, missing: Missing | None = None) -> "Design":
         """Encode new rows with the training categories, statistics and classes.
 

@@ -11,6 +11,7 @@ import pandas as pd
 from jaxlin.frames._arithmetic import ARITHMETIC, COMPARISONS, LOGIC, compare, floats, operate
 from jaxlin.frames._functions import FUNCTIONS, call, hint
 from jaxlin.frames._methods import COMPARING, attribute
+from jaxlin.frames._spelling import as_integers, spells
 
 
 @dataclass
@@ -22,6 +23,7 @@ class Evaluation:
     """
 
     columns: dict[str, pd.Series]
+    integers: set[str]  # those that the frame held as such
     n: int
     memory: dict[Any, Any]
     learning: bool
@@ -48,9 +50,8 @@ class Evaluation:
             case ast.Call(function, args, keywords) if all(keyword.arg for keyword in keywords):
                 options = {keyword.arg: value(keyword.value) for keyword in keywords}
                 state = self.memory.setdefault(("state", ast.dump(node)), {})
-                return call(
-                    self.function(function), self.values(args), options, state, self.learning
-                )
+                callee = self.function(function, spelling=any(map(spells, [*args, *keywords])))
+                return call(callee, self.values(args), options, state, self.learning)
             case ast.Attribute(owner, name):
                 return attribute(self.as_stored(owner) if name in COMPARING else value(owner), name)
             case ast.Subscript(owner, index):
@@ -61,7 +62,8 @@ class Evaluation:
                 return tuple(self.values(items))
         code = compile(ast.fix_missing_locations(ast.Expression(node)), "<formula>", "eval")
         wide = {k: v.astype(float) for k, v in self.columns.items() if v.dtype == np.float32}
-        return eval(code, FUNCTIONS | self.columns | wide)
+        whole = {k: as_integers(self.columns[k]) for k in self.integers if spells(node)}
+        return eval(code, FUNCTIONS | self.columns | wide | whole)
 
     def as_stored(self, node: ast.expr) -> Any:
         """A column is compared at its own precision, since float32's 0.1 is not float64's."""
@@ -76,8 +78,12 @@ class Evaluation:
             )
         return found
 
-    def function(self, node: ast.expr) -> Any:
+    def function(self, node: ast.expr, spelling: bool) -> Any:
         """What is called is never a column, so a column may be named `scale` or `log`."""
+        if spelling and isinstance(node, ast.Attribute) and node.attr in ("apply", "astype", "map"):
+            read = {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
+            if read & self.columns.keys() <= self.integers:
+                return attribute(as_integers(self.value(node.value)), node.attr)
         if not isinstance(node, ast.Name):
             return self.value(node)
         if found := FUNCTIONS.get(node.id) or getattr(builtins, node.id, None):

@@ -17,11 +17,14 @@ from jaxlin.frames._functions import FUNCTIONS, STATEFUL
 
 PROBED_ROWS = 64
 FILLING = {"fillna", "isna", "isnan", "isnull", "isfinite", "nan_to_num", "notna", "notnull"}
+FILLING |= {"bfill", "combine_first", "ffill", "interpolate"}
 CHOOSING = {"where", "mask"}
 
 
 class Expression:
     """A column's name or a piece of Python, with what it learnt from the training rows."""
+
+    integers: frozenset[str] = frozenset()  # the columns that held them, and are now floats
 
     def __init__(self, factor: Factor, available: Collection[str]) -> None:
         self.name = factor.expr
@@ -80,8 +83,10 @@ class Expression:
 
     def _compute(self, node: ast.expr, data: pd.DataFrame, memory: dict[Any, Any]) -> Any:
         columns = {alias: data[name].reset_index(drop=True) for alias, name in self.aliases.items()}
+        integers = {alias for alias, name in self.aliases.items() if name in self.integers}
+        evaluation = Evaluation(columns, integers, len(data), memory, self.memory is None)
         try:
-            values = Evaluation(columns, len(data), memory, self.memory is None).factor(node)
+            values = evaluation.factor(node)
             if np.isscalar(values) or len(table_of(values)) != len(data):
                 raise ValueError("It must give one value a row.")
         except Exception as error:
@@ -92,7 +97,8 @@ class Expression:
     def _is_rowwise(self, data: pd.DataFrame, table: pd.DataFrame) -> bool:
         """Whether some rows keep their values alone, and reversed and repeated. Ranks do not."""
         spaced = np.unique(np.linspace(0, len(data) - 1, PROBED_ROWS, dtype=int))
-        for rows in (spaced[:1], spaced[-1:], spaced[::-1].repeat(2)):
+        gap = data[self.columns].isna().any(axis=1).to_numpy().argmax(keepdims=True)
+        for rows in (spaced[:1], spaced[-1:], gap, spaced[::-1].repeat(2)):
             try:
                 alone = table_of(self.trial(self.tree, data.iloc[rows])).to_numpy()
             except ValueError:

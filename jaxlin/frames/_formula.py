@@ -32,9 +32,9 @@ def parse(formula: str, columns: Collection[str]) -> Parts:
         parts = [Expression(factor, columns) for factor in factors]
     except (FormulaicError, SyntaxError) as error:
         raise ValueError(
-            f"Cannot read the formula {formula!r}. Write arithmetic inside I(...). Put `backticks` "
-            "around a name with spaces or punctuation, and Q('...') around a Python keyword or a "
-            f"name with a sign such as ². {error}"
+            f"Cannot read the formula {formula!r}. Write arithmetic, or a chain of methods, "
+            "inside I(...). Put `backticks` around a name with spaces or punctuation, and Q('...') "
+            f"around a Python keyword or a name with a sign such as ². {error}"
         ) from error
     offsets = {part.name: part for part in parts if part.function == "offset"}
     kept = []

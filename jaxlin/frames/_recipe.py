@@ -24,7 +24,7 @@ from jaxlin.frames._encoding import (
 )
 from jaxlin.frames._expression import Expression, table_of
 from jaxlin.frames._levels import as_trained, check_seen, listed, with_times_of
-from jaxlin.frames._response import Classes, classes_of, targets
+from jaxlin.frames._response import Classes, classes_of, is_alphabetical, targets
 
 Missing = Literal["raise", "drop"]
 
@@ -49,6 +49,7 @@ class Recipe:
     offsets: list[Expression]
     trained: dict[str, tuple[bool, Any]] = field(default_factory=dict)  # numeric or not, and dtype
     classes: Classes | None = None
+    alphabetical: bool = False
 
     @property
     def schema(self) -> Schema:
@@ -82,6 +83,7 @@ class Recipe:
                 values = response.evaluate(data)
                 if training:
                     self.classes = classes_of(response, values, self.positive)
+                    self.alphabetical = is_alphabetical(self.classes, values)
                 y = targets(response, values, self.classes, rows)
         schema = self.schema
         named = [*zip(schema.names, X.T, strict=True), ("the response", y), ("the offset", offset)]
@@ -112,6 +114,9 @@ class Recipe:
                 )
             readers = [part for part in used if name in part.columns]
             values = plain(name, columns[name], all(part.labels for part in readers))
+            if name not in self.trained and columns[name].dtype.is_integer():
+                for part in readers:
+                    part.integers |= {name}
             data[name] = self.conform(name, values, readers)
         return pd.DataFrame(data, index=range(max(map(len, columns.values()), default=0)))
 
@@ -124,10 +129,12 @@ class Recipe:
             self.trained[name] = numeric, values.dtype
             return values
         was_numeric, dtype = self.trained[name]
-        if was_numeric and not numeric:
+        if was_numeric and not numeric and kind_of(values) in ("number", "boolean"):
+            values = plain(name, nw.from_native(values.astype(object), series_only=True))
+        elif was_numeric and not numeric:
             raise ValueError(
-                f"Column {name!r} held numbers in training, but now holds text or "
-                f"categories: {listed(values.dropna())}. Convert it to numbers."
+                f"Column {name!r} held numbers in training, but now holds text: "
+                f"{listed(values.dropna())}. Convert it to numbers."
             )
         values = with_times_of(values, dtype)
         if not isinstance(dtype, pd.CategoricalDtype):

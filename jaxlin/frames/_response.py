@@ -45,6 +45,14 @@ def _ordered(name: str, column: pd.Series, levels: Collection | None, positive: 
     return classes[::-1] if positive == classes[0] else classes
 
 
+def is_alphabetical(classes: Classes | None, values: Any) -> bool:
+    """Whether these are sorted text, for which the response's `values` declare no order."""
+    ordered = getattr(table_of(values).dtypes.iloc[0], "ordered", False)
+    if classes is None or ordered or declared_levels(values) is not None:
+        return False
+    return all(isinstance(label, str) for label in classes) and list(classes) == sorted(classes)
+
+
 def targets(part: Expression, values: Any, classes: Classes | None, rows: np.ndarray) -> np.ndarray:
     """`y`: floats, booleans for two classes, or the positions of more."""
     table = table_of(values)
