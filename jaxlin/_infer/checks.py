@@ -22,7 +22,7 @@ def check_curvature(asked: Request, purpose: str, *, on_face: bool = False) -> N
     if likelihood.smoothed is not None:
         raise ValueError(
             f"{purpose} needs curvature, and a likelihood with a kink, such as laplace(), has "
-            "none. Use huber(), cross_validate, or a bootstrap over weights."
+            "none. Use cross_validate, a bootstrap over weights, or for a robust centre huber()."
         )
     if prior is not None and prior.kinked and not on_face:
         raise ValueError(
@@ -39,6 +39,15 @@ def check_level(level: Any) -> None:
         raise ValueError("level must be one number. For several, use a loop or jax.vmap.")
     if not traced(level) and not 0 < np.asarray(level) < 1:
         raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not be {level}.")
+
+
+def has_proportions(asked: Request) -> bool:
+    """Whether the labels and weights may be R's way to write successes out of trials."""
+    y, weights = asked.input.table[1:3]
+    if asked.model.likelihood.support != "binary" or weights is None or not readable(y, weights):
+        return False
+    y, weights = np.asarray(y), np.asarray(weights)
+    return bool(np.any((weights > 1) & (y > 0) & (y < 1)))
 
 
 def check_encoding(trained: Any, given: Any) -> None:
@@ -74,5 +83,6 @@ def check_tested(status: Any, statistic: Any) -> None:
         warn(
             "The test's statistic is NaN. It needs values that the data determine (a finite "
             "stderr), residuals that are not all 0, and more groups than restrictions. Estimates "
-            "that are correlated to within rounding need centred columns, or 64-bit mode."
+            "that are correlated to within rounding need centred columns, or 64-bit mode. For an "
+            "interaction with an empty cell, use compare."
         )

@@ -43,6 +43,11 @@ def compare(smaller: Summary, larger: Summary) -> Test:
             "The second model has no more parameters than the first, so the first is not nested "
             "in it. Give the smaller model first. For models that are not nested, compare aic."
         )
+    if larger.fit._has_offset and not smaller.fit._has_offset:
+        warn(
+            "Only the larger model has an offset, so the smaller is not nested in it, unless its "
+            "coefficients can undo that. Give both the offset."
+        )
     if np.any(worse):
         warn("The larger model fits worse, so the smaller is not nested in it.")
     if np.any(blurred):

@@ -17,9 +17,9 @@ from jaxlin._fit.fit import request, verb
 from jaxlin._fit.solve import Request, solve
 from jaxlin._fit.solvers import Solver
 from jaxlin._infer import goodness
-from jaxlin._infer.checks import check_curvature, check_noise
+from jaxlin._infer.checks import check_curvature, check_noise, has_proportions
 from jaxlin._infer.left_out import own_variance
-from jaxlin._infer.printing import WHY_EXACT
+from jaxlin._infer.printing import PROPORTIONS, WHY_EXACT
 from jaxlin._input.validity import readable
 from jaxlin._jax.derivatives import constant
 from jaxlin._jax.pytree import Static, pytree
@@ -104,6 +104,8 @@ def diagnose(
             "diagnose needs to know which number the mean is of. Pass response=... to "
             "likelihood(), such as lambda y: y[0]."
         )
+    if has_proportions(asked):
+        warn(PROPORTIONS.format("these residuals and leverages are far too small"))
     return verb(_diagnose, asked, counts_rows=True)
 
 

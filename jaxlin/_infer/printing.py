@@ -25,6 +25,10 @@ EXACT_FIT = (
     "The fit is exact but for rounding, so the errors mean nothing and there are no p-values. "
     + WHY_EXACT
 )
+PROPORTIONS = (
+    "Each weight counts as that many copies of a fractional label. If the weights are numbers of "
+    "trials, {}: use binomial()."
+)
 NO_SANDWICH = (
     "Some sandwich errors are NaN, since the rows or groups show no variation in those estimates. "
     "That happens to a dummy for one group, and to a level that is fitted exactly. In float32, "
@@ -136,6 +140,8 @@ def _cautions(table: "Summary") -> list[str]:
     likelihood, details, lines = table.fit.model.likelihood, table._details, []
     if reason := unsound_errors(table):
         lines.append(reason)
+    if table._style.proportions:
+        lines.append(PROPORTIONS.format("the log-likelihood, AIC, BIC and R² are not theirs"))
     if details.clusters is not None and details.clusters < FEW_CLUSTERS:
         lines.append("With so few groups, clustered errors tend to be too small.")
     if likelihood.support in ("count", "trials") and not likelihood.estimate:

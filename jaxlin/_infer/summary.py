@@ -13,19 +13,18 @@ from jaxlin._fit.result import Fit
 from jaxlin._fit.solve import Request, solve
 from jaxlin._fit.solvers import Solver
 from jaxlin._infer import sandwich as sandwiches
-from jaxlin._infer.checks import check_curvature, check_level, noise_advice
+from jaxlin._infer.checks import check_curvature, check_level, has_proportions, noise_advice
 from jaxlin._infer.distributions import critical_value, upper_tail
 from jaxlin._infer.evidence import determinant
 from jaxlin._infer.goodness import Goodness, goodness, is_exact
 from jaxlin._infer.null_model import null_fit
-from jaxlin._infer.printing import unsound_errors
+from jaxlin._infer.printing import PROPORTIONS, unsound_errors
 from jaxlin._infer.standard_errors import Errors, errors
 from jaxlin._infer.table import Details, Style, Summary
 from jaxlin._input.data import telling
 from jaxlin._input.groups import group_codes
 from jaxlin._input.padding import padded
 from jaxlin._input.tables import aligned
-from jaxlin._input.validity import readable
 from jaxlin._jax.meshes import on_any_mesh
 from jaxlin._jax.pytree import placed, traced
 from jaxlin._jax.stages import glue
@@ -94,15 +93,8 @@ def _kind(asked: Request, sandwich: Any, groups: Any) -> str | None:
         )
     if sandwich == "HC3" and groups is not None:
         raise ValueError('sandwich="HC3" corrects single rows. With groups, use "HC1".')
-    y, weights = asked.input.table[1:3]
-    binary = asked.model.likelihood.support == "binary" and weights is not None
-    if sandwich and groups is None and binary and readable(y, weights):
-        y, weights = np.asarray(y), np.asarray(weights)
-        if np.any((weights > 1) & (y > 0) & (y < 1)):
-            warn(
-                "Each weight counts as that many copies of a fractional label. If the weights are "
-                "numbers of trials, these sandwich errors are far too small: use binomial()."
-            )
+    if sandwich and groups is None and has_proportions(asked):
+        warn(PROPORTIONS.format("these sandwich errors are far too small"))
     return sandwich
 
 
@@ -117,7 +109,8 @@ def _style(asked: Request, names: Any, classes: Any, sandwich: str | None) -> St
     place = {name: j for j, name in enumerate(given.names or ())}
     terms = tuple((term, tuple(place[c] for c in columns)) for term, columns in given.terms or ())
     classes = classes if isinstance(classes, tuple) and len(classes) == scores else range(scores)
-    return Style(tuple(map(str, names)), terms, tuple(map(str, classes)) * (scores > 1), sandwich)
+    classes = tuple(map(str, classes)) * (scores > 1)
+    return Style(tuple(map(str, names)), terms, classes, sandwich, has_proportions(asked))
 
 
 def _clusters(groups: Any, asked: Request) -> Any:

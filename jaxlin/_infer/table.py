@@ -22,6 +22,7 @@ from jaxlin._jax.pytree import Replaceable, Static, pytree, static
 from jaxlin._jax.stages import glue
 from jaxlin._model.model import Params
 from jaxlin._model.status import HasStatus
+from jaxlin._warnings import warn
 
 
 @pytree
@@ -32,6 +33,7 @@ class Style:
     terms: tuple[tuple[str, tuple[int, ...]], ...] = static()
     classes: tuple[str, ...] = static()
     sandwich: str | None = static()
+    proportions: bool = static(default=False)  # see `has_proportions`
 
 
 class Details(NamedTuple):
@@ -126,6 +128,8 @@ class Summary(HasStatus, Replaceable):
             raise ValueError(
                 "This likelihood has no dispersion. Pass mean=... and variance=... to likelihood()."
             )
+        if self._style.proportions:
+            warn(printing.PROPORTIONS.format("this dispersion is far too small"))
         return self._details.dispersion
 
     def test(self, what: str | Sequence[str] | Callable[[Params], Any]) -> Test:

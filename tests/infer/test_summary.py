@@ -93,6 +93,33 @@ def test_grouped_counts_warn_of_the_sandwich_and_print_no_zero_p_value():
     assert "<1e-30" in str(table)
 
 
+def test_weighted_proportions_say_what_is_not_the_binomials():
+    X, y = sample("binary")
+    model, trials, successes = jl.Model(jl.bernoulli()), np.full(60, 3.0), 1 + y
+    table = jl.summary(model, X, successes / trials, weights=trials)
+    counted = jl.summary(jl.Model(jl.binomial()), X, np.c_[successes, trials])
+    assert_allclose(flat(table.stderr), flat(counted.stderr))
+    assert_allclose(table.deviance, counted.deviance)
+    assert "use binomial()" in str(table)
+    with pytest.warns(UserWarning, match="trials, this dispersion"):
+        assert table.dispersion < counted.dispersion / 3
+    with pytest.warns(UserWarning, match="trials, these residuals"):
+        jl.diagnose(model, X, successes / trials, weights=trials)
+    repeats = jl.summary(model, X, y, weights=trials)
+    assert "binomial" not in str(repeats) and repeats.dispersion > 0
+
+
+def test_compare_warns_of_an_offset_that_the_smaller_model_forgot():
+    model, (X, y) = jl.Model(jl.gaussian()), sample()
+    offset = y / 2
+    larger = jl.summary(model, X, y, offset=offset)
+    with pytest.warns(UserWarning, match="Only the larger model has an offset"):
+        jl.compare(jl.summary(model, X[:, :1], y), larger)
+    assert jl.compare(jl.summary(model, X[:, :1], y, offset=offset), larger).df == 2
+    pinned = jl.summary(model, X[:, :2], y, offset=X[:, 2])  # which is nested
+    assert jl.compare(pinned, jl.summary(model, X, y)).df == 1
+
+
 def test_a_level_in_a_list_of_one_prints_as_the_number_does():
     model, (X, y) = jl.Model(jl.gaussian()), sample("real")
     assert repr(jl.summary(model, X, y, level=[0.9])) == repr(jl.summary(model, X, y, level=0.9))
