@@ -137,7 +137,8 @@ def _response(
     if problem.shiftable is not None:
         ok &= _holds_shifts(problem, curvature)
     _, (rhs, drift) = sparse_jvp(conditions, (problem,), changes)
-    response = lax.custom_linear_solve(hessian_times, rhs, forward, backward, symmetric=True)
+    symmetric = not problem.penalty.dense  # whose derivative is not, where its pins turn
+    response = lax.custom_linear_solve(hessian_times, rhs, forward, backward, symmetric)
     change = drift - response.sum()
     return change, problem.coordinates.to_params(change)
 

@@ -95,6 +95,11 @@ class CoupledPenalty(Penalty):
         mixing, own = jnp.abs(self.axes), jnp.sqrt(squares + jnp.sum(self.root**2, axis=0))
         return self._turned(lambda v: mixing @ (v @ mixing), own)
 
+    def turning(self) -> Array:
+        pins = self.axes * self.pinned_axes
+        cosines = lax.stop_gradient(pins).T @ pins + jnp.diag(~self.pinned_axes)
+        return 2 * jnp.linalg.slogdet(cosines)[1]
+
     def log_det(self) -> Array:
         return log_det(self.root, self.axes, ~self.pinned & ~self.flat_axes, self.outside)
 

@@ -129,6 +129,13 @@ class Penalty(Replaceable):
         """The sizes that `factor` rounds relative to, given the diagonal of the data's Hessian."""
         return jnp.sqrt(squares)
 
+    def turning(self) -> Array | float:
+        """The log of the squared volume that `free` leaves of a fixed basis, as the pins turn.
+
+        It is 0, and so is its first derivative, but not its second.
+        """
+        return 0.0
+
     def log_det(self) -> Any:
         """That of any precision which `factor` leaves in its determinant."""
         return 0

@@ -196,7 +196,7 @@ def _following(problem: Problem, theta: Array, fixed: Curvature) -> Curvature:
     # The data's share of each coordinate; the rest cancels between `det H` and the normaliser.
     share = jnp.where(partial, jnp.sum(fixed.span * fixed.dual, axis=1), 1)
     normaliser = share @ jnp.log(jnp.where(precision > 0, precision, 1))
-    change = 2 * jnp.log(diagonal_of(lower)).sum() - normaliser
+    change = 2 * jnp.log(diagonal_of(lower)).sum() - normaliser - problem.penalty.turning()
     second = objective.unless_rank_is_stable(2, partial, problem)
     new_rows = objective.unless_rows_are_stable(partial, problem)
     basis = lax.linalg.triangular_solve(lower, basis, lower=True, transpose_a=True)

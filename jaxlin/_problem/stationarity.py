@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin._jax.derivatives import undefined
+from jaxlin._model.penalty import Penalty
 from jaxlin._problem import objective
 from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.local import hvp
@@ -36,10 +37,16 @@ def stationarity(problem: Problem, theta: Array, null: bool, step: Array | None 
     """
     penalty, held = problem.penalty, problem.penalty.held(theta)
     if step is None and not null:
-        return Parts(penalty.free(objective.gradient(problem, held)) + (theta - held), None)
+        return Parts(_free(penalty, objective.gradient(problem, held)) + (theta - held), None)
     still, turned = problem.total(_split_gradient, held, step)
-    rest = penalty.free(turned + penalty.gradient(held))
-    return Parts(penalty.free(still) + rest + (theta - held), rest if null else None)
+    rest = _free(penalty, turned + penalty.gradient(held))
+    return Parts(_free(penalty, still) + rest + (theta - held), rest if null else None)
+
+
+def _free(penalty: Penalty, gradient: Array) -> Array:
+    """Pins that turn would take in the gradient's rounding, and read it as a distance from them."""
+    free = penalty.free(gradient)
+    return lax.stop_gradient(penalty).free(free) if penalty.dense else free
 
 
 def solved(problem: Problem, curvature: Curvature, v: Parts) -> Parts:

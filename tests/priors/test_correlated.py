@@ -479,3 +479,28 @@ def test_a_posteriors_covariance_that_float32_makes_singular_warns(centre, sprea
     cov = jl.posterior(jl.Model(NOISE), centre + spread * X, y).cov
     with pytest.warns(UserWarning, match="as_prior"):
         jl.correlated_prior(np.asarray(cov, "f4"))
+
+
+@pytest.mark.parametrize("smooth", [False, True])
+def test_two_derivatives_hold_as_a_singular_covariance_turns(smooth):
+    """A Gaussian kernel is singular only by rounding, and its root is then vast."""
+    rng, places = np.random.default_rng(0), np.arange(30)
+    X, B, C = rng.normal(size=(200, 30)), *rng.normal(size=(2, 30, 3))
+    y = X @ np.sin(places / 4) + rng.normal(size=200)
+
+    def covariance(t):
+        kernel = jnp.exp(-(((places[:, None] - places) / t) ** 2))
+        return kernel if smooth else (B + C * t / 6) @ (B + C * t / 6).T
+
+    def ours(t):
+        model = jl.Model(jl.gaussian(1.0), jl.correlated_prior(covariance(t)), intercept=False)
+        found = jl.posterior(model, X, y)
+        return found.log_evidence + 100 * found.fit.coef[5]
+
+    def exact(t):
+        marginal = X @ covariance(t) @ X.T + np.eye(200)
+        coef = covariance(t) @ X.T @ jnp.linalg.solve(marginal, y)
+        return jax.scipy.stats.multivariate_normal.logpdf(y, 0 * y, marginal) + 100 * coef[5]
+
+    found, expected = (jax.value_and_grad(jax.grad(f))(6.25) for f in (ours, exact))
+    assert_allclose(found, expected, rtol=1e-5)
