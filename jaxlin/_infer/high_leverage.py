@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlin._linalg.compensated import pair
+from jaxlin._model.kinked import Face
 from jaxlin._problem.accurate import accurate_terms
 from jaxlin._problem.blocks import positions
 from jaxlin._problem.curvature import Curvature
@@ -20,6 +21,7 @@ from jaxlin._problem.rows import Rows
 
 COMPLEMENT = 0.1  # leverages sum to at most p, so about p rows at most can be below this
 RESOLVED = 0.01  # the relative error up to which a direction is known
+MOST_STRANDED = 0.25  # of the rows: about the most by which they may flatter the mean loss
 
 
 class Step(NamedTuple):
@@ -60,11 +62,17 @@ def sharpened(plain: Step, problem: Problem, theta: Array, at: Curvature, h: Arr
     complement = (rows.total(others, slot, h) + of_prior) / q
 
     alone = high & (complement <= _rounding(problem, at, h, v / jnp.sqrt(q)))[slot]
+    retreat = _retreat(problem, theta, at, v, of_prior)
+    limit = jnp.where(alone, (-q * retreat)[slot], 0)
+    if isinstance(penalty, Face):
+        stranded = alone & _strands(problem, penalty, theta, v, retreat)[slot]
+        saturated = stranded.sum() > MOST_STRANDED * problem.count
+        limit = jnp.where(stranded & saturated, jnp.copysign(jnp.inf, limit), limit)
     return Step(
         slope=jnp.where(high, _accurate_slopes(problem, theta, at, h), plain.slope),
         complement=jnp.where(high, complement[slot], plain.complement),
         alone=alone,
-        limit=jnp.where(alone, (-q * _retreat(problem, theta, at, v, of_prior))[slot], 0),
+        limit=limit,
     )
 
 
@@ -86,6 +94,19 @@ def _retreat(problem: Problem, theta: Array, at: Curvature, v: Array, curvature:
     sizes = column_max @ jnp.abs(at.basis)
     noise = jnp.finfo(v.dtype).eps * jnp.abs(at.basis[:d]) @ (at.variance * sizes)
     return jnp.where(noise @ noise <= RESOLVED**2 * squares, retreat, jnp.nan)
+
+
+def _strands(problem: Problem, face: Face, theta: Array, v: Array, retreat: Array) -> Array:
+    """Whether each retreat leaves behind much of a penalised coefficient that it moves.
+
+    A rare level's just returns to 0. But where many share the work of fitting a row, a refit would
+    change the face many times, and the retreat keeps the row nearly fitted. On the face itself the
+    step has no end.
+    """
+    sizes = problem.per_place(problem.column_max, 0)[:, None] * jnp.abs(v)
+    moved = (face.slope != 0)[:, None] & (sizes > RESOLVED * sizes.max(axis=0))
+    left = jnp.abs(theta[:, None] - retreat * v) > jnp.abs(theta[:, None]) / 2
+    return jnp.any(moved & left, axis=0)
 
 
 def _rounding(problem: Problem, at: Curvature, h: Array, unit: Array) -> Array:

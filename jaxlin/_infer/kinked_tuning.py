@@ -1,16 +1,23 @@
 """What `tune` does differently for a prior with a kink: where it searches, and what it refuses."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxlin._fit.result import Fit
 from jaxlin._infer.criteria import Goal
 from jaxlin._infer.line_search import FIRST
+from jaxlin._input.tables import Table
+from jaxlin._input.validity import readable
 from jaxlin._jax.derivatives import constant
 from jaxlin._jax.pytree import traced
 from jaxlin._model.prior import Prior
 from jaxlin._problem.local import local
 from jaxlin._problem.problem import Problem, over_rows
 from jaxlin._problem.subproblem import kinked
+from jaxlin._warnings import warn
+
+CROWDED = 0.9  # non-zeros for each row
 
 
 def check(prior: Prior, goal: Goal) -> None:
@@ -28,6 +35,19 @@ def check(prior: Prior, goal: Goal) -> None:
         raise ValueError(
             "An elastic net's precision stays as given, so tuning its rate needs a known noise "
             "scale. Give one, as in gaussian(1.0)."
+        )
+
+
+def check_choice(prior: Prior, table: Table, fit: Fit) -> None:
+    """Where leverages are near 1, the loss swings wildly with the rate, and may dip by chance."""
+    if not readable(prior, table.weights, fit.coef) or prior.has_fixed_part() or not fit.ok:
+        return
+    weights = np.ones(len(table.y)) if table.weights is None else np.asarray(table.weights)
+    rows, used = np.where(weights > 0, np.maximum(weights, 1), 0).sum(), np.count_nonzero(fit.coef)
+    if used > CROWDED * rows * fit.model.likelihood.scores:
+        warn(
+            f"The tuned fit has {used} non-zero coefficients for {rows:g} rows. With so many, "
+            "loo's loss is erratic, and this rate may be a false dip. Check it by cross_validate."
         )
 
 

@@ -18,6 +18,7 @@ from jaxlin._jax.lanes import in_groups
 from jaxlin._jax.stages import glue, stage
 from jaxlin._linalg.balanced import tempered_step
 from jaxlin._linalg.tolerances import tolerances
+from jaxlin._model.kinked import Face
 from jaxlin._problem import objective
 from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.factoring import Point, Use, curvature
@@ -167,7 +168,12 @@ def _step_back(problem: Problem, theta: Array, at: Curvature) -> LeftOut:
     change += undefined(1, cancelled, rows.masked(rows.X.sum(axis=1)))
     change += undefined(1, step.alone.any(), problem.penalty.finite_precision)
     reliable = ~step.alone & _trusted(problem, score, change, step.complement)
-    return LeftOut(score + change, reliable, losses_at(problem, score + change))
+    losses = losses_at(problem, score + change)
+    if isinstance(problem.penalty, Face):  # a density may be NaN at an infinite score
+        losses = losses._replace(
+            total=jnp.where(jnp.isinf(step.limit).any(), jnp.inf, losses.total)
+        )
+    return LeftOut(score + change, reliable, losses)
 
 
 @over_rows

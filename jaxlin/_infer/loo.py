@@ -21,6 +21,7 @@ from jaxlin._model.model import Model, Params, estimates_noise
 from jaxlin._model.status import HasStatus, is_ok
 from jaxlin._problem.factoring import frozen
 from jaxlin._problem.totals import Moments
+from jaxlin._warnings import warn
 
 
 @pytree
@@ -60,7 +61,8 @@ def loo(
     The arguments are those of `fit`. A weight counts repeats, so one repeat is left out, or the
     whole row if its weight is below 1. For class weights use `cross_validate`. Estimated
     hyperparameters stay at those of the full fit. So do the lasso's zeros and signs, and a row is
-    not `reliable` if they would change without it.
+    not `reliable` if they would change without it. Where it has so many non-zeros that it all but
+    interpolates, no such step exists, and `mean_loss` is `inf`.
 
     Examples:
         >>> import jaxlin as jl
@@ -78,7 +80,18 @@ def loo(
             raise ValueError(
                 "loo needs at least two rows: leaving out the only one leaves none to fit."
             )
-    return verb(_loo, asked)
+    result = verb(_loo, asked)
+    if model.prior is not None and model.prior.kinked and readable(result.status):
+        _check_unsaturated(result.mean_loss, result.score)
+    return result
+
+
+def _check_unsaturated(mean_loss: Array, score: Array) -> None:
+    if readable(mean_loss, score) and np.isinf(mean_loss) and np.isinf(score).any():
+        warn(
+            "At this rate the lasso has enough non-zeros to fit many rows exactly. One step cannot "
+            "leave those out, so mean_loss is inf. Raise the rate, or use cross_validate."
+        )
 
 
 def _loo(asked: Request) -> Loo:

@@ -79,7 +79,10 @@ def tune(
     goal = Goal(criterion, bool(per_feature), model.likelihood.estimates_noise)
     if model.prior is not None:
         _check(model.prior, goal)
-    return verb(functools.partial(_tune, goal), asked, counts_rows=True, tuned=True)
+    fit = verb(functools.partial(_tune, goal), asked, counts_rows=True, tuned=True)
+    if model.prior is not None and model.prior.kinked:
+        kinked_tuning.check_choice(model.prior, asked.input.table, fit)
+    return fit
 
 
 def _check(prior: Prior, goal: Goal) -> None:

@@ -313,3 +313,41 @@ def test_a_strong_ridge_drops_no_coefficient_in_float32(precision):
     with jax.enable_x64(False):
         coef = np.asarray(jl.fit(lasso(4.0, precision=precision), X, y).coef)
     assert_allclose(coef, on_its_face(X, y, coef, 4.0, precision), atol=1e-5 * abs(coef).max())
+
+
+def wide(seed, n=30, d=100):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n + 1000, d))
+    y = X[:, :3].sum(axis=1) + rng.normal(size=len(X)) / 2
+    return X[:n], y[:n], X[n:], y[n:]
+
+
+def test_loo_does_not_flatter_a_fit_that_interpolates():
+    X, y, *_ = wide(0)
+    X[-8:] = X[0]  # so that not every row can be fitted
+    for likelihood, target in ((UNIT, y), (jl.poisson(), np.round(np.exp(2 + y / 4)))):
+        with pytest.warns(UserWarning, match="fit many rows exactly"):
+            left_out = jl.loo(lasso(1e-3, likelihood), X, target)
+        assert left_out.mean_loss == np.inf and not left_out.reliable[1:-8].any()
+
+
+def test_loo_still_returns_rare_levels_to_zero():
+    X, y, *_ = wide(0)
+    X = np.column_stack([X[:, :3], np.eye(30)[:, :12], np.zeros((30, 85))])
+    left_out, weights = jl.loo(lasso(1e-3), X, y), 1 - np.eye(30)
+    refits = jax.vmap(lambda w: jl.score(jl.fit(lasso(1e-3), X, y, weights=w), X))(weights)
+    assert_allclose(left_out.score, np.diag(refits), atol=0.01)
+
+
+def test_tune_on_wide_data_predicts_new_rows():
+    for seed in range(3):
+        X, y, new_X, new_y = wide(seed)
+        tuned = jl.tune(lasso(1.0), X, y, criterion="loo")
+        assert np.count_nonzero(tuned.coef) < 27
+        assert np.mean((jl.predict(tuned, new_X) - new_y) ** 2) < new_y.var() / 3
+
+
+def test_tune_warns_if_it_ends_with_nearly_a_feature_a_row():
+    X, *_ = wide(0, 30, 28)
+    with pytest.warns(UserWarning, match="false dip"):
+        jl.tune(lasso(1.0), X, X.sum(axis=1), criterion="loo")
