@@ -223,11 +223,9 @@ def test_loo_says_when_rounding_hides_the_prior():
 
 
 def test_a_wide_lasso_stays_a_lasso_where_the_least_rate_is_best():
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(520, 50))
-    y = X[:, :3] @ [3, -2, 2] + rng.normal(size=520)
+    X = np.random.default_rng(0).normal(size=(20, 50))
     model = jl.Model(jl.gaussian(1.0), jl.laplace_prior(1.0))
-    tuned = jl.tune(model, X[:20], y[:20], criterion="loo")
+    tuned = jl.tune(model, X, X[:, :3] @ [3, -2, 2], criterion="loo")
     assert 1e3 < tuned.model.prior.scale < np.inf and np.count_nonzero(tuned.coef) < 20
 
 
