@@ -43,7 +43,7 @@ def check(likelihood: Likelihood, observation: bool, X: Any) -> None:
 
 
 def check_resolved(likelihood: Likelihood, observation: bool, level: Any, dtype: Any) -> None:
-    """Warn of tails so thin that a numerical rule no longer finds where they begin."""
+    """Warn of tails so thin that a numerical rule cannot find where they begin."""
     if likelihood.scores > 1:
         least = RESOLVED_NODES / joint_predictive.NODES
         reason = "With several scores they come from fixed points. Take quantiles over many draws."

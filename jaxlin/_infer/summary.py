@@ -75,6 +75,8 @@ def summary(
     style = _style(asked, names, getattr(X, "classes", None), _kind(asked, sandwich, groups))
     if groups is not None:
         groups = _clusters(aligned(X, y=y, weights=weights, groups=groups)[-1], asked)
+    elif style.sandwich and style.proportions:
+        warn(PROPORTIONS.format("these sandwich errors are far too small"))
     core = functools.partial(_summary, style)
     result = verb(core, asked, hyperparameter("level", level).reshape(()), groups, counts_rows=True)
     if not traced(result) and result.ok:
@@ -93,8 +95,6 @@ def _kind(asked: Request, sandwich: Any, groups: Any) -> str | None:
         )
     if sandwich == "HC3" and groups is not None:
         raise ValueError('sandwich="HC3" corrects single rows. With groups, use "HC1".')
-    if sandwich and groups is None and has_proportions(asked):
-        warn(PROPORTIONS.format("these sandwich errors are far too small"))
     return sandwich
 
 

@@ -97,8 +97,8 @@ class Expression:
     def _is_rowwise(self, data: pd.DataFrame, table: pd.DataFrame) -> bool:
         """Whether some rows keep their values alone, and reversed and repeated. Ranks do not."""
         spaced = np.unique(np.linspace(0, len(data) - 1, PROBED_ROWS, dtype=int))
-        gap = data[self.columns].isna().any(axis=1).to_numpy().argmax(keepdims=True)
-        for rows in (spaced[:1], spaced[-1:], gap, spaced[::-1].repeat(2)):
+        gap = data[self.columns].isna().any(axis=1).to_numpy().argmax()
+        for rows in (*np.unique([0, gap, len(data) - 1])[:, None], spaced[::-1].repeat(2)):
             try:
                 alone = table_of(self.trial(self.tree, data.iloc[rows])).to_numpy()
             except ValueError:

@@ -484,13 +484,12 @@ def test_a_posteriors_covariance_that_float32_makes_singular_warns(centre, sprea
 @pytest.mark.parametrize("smooth", [False, True])
 def test_two_derivatives_hold_as_a_singular_covariance_turns(smooth):
     """A Gaussian kernel is singular only by rounding, and its root is then vast."""
-    rng, places = np.random.default_rng(0), np.arange(30)
+    rng = np.random.default_rng(0)
     X, B, C = rng.normal(size=(200, 30)), *rng.normal(size=(2, 30, 3))
-    y = X @ np.sin(places / 4) + rng.normal(size=200)
+    y = X @ np.sin(np.arange(30) / 4) + rng.normal(size=200)
 
     def covariance(t):
-        kernel = jnp.exp(-(((places[:, None] - places) / t) ** 2))
-        return kernel if smooth else (B + C * t / 6) @ (B + C * t / 6).T
+        return kernel(t / 2**0.5, 30) if smooth else (B + C * t / 6) @ (B + C * t / 6).T
 
     def ours(t):
         model = jl.Model(jl.gaussian(1.0), jl.correlated_prior(covariance(t)), intercept=False)
