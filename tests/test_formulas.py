@@ -301,6 +301,34 @@ def test_batches_must_share_one_design():
         jl.fit_stream(jl.Model(jl.gaussian()), lambda: [(d.X, d.y) for d in batches])
 
 
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame])
+def test_new_rows_may_all_be_gone_but_training_rows_may_not(library):
+    formula, gaps = "p ~ scale(x) + g + offset(z)", ROWS.assign(x=np.nan)
+    train = design(formula, ROWS, missing="drop")
+    with pytest.warns(UserWarning, match="'x' is missing or infinite in every row, so no rows"):
+        dropped = train.transform(library(gaps))
+    for none in (dropped, train.transform(library(ROWS)[:0])):
+        assert none.X.shape == (0, 3) and none.X.columns == train.names
+        assert none.y.dtype == bool and none.y.shape == none.offset.shape == none.rows.shape == (0,)
+    with pytest.raises(ValueError, match="every row"):
+        train.transform(gaps, missing="raise")
+    with pytest.raises(ValueError, match="every row"):
+        design(formula, gaps, missing="drop")
+
+
+def test_a_record_batch_is_a_frame():
+    formula = "p ~ scale(x) * g"
+    assert_array_equal(design(formula, pa.record_batch(ROWS)).X, design(formula, ROWS).X)
+
+
+def test_a_stream_skips_a_batch_with_no_complete_row():
+    model, train = jl.Model(jl.gaussian()), design("y ~ x + z", ROWS, missing="drop")
+    parts = [ROWS[:0], ROWS[:3], ROWS.assign(z=np.nan), ROWS[3:]]
+    with pytest.warns(UserWarning, match="no rows are left"):
+        streamed = jl.fit_stream(model, lambda: map(train.transform, parts))
+    assert_allclose(streamed.coef, np.linalg.lstsq(np.c_[X, Z, np.ones(6)], ROWS.y)[0][:2])
+
+
 def test_knots_may_come_in_any_order_but_not_from_beyond_the_rows():
     train = design("y ~ bs(x, knots=[5, 2.5])", ROWS)
     assert_allclose(train.X, patsy.dmatrix("bs(x, knots=[2.5, 5]) - 1", ROWS), atol=1e-12)

@@ -116,6 +116,8 @@ class Batches:
 
     def _read(self, number: int, batch: Any) -> Table | None:
         if isinstance(batch, Encoded):
+            if len(batch.X) == 0:
+                return None
             batch = (batch, None)
         elif not isinstance(batch, tuple | list) or not 2 <= len(batch) <= 4:
             raise TypeError(f"batch {number} must be a tuple (X, y[, weights[, offset]]).")

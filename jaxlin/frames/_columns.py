@@ -8,6 +8,7 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
+from jaxlin._labels import offers
 from jaxlin.frames._arithmetic import NUMBERS, kind_of
 from jaxlin.frames._levels import as_label, cleaned, listed
 
@@ -21,6 +22,8 @@ DISGUISES = {
 
 
 def columns_of(frame: Any) -> dict[str, nw.Series]:
+    if offers(frame, "to_struct_array"):  # an Arrow table, or a record batch, which narwhals lacks
+        frame = nw.from_arrow(frame, backend="pyarrow")
     table = nw.from_native(frame, pass_through=True)
     if not isinstance(table, nw.DataFrame):
         raise TypeError(

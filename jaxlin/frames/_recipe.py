@@ -50,6 +50,7 @@ class Recipe:
     trained: dict[str, tuple[bool, Any]] = field(default_factory=dict)  # numeric or not, and dtype
     classes: Classes | None = None
     alphabetical: bool = False
+    no_rows: Arrays | None = None  # the training arrays' shapes and types
 
     @property
     def schema(self) -> Schema:
@@ -75,6 +76,8 @@ class Recipe:
             part.check_rowwise()
         with np.errstate(all="ignore"):  # a bad value is an error or a dropped row, with its name
             data = self.complete_rows(whole := self.read(columns, used), used)
+            if len(data) == 0:
+                return self.nothing(with_response=response is not None)
             rows, y = data.index.to_numpy(np.intp, copy=True), None
             factors = {part.name: part.evaluate(data) for part in self.features}
             X, self.spec = encode(self.spec, factors, len(data))
@@ -98,7 +101,16 @@ class Recipe:
                 f"{listed(odd)} depends on the rows beside it, and is computed without those that "
                 "were dropped. To count them, compute it as a column of the frame first."
             )
-        return Arrays(Matrix.of(X, schema), y, offset, rows)
+        arrays = Arrays(Matrix.of(X, schema), y, offset, rows)
+        if training:
+            self.no_rows = Arrays._make(None if a is None else a[:0].copy() for a in arrays)
+        return arrays
+
+    def nothing(self, with_response: bool) -> Arrays:
+        """New rows may all be gone, as one batch of a stream may be. Training rows may not."""
+        if self.no_rows is None:
+            raise ValueError("The frame has no rows.")
+        return self.no_rows if with_response else self.no_rows._replace(y=None)
 
     def read(self, columns: dict[str, nw.Series], used: list[Expression]) -> pd.DataFrame:
         """The columns in use, in plain dtypes, indexed by position."""
@@ -151,16 +163,18 @@ class Recipe:
         data = data.astype(dict.fromkeys(data.select_dtypes("boolean").dropna(axis=1), bool))
         for part in used:
             for step in part.steps:
+                if len(data) == 0:
+                    return data
                 values = table_of(part.trial(step, data))
                 data = self.drop(data, values, f"The result of {part.describe(step)}")
         return data
 
     def drop(self, data: pd.DataFrame, table: pd.DataFrame, what: str) -> pd.DataFrame:
-        if len(data) == 0:
-            raise ValueError("The frame has no rows.")
         bad = (table.isna() | table.isin([np.inf, -np.inf])).any(axis=1).to_numpy()
-        if bad.all():
-            raise ValueError(f"{what} is missing or infinite in every row. Fix or remove it.")
+        if bad.any() and bad.all():
+            if self.no_rows is None or self.missing == "raise":
+                raise ValueError(f"{what} is missing or infinite in every row. Fix or remove it.")
+            warn(f"{what} is missing or infinite in every row, so no rows are left.")
         if bad.any() and self.missing == "raise":
             raise ValueError(
                 f"{what} is missing or infinite in {bad.sum()} of {len(bad)} rows, first at row "
@@ -173,7 +187,7 @@ def _is_absent(part: Expression, columns: dict[str, nw.Series]) -> bool:
     if not columns.keys() >= set(part.columns):
         return True
     values = (plain(name, columns[name], part.labels) for name in {*part.columns} - part.filled)
-    return any(column.isna().all() for column in values)
+    return any(len(column) and column.isna().all() for column in values)
 
 
 def _offset(part: Expression, data: pd.DataFrame) -> np.ndarray:
