@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlin._fit.driver import minimise
+from jaxlin._fit.nearness import Allowance, StoppingRule, allowance_at
 from jaxlin._fit.objective import objective_at
 from jaxlin._fit.plan import plan, starts
 from jaxlin._fit.preconditioning import preconditioner
@@ -23,46 +24,24 @@ from jaxlin._fit.solvers import DEFAULT, MAX_STEPS
 from jaxlin._input.data import Data
 from jaxlin._jax.control import escalate
 from jaxlin._jax.derivatives import underived
-from jaxlin._jax.pytree import pytree, select
+from jaxlin._jax.pytree import select
 from jaxlin._jax.stages import conventional, stage
 from jaxlin._jax.tracing import transformed
-from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods import descent
 from jaxlin._methods.careful import Careful
 from jaxlin._methods.descent import Descent, Setup
-from jaxlin._methods.kinks import magnitudes
 from jaxlin._methods.method import Solution, unsolved
 from jaxlin._model.model import Model, Params
 from jaxlin._model.prior import Prior
 from jaxlin._model.status import Status, is_ok
 from jaxlin._problem import objective
 from jaxlin._problem.assemble import make_problem
-from jaxlin._problem.coordinates import Coordinates
-from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.factoring import Point, frozen
-from jaxlin._problem.local import local
 from jaxlin._problem.problem import Problem, over_rows
+from jaxlin._problem.subproblem import at_the_median
 from jaxlin._problem.totals import Largest
 
 LENIENCE = 8  # how far `StoppingRule`, which is exact only at the optimum, may be out
-
-
-@pytree
-class StoppingRule:
-    """Whether a Newton step from a gradient in `Params` would change no score by `allowed`."""
-
-    curvature: Curvature
-    coordinates: Coordinates
-    column_max: Array
-    allowed: Array
-    usable: Any
-    zeros: Array | None  # places at a kink, where the least subgradient has to vanish
-
-    def __call__(self, gradient: Array) -> Array:
-        centred = self.coordinates.pulled_back(gradient)
-        reach = jnp.abs(self.curvature.solve(centred)) @ self.column_max
-        settled = True if self.zeros is None else ~jnp.any(self.zeros & (gradient != 0))
-        return self.usable & settled & (reach <= self.allowed)
 
 
 def descend(
@@ -77,7 +56,7 @@ def descend(
         theta, run, path = _steps(solver)(plain, Setup(start, basis, rule), solver)
         solution = _ended(problem, plain, start, theta, run.steps)
         if reference is not None:
-            solution = _verdict(problem, solution, run.stopped, reference, rule)
+            solution = _verdict(problem, solution, run.stopped, reference, rule.allowance)
         return solution, None if path is None else _history(plain, prior, path)
 
     if model.likelihood.estimate and not model.likelihood.estimates_noise:
@@ -137,28 +116,8 @@ def _reference(problem: Problem, tol: Array | None) -> tuple[Solution, StoppingR
     point = Point.at(problem, reference)
     if problem.likelihood.smoothed is not None:
         point = point._replace(ok=np.bool_(False))
-    zeros = point.problem.penalty.pinned if problem.penalty.kinked else None
-    sizes, allowed = _allowance(problem, reference.theta, tol)
-    return reference, StoppingRule(
-        frozen(point), problem.coordinates, sizes, allowed, point.ok, zeros
-    )
-
-
-@over_rows
-def _allowance(problem: Problem, theta: Array, tol: Array | None) -> tuple:
-    sums = problem.total(local, theta)
-    unit = jnp.nan_to_num(problem.unit(sums.slope, sums.curvature), posinf=0)
-    if problem.likelihood.smoothed is not None:  # straight pieces say nothing of y's units
-        unit = jnp.minimum(unit, problem.total(magnitudes, theta).residual / problem.weight)
-    size = unit + jnp.abs(theta) @ problem.per_place(problem.column_max, 0)
-    allowed = size * (tolerances(theta).descent if tol is None else tol.astype(size.dtype))
-    return _sizes(problem), allowed + problem.rounding(theta)
-
-
-def _sizes(problem: Problem) -> Array:
-    """What each place's unit does to a score. A constant column's moves the intercept instead."""
-    varies = problem.column_max**2 > problem.column_floor
-    return problem.per_place(jnp.where(varies, problem.column_max, abs(problem.rows.centre)), 1)
+    allowance = allowance_at(problem, reference.theta, tol)
+    return reference, StoppingRule(frozen(point), problem.coordinates, allowance, point.ok)
 
 
 @stage
@@ -170,38 +129,41 @@ def _ended(problem: Problem, plain: Problem, start: Array, last: Array, steps: A
 
 
 def _verdict(
-    problem: Problem, ended: Solution, stopped: Array, reference: Solution, rule: Any
+    problem: Problem, ended: Solution, stopped: Array, reference: Solution, allowance: Allowance
 ) -> Solution:
-    verdict, elsewhere = _compared(problem, ended, stopped, reference, rule.allowed)
+    verdict, elsewhere = _compared(problem, ended, stopped, reference, allowance)
     if problem.likelihood.smoothed is not None:
         return verdict
-    return escalate(elsewhere, verdict, _polished, problem, ended, stopped, rule.allowed)
+    return escalate(elsewhere, verdict, _polished, problem, ended, stopped, allowance)
 
 
-def _polished(problem: Problem, ended: Solution, stopped: Array, allowed: Array) -> Solution:
+def _polished(problem: Problem, ended: Solution, stopped: Array, allowance: Allowance) -> Solution:
     """The optimiser may have found another local minimum."""
     n, d = problem.rows.X.shape
     careful = plan(problem, DEFAULT, (n, d), True) if problem.penalty.kinked else (Careful,)
     nearest = minimise(problem, careful, ended.theta, MAX_STEPS)
-    return _compared(problem, ended, stopped, nearest, allowed)[0]
+    return _compared(problem, ended, stopped, nearest, allowance)[0]
 
 
 @over_rows
 def _compared(
-    problem: Problem, ended: Solution, stopped: Array, reference: Solution, allowed: Array
+    problem: Problem, ended: Solution, stopped: Array, reference: Solution, allowance: Allowance
 ) -> tuple[Solution, Array]:
     """The solution with the status that it has earned, and whether it stopped somewhere else."""
-    change = reference.theta - ended.theta
+    theta = at_the_median(problem, ended.theta) if problem.penalty.kinked else ended.theta
+    change = reference.theta - theta
     in_scores = problem.rows.total(lambda b: Largest(b.masked(jnp.abs(b.times(change))).max()))
     determined = ~problem.penalty.flat | (reference.status == int(Status.CONVERGED))
-    in_places = jnp.abs(change) * _sizes(problem) * determined  # similar columns cancel in scores
-    distance = jnp.maximum(in_scores.value, in_places.max())
-    near = is_ok(reference.status) & (distance <= jnp.where(stopped, LENIENCE, 1) * allowed)
+    in_places = jnp.abs(change) * allowance.sizes * determined  # similar columns cancel in scores
+    distance = jnp.array([in_scores.value, in_places.max(), allowance.in_prior(change)]).max()
+    allowed = jnp.where(stopped, LENIENCE, 1) * allowance.allowed
+    near = is_ok(reference.status) & (distance <= allowed)
     running = ended.status == int(Status.MAX_STEPS)
     adopted = running & (near | (reference.status == int(Status.SEPARABLE)))
     status = jnp.where(adopted, reference.status, ended.status)
     if problem.shiftable is not None:
-        ended = ended._replace(params=problem.coordinates.to_params(ended.theta))
+        theta = jnp.where(near, theta, ended.theta)
+        ended = ended._replace(theta=theta, params=problem.coordinates.to_params(theta))
     least_norm = reference._replace(steps=ended.steps)
     verdict = select(
         status == int(Status.RANK_DEFICIENT), least_norm, ended._replace(status=status)

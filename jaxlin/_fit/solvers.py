@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from jax import Array
 
 from jaxlin._jax.pytree import pytree, static, traced, whole_number
@@ -102,11 +103,11 @@ def descent(
         )
     max_steps = whole_number("max_steps", max_steps)
     batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
-    if batch_size is not None and not hasattr(key, "dtype"):
+    if batch_size is not None and not isinstance(key, Array | np.ndarray):
         raise ValueError("batch_size needs a key to draw batches with: pass key=jax.random.key(0).")
     tol = None if tol is None else hyperparameter("tol", tol)
-    if tol is not None and not traced(tol) and not tol >= 0:
-        raise ValueError(f"tol must be 0 or more, not {tol}.")
+    if tol is not None and (np.size(tol) != 1 or not (traced(tol) or tol >= 0)):
+        raise ValueError(f"tol must be one number, 0 or more, not {tol}.")
     return Descent(
         tol=tol,
         key=key,

@@ -110,7 +110,8 @@ def run(problem: Problem, setup: Setup, solver: Descent) -> tuple[Array, Run, Ar
         return following, theta_at(following.position) if solver.record else None
 
     def epoch(state: Run, number: Array) -> tuple[Run, Array | None]:
-        state, path = lax.scan(update, state, _draw(problem, solver, number, length), length=length)
+        batches = None if cumulative is None else _draw(cumulative, solver, number)[:length]
+        state, path = lax.scan(update, state, batches, length=length)
         if setup.near is not None:
             theta = theta_at(state.position)
             gradient = objective.gradient(problem, theta)
@@ -121,6 +122,7 @@ def run(problem: Problem, setup: Setup, solver: Descent) -> tuple[Array, Run, Ar
         return state, path
 
     epochs, length = _schedule(len(problem.rows.y), solver)
+    cumulative = None if solver.batch_size is None else _cumulative(problem.rows.weights)
     position = _first_position(problem, setup)
     memory = optimizer.init(position)
     _check_usable(memory)
@@ -184,14 +186,18 @@ def _longest_epoch(n: int, batch_size: int) -> int:
     return max(min(n, ROWS_DRAWN_AT_ONCE) // batch_size, 1)
 
 
-def _draw(problem: Problem, solver: Descent, epoch: Array, length: int) -> Array | None:
-    """Row numbers, (length, batch_size), each as likely as its weight says."""
-    if solver.batch_size is None:
-        return None
-    cumulative = jnp.cumsum(lax.stop_gradient(problem.rows.weights))
+def _cumulative(weights: Array) -> Array:
+    """JAX sums in a tree, whose rounding could give a row of weight 0 a step of its own."""
+    weights = lax.stop_gradient(weights)
+    return lax.cummax(jnp.where(weights > 0, jnp.cumsum(weights), 0))
+
+
+def _draw(cumulative: Array, solver: Descent, epoch: Array) -> Array:
+    """Row numbers for the longest epoch, each as likely as its weight says."""
+    assert solver.batch_size is not None
     shape = _longest_epoch(len(cumulative), solver.batch_size), solver.batch_size
     key = jax.random.fold_in(solver.key, epoch)
-    uniform = jax.random.uniform(key, shape, cumulative.dtype)[:length]
+    uniform = jax.random.uniform(key, shape, cumulative.dtype)
     return jnp.searchsorted(cumulative, cumulative[-1] * (1 - uniform))
 
 

@@ -145,3 +145,47 @@ def test_a_shift_of_all_classes_is_no_distance_under_a_partly_flat_matrix():
     labels = np.arange(len(X)) % 3
     result = jl.fit(model, X, labels, solver=jl.descent(optax.adam(0.05), tol=1e-5))
     assert_allclose(result.coef, jl.fit(model, X, labels).coef, atol=1e-4)
+
+
+@pytest.mark.parametrize("size", [0, 1e-8])
+@pytest.mark.parametrize(
+    "prior",
+    [
+        jl.gaussian_prior(1.0, mean=3.0),
+        jl.laplace_prior(1.0),
+        jl.correlated_prior(covariance=np.eye(3) + 0.5),
+    ],
+)
+def test_a_coefficient_that_only_its_prior_sees_must_arrive_too(prior, size):
+    model, faint = jl.Model(jl.bernoulli(), prior), X * [1, 1, size]
+    best = jl.fit(model, faint, Y)
+    start = jl.Params(best.coef + np.array([0, 0, 9.0]), best.intercept)
+    with pytest.warns(jl.FitWarning, match="MAX_STEPS"):
+        jl.fit(model, faint, Y, solver=jl.descent(optax.sgd(0.0), max_steps=1), init=start)
+    result = jl.fit(model, faint, Y, solver=jl.descent(optax.sgd(2.0), max_steps=3000), init=start)
+    assert_allclose(result.coef, best.coef, atol=1e-6)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_softmax_lasso_stops_though_two_classes_have_many_equal_shifts(classes):
+    model, start = jl.Model(jl.categorical(classes), jl.laplace_prior(1.0)), np.zeros((3, classes))
+    y = (Y + (X[:, 0] > 0)) % classes
+    best, solver = jl.fit(model, X, y), jl.descent(optax.sgd(1.0))
+    for shift in (0.0, 3.0):
+        result = jl.fit(model, X, y, solver=solver, init=jl.Params(start + shift, start[0]))
+        assert result.steps < 1000
+        assert_allclose(result.coef, best.coef, atol=1e-6)
+
+
+def test_batches_never_hold_a_row_of_weight_zero():
+    weights = np.random.default_rng(0).random(300_000, np.float32) * (np.arange(300_000) % 2)
+    weights, y = weights.astype(np.float32), np.float32(weights == 0)
+    solver = jl.descent(optax.sgd(1.0), max_steps=4, batch_size=2**14, key=KEY, tol=0)
+    result = jl.fit(jl.Model(jl.gaussian(1.0)), y[:, None], y, weights=weights, solver=solver)
+    assert not flat(result.params).any()
+
+
+@pytest.mark.parametrize("bad", [{"tol": [0.1, 0.2]}, {"batch_size": 2, "key": np.int64(0)}])
+def test_bad_options_are_named(bad):
+    with pytest.raises(ValueError, match=r"tol must be one number|needs a key"):
+        jl.descent(optax.sgd(1.0), **bad)
