@@ -18,8 +18,10 @@ from jaxlin._input.tables import Table
 from jaxlin._input.validity import NO_WEIGHT, check_values
 from jaxlin._jax.pytree import traced
 from jaxlin._jax.stages import stage
+from jaxlin._labels import Names, by_name, column_names
 from jaxlin._model.model import Model
 from jaxlin._progress import progress_bar
+from jaxlin._warnings import warn
 
 CHUNK_ENTRIES = 2**21
 CHUNK_ROWS = (2**12, 2**15)  # the least and the most
@@ -50,6 +52,8 @@ class Batches:
         self.passes = 0
         self.offsets: set[bool] = set()  # whether batches came with one, and without
         self.first: Table | None = None  # no rows, but the first names and every label's type
+        self.targets: Names | None = None  # the first names of the columns of `y`
+        self.ignored: set[str] = set()  # the columns that only later batches have
         self.kept: dict[int, list] = {}  # the rows of `sample`, by their place in the first pass
         self.rounding: dict[str, Rounding] = {}
         self.rows: int | None = None
@@ -126,7 +130,7 @@ class Batches:
         if all(hasattr(part, "__len__") and len(part) == 0 for part in batch[:2]):
             return None
         try:
-            names = self.first and self.first.names
+            names, batch = self.first and self.first.names, self._like_the_first(number, *batch)
             table, *_ = [table_of(each, *batch, names=names) for each in self.models]
         except (TypeError, ValueError) as error:
             raise type(error)(f"In batch {number}: {error}") from None
@@ -135,7 +139,9 @@ class Batches:
             y = np.zeros((0, *table.y.shape[1:]), table.y.dtype)
             self.first = table._replace(X=X, y=y, weights=None, offset=None)
         labels = canonicalize_dtype(np.promote_types(self.first.labels, table.labels))
-        self.first = self.first._replace(names=self.first.names or table.names, labels=labels)
+        encoding = table.encoding if self.first.encoding is None else self.first.encoding
+        names = self.first.names or table.names
+        self.first = self.first._replace(names=names, labels=labels, encoding=encoding)
         if table.X.shape[1] != self.first.X.shape[1]:
             raise ValueError(
                 f"batch {number} has {table.X.shape[1]} columns, but earlier batches have "
@@ -149,6 +155,19 @@ class Batches:
         for each in self.models if self.passes == 1 else ():
             check_values(each.likelihood, *table[:4], table.names, place=f"batch {number}, ")
         return table
+
+    def _like_the_first(self, number: int, X: Any, y: Any, *rest: Any) -> tuple:
+        """Targets go by name, as features do. Encoding each batch apart can give it new columns."""
+        names = self.first and self.first.names
+        if names and (new := set(column_names(X) or ()) - {*names, *self.ignored}):
+            self.ignored |= new
+            warn(
+                f"batch {number} has the columns {sorted(new)}, which the first lacks, so they are "
+                "left out. Encode every batch in the same way."
+            )
+        self.targets = self.targets or column_names(y)
+        reordered = sorted(column_names(y) or ()) == sorted(self.targets or ())
+        return X, by_name(y, self.targets) if reordered else y, *rest
 
     def _convert(self, table: Table) -> tuple:
         """Rounding is judged over the whole first pass: one sorted batch has too small a range."""

@@ -93,6 +93,11 @@ class Encoded:
         """Whether the order of `classes` comes only from sorting text."""
         return False
 
+    @property
+    def _response_learnt(self) -> list[Any]:
+        """The statistics behind a response such as `center(y)`."""
+        return []
+
 
 def schema_of(X: Any) -> Schema | None:
     X = X.X if isinstance(X, Encoded) else X
@@ -111,13 +116,14 @@ def digest(values: Any) -> int:
 
 
 def encoding_of(X: Any, y: Any, names: Names | None = None) -> np.ndarray | None:
-    """Digests of what a design learnt for these columns, and of its classes; 0 where unknown."""
+    """Digests of what a design learnt for these columns, and for its response; 0 where unknown."""
     if not (schema := schema_of(X)):
         return None
     learnt = dict(zip(schema.names, schema.learnt, strict=False))
     columns = digest([learnt.get(name) for name in names or schema.names]) if learnt else 0
-    classes = _classes_of(X, y)
-    return np.array([columns, digest(list(map(str, classes))) if classes else 0], np.int32)
+    supplied = y is None and isinstance(X, Encoded)
+    response = [*map(str, X.classes or ()), *X._response_learnt] if supplied else []
+    return np.array([columns, digest(response) if response else 0], np.int32)
 
 
 def relearnt(one: Any, other: Any) -> bool:

@@ -45,6 +45,11 @@ class Design(Encoded):
     def _alphabetical(self) -> bool:
         return self._recipe.alphabetical
 
+    @property
+    def _response_learnt(self) -> list[Any]:
+        response = self._recipe.response
+        return [] if self.classes or not response else [*(response.memory or {}).values()]
+
     def transform(self, new_frame: Any, *, missing: Missing | None = None) -> "Design":
         """Encode new rows with the training categories, statistics and classes.
 

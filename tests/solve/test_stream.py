@@ -158,3 +158,29 @@ def test_a_transformation_is_refused_with_the_remedy():
 
 def test_no_models_give_no_fits():
     assert jl.fit_stream([], lambda: iter([sample()])) == []
+
+
+def test_a_column_that_the_first_batch_lacks_is_named_once():
+    frame = pd.DataFrame(X, columns=list("abc"))
+    parts = [(frame[:20][["a", "b"]], Y[:20]), (frame[20:40], Y[20:40]), (frame[40:], Y[40:])]
+    with pytest.warns(UserWarning, match=r"batch 1 has the columns \['c'\]") as seen:
+        assert jl.fit_stream(LINE, lambda: parts).names == ("a", "b")
+    assert len(seen) == 1
+
+
+def test_targets_of_several_columns_go_by_name():
+    model, y = jl.Model(jl.categorical(2)), pd.DataFrame({"low": Y < 0, "high": Y >= 0})
+    parts = [(X[:30], y[:30]), (X[30:], y[30:][["high", "low"]])]
+    assert_allclose(jl.fit_stream(model, lambda: parts).coef, jl.fit(model, X, y).coef)
+
+
+@pytest.mark.parametrize("formula", ["center(y) ~ x", "I(y / y.std()) ~ x", "y ~ center(x)"])
+def test_designs_that_each_learnt_their_own_statistics_are_refused(formula):
+    parts = [jl.frames.design(formula, rows) for rows in (FRAME[:30], FRAME[30:])]
+    for before in ([], [(X[:, :1], Y)]):
+        with pytest.raises(ValueError, match="learnt other statistics"):
+            jl.fit_stream(LINE, lambda before=before: before + parts)
+    fit = jl.fit_stream(LINE, lambda: [parts[0], parts[0].transform(FRAME[30:])])
+    assert_allclose(fit.coef, jl.fit(LINE, parts[0].transform(FRAME)).coef)
+    with pytest.warns(UserWarning, match="learnt other statistics"):
+        jl.loss(fit, parts[1])
