@@ -55,7 +55,7 @@ def descend(
         reference, rule = _reference(problem, solver.tol) if solver.stops else (None, None)
         theta, run, path = _steps(solver)(plain, Setup(start, basis, rule), solver)
         solution = _ended(problem, plain, start, theta, run.steps)
-        if reference is not None:
+        if reference is not None and rule is not None:
             solution = _verdict(problem, solution, run.stopped, reference, rule.allowance)
         return solution, None if path is None else _history(plain, prior, path)
 

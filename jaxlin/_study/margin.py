@@ -27,7 +27,9 @@ class Limit(NamedTuple):
     direction: Any
 
 
-def limit(X: np.ndarray, held: np.ndarray, last: np.ndarray, reference: int | None) -> Limit:
+def limit(
+    X: np.ndarray, held: np.ndarray, last: np.ndarray, reference: int | None, possible: Any = True
+) -> Limit:
     """The limit of MAP.
 
     Args:
@@ -36,20 +38,21 @@ def limit(X: np.ndarray, held: np.ndarray, last: np.ndarray, reference: int | No
         last: (d + 1, K) parameters that fit the overlapping constraints, as a solver's last
             iterate does. Only the part that those determine is kept.
         reference: The class whose score is fixed at 0, if any.
+        possible: Whether each row could have held each class, (n, K). Its offset may rule one out.
     """
     present = held.sum(axis=0) > 0
     free = present & (np.arange(len(present)) != reference)
     finite, direction = np.zeros(last.shape), np.zeros(last.shape)
     direction[-1, ~present] = -np.inf
-    if present.sum() < 2:
+    own = held.argmax(axis=1)
+    row, other = np.nonzero(present & (possible | held) & (np.arange(len(present)) != own[:, None]))
+    if len(row) == 0:
         return Limit(finite, direction)
 
     centre = X.mean(axis=0)
     U, S, Vt = np.linalg.svd(X - centre, full_matrices=False)
     rank = np.sum(EPS * max(X.shape) * np.linalg.norm(X) < S)
     U, S, Vt = U[:, :rank], S[:rank], Vt[:rank]
-    own = held.argmax(axis=1)
-    row, other = np.nonzero(present & (np.arange(len(present)) != own[:, None]))
     shape, remedy = (len(row), (rank + 1) * free.sum()), "Use smaller sizes, or leave out inf."
     check_size(shape, X.dtype, purpose="The widest margin", remedy=remedy)
     contrast = (np.eye(len(present))[own[row]] - np.eye(len(present))[other])[:, free]
@@ -140,7 +143,7 @@ def _centring(
 
     `bₖ − bⱼ` may rise by the shortest path from `j` to `k`, with each constraint's slack as length.
     """
-    room = np.where(np.eye(len(present)), 0, np.inf)
+    room = np.where(np.eye(len(present)), 0, slack.max(initial=0))  # even if two never meet
     np.minimum.at(room, (own, other), np.maximum(slack, 0))
     room[other[overlap], own[overlap]] = 0
     for via in range(len(room)):

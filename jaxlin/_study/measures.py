@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlin import losses
-from jaxlin._infer.predict import decision
+from jaxlin._infer.predict import class_odds, decision
 from jaxlin._jax.stages import stage
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model
@@ -16,6 +16,7 @@ from jaxlin._model.status import Status
 from jaxlin._problem.assemble import working_model
 from jaxlin._study.fits import Fits
 from jaxlin._study.margin import Limit
+from jaxlin._study.separable import possible
 from jaxlin._study.splits import Dataset, Protocol, response
 from jaxlin._study.study import Cells
 from jaxlin.features import Standardizer
@@ -90,7 +91,7 @@ def _cell(rows: Dataset, weights: Array, fit: Fits, limit: Limit | None) -> Cell
     likelihood, separable = fit.likelihood, fit.status == Status.SEPARABLE
     theta = fit.theta if limit is None else limit.finite
     score = (rows.X @ theta[:-1] + theta[-1]).reshape(rows.offset.shape) + rows.offset
-    leading = None if limit is None else _leading(rows.X, limit.direction)
+    leading = None if limit is None else _leading(rows, limit.direction)
     values = jnp.stack([f(likelihood, score, rows.y, leading) for f in (_loss, _error)])
     means = (weights * jnp.where(weights > 0, values[:, None], 0)).sum(axis=-1) / weights.sum(
         axis=-1
@@ -103,14 +104,15 @@ def _cell(rows: Dataset, weights: Array, fit: Fits, limit: Limit | None) -> Cell
     return Cells(fit.scale, train_loss, test_loss, train_error, test_error, norm, fit.status)
 
 
-def _leading(X: Array, direction: Array) -> Array:
+def _leading(rows: Dataset, direction: Array) -> Array:
     """The classes that keep some probability far along a direction, (n, K). One score has two."""
-    score = X @ direction[:-1] + direction[-1]
+    X, score = rows.X, rows.X @ direction[:-1] + direction[-1]
     if score.shape[1] == 1:
         score = jnp.column_stack([jnp.minimum(-score, 0), jnp.minimum(score, 0)])
     terms = 1 + jnp.linalg.norm(X, axis=1, keepdims=True) * jnp.linalg.norm(direction[:-1])
     tie = max(TIE, TIE_ULPS * jnp.finfo(X.dtype).eps) * terms
-    return ~(score < score.max(axis=1, keepdims=True) - tie)
+    allowed = possible(rows.offset)
+    return allowed & ~(score < jnp.where(allowed, score, -jnp.inf).max(axis=1, keepdims=True) - tie)
 
 
 def _loss(likelihood: Any, score: Array, y: Array, leading: Array | None) -> Array:
@@ -125,7 +127,8 @@ def _loss(likelihood: Any, score: Array, y: Array, leading: Array | None) -> Arr
 def _error(likelihood: Any, score: Array, y: Array, leading: Array | None) -> Array:
     """Each row's zero-one error for labels, and otherwise its squared error."""
     if leading is not None and likelihood.support == "classes":
-        chosen = jnp.where(leading, score, -jnp.inf).argmax(axis=1)
+        odds = class_odds(likelihood, jnp.where(leading, score, IMPOSSIBLE))
+        chosen = jnp.where(leading, odds, -jnp.inf).argmax(axis=1)
         wrong = 1 - jnp.take_along_axis(y, chosen[:, None], axis=1)[:, 0]
         return jnp.where(jnp.isnan(score).any(axis=1), jnp.nan, wrong)
     if likelihood.mean is None and likelihood.targets > 1:

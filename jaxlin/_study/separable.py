@@ -9,6 +9,8 @@ import numpy as np
 from jax import lax
 
 from jaxlin._jax.pytree import traced
+from jaxlin._jax.stages import namespace
+from jaxlin._linalg.tolerances import tolerances
 from jaxlin._model.status import Status
 from jaxlin._study.fits import Fits
 from jaxlin._study.margin import Limit, limit
@@ -66,11 +68,19 @@ def _on_host(support: str, reference: int | None, *arguments: Any) -> Limit:
         X = (rows.X[train].astype(float) - scaling.mean[at[:2]]) / scaling.scale[at[:2]]
         is_mle = fits.scale[at] == np.inf
         last = np.pad(fits.theta[at].astype(float), ((0, 0), (implicit, 0)))
-        found = limit(X * (is_mle | flat), held[train], last, 0 if implicit else reference)
+        fixed, allowed = 0 if implicit else reference, possible(rows.offset[train])
+        found = limit(X * (is_mle | flat), held[train], last, fixed, allowed)
         direction[at] = np.diff(found.direction) if implicit else found.direction
         if is_mle:  # otherwise the prior decides the finite part
             finite[at] = found.finite[:, implicit:]
     return Limit(finite, direction)
+
+
+def possible(offset: Any) -> Any:
+    """The classes that each row's offset does not rule out, (n, K). One score has two."""
+    if offset.ndim == 1:
+        offset = namespace(offset).column_stack([0 * offset, offset])
+    return offset >= offset.max(axis=1, keepdims=True) - tolerances(offset).mask
 
 
 def _held(support: str, y: np.ndarray) -> np.ndarray:

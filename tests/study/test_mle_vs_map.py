@@ -385,3 +385,31 @@ def test_a_prior_on_the_intercepts_holds_an_absent_class():
     y[jax.random.permutation(jax.random.split(SMALL["key"], 2)[0], 80)[-2:]] = 2
     study = jl.mle_vs_map(jl.categorical(3), X, y, prior=prior, scales=[1.0, np.inf], **SMALL)
     assert study.cells.status[1, :, 0].tolist() == [jl.Status.CONVERGED, jl.Status.SEPARABLE]
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_an_outcome_that_an_offset_rules_out_has_no_part_in_the_margin(classes):
+    X, rng = sample(d=2)[0], np.random.default_rng(0)
+    offset = -1e9 * np.eye(classes)[rng.integers(classes, size=60)] * (rng.random((60, 1)) < 0.4)
+    y = (X @ rng.normal(size=(2, classes)) + offset).argmax(axis=1)
+    likelihood = jl.categorical(3) if classes == 3 else jl.bernoulli()
+    offset = offset if classes == 3 else offset[:, 1] - offset[:, 0]
+    study = jl.mle_vs_map(
+        likelihood, X, y, offset=offset, key=KEY, sizes=[40], scales=[1e3, np.inf], repeats=2
+    )
+    assert (study.status[0, 1] == jl.Status.SEPARABLE).all()
+    assert not study.cells.train_error.any() and not study.cells.train_loss[0, 1].any()
+    assert_allclose(study.cells.test_error[0, 1], study.cells.test_error[0, 0], atol=0.051)
+
+
+def test_a_density_of_classes_is_scored_by_its_own_likeliest():
+    def reversed_softmax(score, y):
+        return y @ jax.nn.log_softmax(-score)
+
+    own = jl.likelihood(reversed_softmax, scores=3, support="classes")
+    X, y = load_iris(return_X_y=True)
+    mine, usual = (
+        jl.mle_vs_map(each, X, y, key=KEY, sizes=[60], scales=[1.0], repeats=2).cells.test_error
+        for each in (own, jl.categorical(3))
+    )
+    assert_allclose(mine, usual)
