@@ -25,6 +25,7 @@ from jaxlin._labels import (
     column_names,
     feature_order,
     index_names,
+    index_of,
     unmasked,
 )
 from jaxlin._model.families.declare import UNIT
@@ -113,6 +114,7 @@ class _Estimator(BaseEstimator):
         if (schema := schema_of(X)) and schema.offset:
             raise ValueError("The formula has an offset, which estimators lack. Use jaxlin.fit.")
         _check_rows(X, y, sample_weight)
+        self.__dict__.pop("coef_", None)  # if this fit fails, the last one's columns are gone
         self._columns, self._encoding = column_names(X), encoding_of(X, ())
         X, y = validate_data(self, unmasked(X), y, dtype=_FLOATS, **options)
         return X, y, _weights(sample_weight, len(y))
@@ -144,7 +146,7 @@ class _Estimator(BaseEstimator):
 
     def _apply(self, link: Callable[[Likelihood, Any], jax.Array], X: Any) -> np.ndarray:
         """`link(likelihood, score)` for each row. NumPy finds the scores, with no compiling."""
-        check_not_design("X", X)
+        _check_complete("X", X)
         check_encoding(self._encoding, encoding_of(X, (), self._columns))
         if not (hasattr(self, "feature_names_in_") or by_position(column_names(X), self._columns)):
             X = by_name(X, self._columns)  # scikit-learn checks only names that it recorded
@@ -175,8 +177,8 @@ class Regressor(RegressorMixin, _Estimator):
     Attributes:
         coef_: Shape (d,), or (K, d) for a likelihood with K scores.
         intercept_: A float, or K of them. It is 0 without an intercept.
-        prior_scale_: The prior's scale, after any tuning. Tuning sets the noise scale in `model_`
-            too, and Ridge's `alpha` is then `(noise / prior_scale_)**2`.
+        prior_scale_: `prior_scale`, or after tuning `model_.prior.scale`. Tuning sets the noise
+            scale in `model_` too, and Ridge's `alpha` is then `(noise / prior_scale_)**2`.
         model_: The `Model`, with what was tuned or estimated, for `jaxlin.summary` and the like.
             Their errors go by its noise scale, so they warn if the default of 1 is far out.
         status_: How the fit ended, as a `Status`.
@@ -227,7 +229,7 @@ class Classifier(ClassifierMixin, _Estimator):
         classes_: The labels, sorted. Of two, the second is the positive class.
         coef_: Shape (K, d) under `categorical`, and else (1, d).
         intercept_: Shape (1,) or (K,), and 0 without an intercept.
-        prior_scale_: The prior's scale, after any tuning.
+        prior_scale_: `prior_scale`, or after tuning `model_.prior.scale`.
         model_: The `Model`, with what was tuned, for `jaxlin.summary` and the like.
         status_: How the fit ended, as a `Status`.
         n_features_in_: The number of features, d.
@@ -315,9 +317,18 @@ def _solver(model: jl.Model, n: int, d: int) -> Any:
 def _check_rows(X: Any, y: Any, sample_weight: Any) -> None:
     check_alignment(X=X, y=y, sample_weight=sample_weight)
     for name, values in (("X", X), ("y", y), ("sample_weight", sample_weight)):
-        check_not_design(name, values)
-        if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
-            raise ValueError(f"{name} has masked values. Fill them in, or drop those rows.")
+        _check_complete(name, values)
+
+
+def _check_complete(name: str, values: Any) -> None:
+    """scikit-learn would take a masked value, a missing time or Arrow category for a value."""
+    check_not_design(name, values)
+    dtypes = values.dtypes if index_of(values) is not None and values.ndim == 2 else ()
+    kinds = {getattr(t, "kind", None) for t in (getattr(values, "dtype", None), *dtypes)}
+    masked = isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values)
+    nulls = isinstance(count := getattr(values, "null_count", 0), int) and count > 0
+    if masked or nulls or (kinds & {"m", "M"} and np.any(np.asarray(values != values))):
+        raise ValueError(f"{name} has missing or masked values. Fill them in, or drop those rows.")
 
 
 def _weights(sample_weight: Any, n: int) -> np.ndarray:

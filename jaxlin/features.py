@@ -2,7 +2,8 @@
 
 JAX arrays give JAX arrays, so the maps work under `jit`, `vmap` and `grad`. Host data stays on
 the host at its own precision, so that a timestamp can be centred before it becomes float32. A
-missing or masked value gives NaN.
+missing or masked value gives NaN. Times count in their own unit, and only a standardizer converts
+between units, so put one first.
 """
 
 import math
@@ -155,18 +156,26 @@ def standardizer(X: Any, *, weights: Any = None) -> Standardizer:
         [[0.0], [3.0]]
     """
     check_alignment(X=X, weights=weights)
-    labels, X = (column_names(X), _tick(X)), _matrix(X)
+    given, labels, X = X, (column_names(X), _tick(X)), _matrix(X)
     xp = _namespace_beside(X, weights)
     X, w = _moved(xp, X), np.ones(len(X)) if weights is None else numbers("weights", weights)
-    w = xp.asarray(w, float if xp is np else xp.promote_types(X.dtype, np.float32))
     if w.shape != (len(X),):
         raise ValueError(f"weights must have shape ({len(X)},), one a row, not {w.shape}.")
-    if xp is np and not (np.all(w >= 0) and 0 < w.sum() < np.inf and np.isfinite(X[w > 0]).all()):
+    if not traced(w):
+        _check_rows(X if xp is np else None, np.asarray(w, float))
+        if isinstance(given, jax.Array) and given.dtype.kind in "iu" and not traced(given):
+            as_dtype("X", np.asarray(given), X.dtype, np.asarray(w) > 0)
+    w = xp.asarray(w, float if xp is np else xp.promote_types(X.dtype, np.float32))
+    return Standardizer.tree_unflatten(labels, on_any_mesh(_moments, X, w))
+
+
+def _check_rows(X: np.ndarray | None, w: np.ndarray) -> None:
+    finite = X is None or np.isfinite(X[w > 0]).all()
+    if not (finite and np.all(w >= 0) and 0 < w.sum() < np.inf):
         raise ValueError(
             "X must be finite, and weights finite, at least 0 and not all 0. Weight 0 hides a row "
             "that has a missing or masked value."
         )
-    return Standardizer.tree_unflatten(labels, on_any_mesh(_moments, X, w))
 
 
 def _moments(X: Any, w: Any) -> tuple[Any, Any]:

@@ -161,7 +161,7 @@ def test_rows_are_matched_by_label(kind, target):
             with pytest.raises(ValueError, match=message):
                 method(*arguments)
     assert fitted.score(frame[[2, 0, 1]], series) == pytest.approx(fitted.score(X, target))
-    with pytest.raises(ValueError, match="NaN"):
+    with pytest.raises(ValueError, match="masked"):
         fitted.predict(np.ma.masked_greater(X, 1))
 
 
@@ -225,3 +225,26 @@ def test_a_regressor_may_have_several_scores(intercept):
     fit = jl.fit(jl.Model(own, jl.gaussian_prior(1.0), intercept), X, y)
     assert_allclose(made.coef_, fit.coef.T, atol=1e-6)
     assert_allclose(made.predict(X), jl.predict(fit, X), atol=1e-6)
+
+
+def test_a_missing_category_or_time_is_not_a_value():
+    labels = pa.array(["a", None, *"ab" * 29, "b"]).dictionary_encode()
+    times = np.where(np.arange(61) == 3, np.timedelta64("NaT"), np.arange(61).astype("m8[D]"))
+    line = Regressor().fit(X[:, :1], y)
+    for call in (
+        lambda: Classifier().fit(X, labels),
+        lambda: Regressor().fit(X, times),
+        lambda: Regressor().fit(pd.DataFrame({"wait": times}), y),
+        lambda: line.predict(times[:, None]),
+    ):
+        with pytest.raises(ValueError, match="missing or masked"):
+            call()
+
+
+def test_a_failed_refit_leaves_no_stale_coefficients():
+    frame = pd.DataFrame(X, columns=list("abc"))
+    line = Regressor().fit(frame, y)
+    with pytest.raises(ValueError, match="weights"):
+        line.fit(frame[list("cba")], y, sample_weight=-np.ones(61))
+    with pytest.raises(NotFittedError):
+        line.predict(frame[list("cba")])

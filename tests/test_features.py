@@ -159,3 +159,10 @@ def test_a_standardizer_takes_values_whose_squares_float32_cannot_hold(unit):
     x = jax.numpy.asarray([unit, 3 * unit, 1e9], np.float32)
     mean, scale = features.standardizer(x, weights=[1, 1, 0])
     assert_allclose([mean[0], scale[0]], [2 * unit, unit], rtol=1e-6)
+
+
+def test_a_standardizer_checks_jax_arrays_too():
+    with pytest.raises(ValueError, match="at least 0"):
+        features.standardizer(jax.numpy.arange(3.0), weights=[1, -1, 1])
+    with jax.enable_x64(False), pytest.raises(ValueError, match="does not survive"):
+        features.standardizer(1_700_000_000 + jax.numpy.arange(60))

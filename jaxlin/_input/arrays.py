@@ -142,8 +142,8 @@ class Rounding(NamedTuple):
             place = f"{name}, {column_label(j, names)}," if np.ndim(self.error) else name
             raise ValueError(
                 f"{place} does not survive conversion to {dtype}: its values, from {low:.15g} to "
-                f"{high:.15g}, would move by up to {error:.3g}. Centre and rescale it first, as "
-                "jaxlin.features.standardizer does, or use float64 data with "
+                f"{high:.15g}, would move by up to {error:.3g}. Centre and rescale it in NumPy "
+                "first, as jaxlin.features.standardizer does, or use float64 data with "
                 'jax.config.update("jax_enable_x64", True).'
             )
 

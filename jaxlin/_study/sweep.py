@@ -8,10 +8,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.dtypes import canonicalize_dtype
 from jax.sharding import Mesh
 
 from jaxlin._extras import needs
-from jaxlin._input.arrays import numbers
+from jaxlin._input.arrays import as_dtype, numbers
 from jaxlin._input.limits import check_count
 from jaxlin._jax.pytree import pytree, static, whole_number
 from jaxlin._labels import index_names, unwrapped
@@ -35,6 +36,7 @@ class Sweep:
     _mapped: dict[str, Any]
     _looped: tuple[tuple[str, tuple], ...] = static()
     _order: tuple[str, ...] = static()
+    _rank: int | None = static(default=None)  # the most dimensions of any of the `values`
 
     @property
     def axes(self) -> dict[str, Any]:
@@ -49,6 +51,11 @@ class Sweep:
         """
         with needs("frames"):
             import pandas as pd
+        if self._rank is not None and _rank(self.values) > self._rank:
+            raise ValueError(
+                "This holds several sweeps, as after vmap. Make that an axis of the sweep, or take "
+                "one with jax.tree.map(lambda a: a[i], sweeps)."
+            )
         shape = tuple(len(axis) for axis in self.axes.values())
         positions = np.indices(shape).reshape(len(shape), -1)
         columns = {
@@ -65,6 +72,10 @@ class Sweep:
             for index in np.ndindex(table.shape[1:]):
                 columns[f"{name}{list(index) or ''}"] = table[:, *index]
         return pd.DataFrame(columns)
+
+
+def _rank(values: Any) -> int:
+    return max(map(np.ndim, jax.tree.leaves(values)), default=0)
 
 
 def _labels(axis: Any) -> np.ndarray:
@@ -119,7 +130,7 @@ def sweep(
 
         if not mapped:
             bar.update(1)
-            return jax.tree.map(jnp.asarray, at_point())
+            return jax.tree.map(lambda value: jnp.asarray(unwrapped(value)), at_point())
         try:
             return over_grid(at_point, list(mapped.values()), batch_size, mesh, bar.update)
         except jax.errors.JAXTypeError as error:
@@ -141,7 +152,7 @@ def sweep(
         return jnp.moveaxis(joined, order, range(len(order)))
 
     values = jax.tree.map(join, *parts) if looped else parts[0]
-    return Sweep(values, mapped, tuple(looped.items()), tuple(axes))
+    return Sweep(values, mapped, tuple(looped.items()), tuple(axes), _rank(values))
 
 
 def _split(axes: Any, static: tuple[str, ...]) -> tuple[dict[str, Any], dict[str, tuple]]:
@@ -178,10 +189,12 @@ def _array(name: str, axis: Any) -> Any:
             "Put each in the order of the columns."
         )
     try:
-        values = unwrapped(numbers(f"The axis {name!r}", axis))
+        given = numbers(f"The axis {name!r}", axis)
     except TypeError as error:
         raise TypeError(
             f"The axis {name!r} is no array of numbers. To loop over it, pass static=[{name!r}]."
         ) from error
+    if (values := unwrapped(given)) is not given:  # distinct integers must stay so
+        as_dtype(f"The axis {name!r}", given, canonicalize_dtype(float), None)
     # The result keeps it as labels, which must not change with the caller's array.
     return values.copy() if isinstance(values, np.ndarray) and values.ndim == 1 else values

@@ -206,3 +206,18 @@ def test_static_axes_of_dates_and_of_dtypes_in_a_frame():
     axes = {"day": days, "dtype": [np.dtype("f4")]}
     frame = jl.sweep(lambda day, dtype: 1.0, axes, static=list(axes)).to_frame()
     assert frame.day.dt.year.tolist() == [2020, 2021] and frame.dtype.tolist() == [0, 0]
+
+
+def test_large_integers_neither_merge_nor_wrap_as_results():
+    with jax.enable_x64(False):
+        with pytest.raises(ValueError, match="'time' does not survive conversion to float32"):
+            jl.sweep(lambda time: time, {"time": 2**40 + np.arange(3)})
+        grid = jl.sweep(lambda k: np.int64(2) ** k, {"k": [40]}, static=["k"])
+    assert grid.values.tolist() == [2**40]
+
+
+def test_a_frame_needs_one_sweep():
+    grids = jax.vmap(lambda b: jl.sweep(lambda a: a * b, {"a": [1.0, 2.0]}))(np.array([3.0, 5.0]))
+    with pytest.raises(ValueError, match="several sweeps"):
+        grids.to_frame()
+    assert jax.tree.map(lambda a: a[1], grids).to_frame().values.tolist() == [[1, 5], [2, 10]]
