@@ -47,7 +47,7 @@ INVALID_PRIOR = (
     "The prior is invalid: one of its arrays is NaN or out of range. To learn a prior, keep free "
     "parameters, such as a scale's logarithm, and make the prior from them inside your function."
 )
-TOO_NARROW = (
+NARROW_SCALE = (
     "But first check the likelihood's scale. Far below the residuals it leaves no curvature: give "
     "a wider one or scale=None, or use laplace()."
 )
@@ -130,7 +130,7 @@ def advice(status: Status, result: Any, counts: Counts = None) -> str:
         and likelihood.noise
         and not likelihood.smoothed
     ):
-        return f"{ADVICE[status]} {TOO_NARROW}"
+        return f"{ADVICE[status]} {NARROW_SCALE}"
     coupled = model.prior is not None and model.prior.dense and not model.prior.curved
     if status == Status.MAX_STEPS and coupled:
         return f"{ADVICE[status]} {TOO_STIFF}"

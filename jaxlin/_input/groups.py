@@ -1,5 +1,6 @@
 """Labels of any type that put rows into groups: clusters, strata or folds."""
 
+import enum
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ def group_codes(name: str, labels: Any, n: int) -> Any:
     Examples:
         >>> group_codes("groups", ["Ely", "Ayr", "Ely "], 3).tolist()
         [1, 0, 1]
+        >>> group_codes("groups", list(enum.Enum("Arm", "TREATED CONTROL"))[::-1], 2).tolist()
+        [1, 0]
     """
     if traced(labels):
         return vector(name, labels, n)
@@ -29,7 +32,8 @@ def group_codes(name: str, labels: Any, n: int) -> Any:
     if values.dtype.kind not in "OUST":
         _refuse_missing(name, values != values)
         return np.unique(values.ravel(), return_inverse=True)[1]
-    cleaned = [v.strip() or None if isinstance(v, str) else v for v in values.ravel().tolist()]
+    plain = (v.value if isinstance(v, enum.Enum) else v for v in values.ravel().tolist())
+    cleaned = [v.strip() or None if isinstance(v, str) else v for v in plain]
     _refuse_missing(name, [v is None or type(v).__name__ == "NAType" or v != v for v in cleaned])
     levels = sorted(set(cleaned), key=lambda level: (isinstance(level, str), level))
     code = {level: k for k, level in enumerate(levels)}
