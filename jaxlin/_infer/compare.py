@@ -87,17 +87,16 @@ def _compared(xp: Any, smaller: Summary, larger: Summary) -> tuple[Any, ...]:
     """The test, and whether: n agrees, y agrees, the larger is worse, and rounding blurs it."""
     n, dtype = larger.n, larger.n.dtype
     eps = max(np.finfo(table.n.dtype).eps for table in (smaller, larger))
-    rounding = 1e3 * eps
-    same_n = abs(smaller.n - n) <= rounding * n
+    same_n = abs(smaller.n - n) <= 4 * eps * n  # any looser, and float32 would miss a dropped row
     # Each column of y has its own units and origin.
     ours, theirs = (t._details.moments.reshape(*t.n.shape, 3, -1) for t in (smaller, larger))
-    allowed = 2 * rounding * theirs[..., 1:2, :] + 64 * eps * abs(theirs[..., :1, :])
+    allowed = 64 * eps * (theirs[..., 1:2, :] + abs(theirs[..., :1, :]))
     same_y = (abs(ours - theirs) <= allowed).all(axis=(-2, -1))
 
     df = xp.round(larger.dof + larger._hyper_count - smaller.dof - smaller._hyper_count)
     noisy = estimates_noise(smaller.fit.model) and estimates_noise(larger.fit.model)
     ratio, size = _ratio(xp, smaller, larger, noisy)
-    worse, blurred = ratio < -rounding * (size + n), 2 * eps * size > xp.maximum(ratio, 1) / 10
+    worse, blurred = ratio < -1e3 * eps * (size + n), 2 * eps * size > xp.maximum(ratio, 1) / 10
     statistic, freedom = xp.maximum(ratio, 0), None
     if noisy:
         freedom = n - larger.dof

@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from jaxlin._linalg.roots import zero_of
 from jaxlin._model.families import student_t_tail
+from jaxlin._model.families.special.incomplete import incomplete
 
 
 def _special(xp: Any) -> Any:
@@ -46,7 +47,7 @@ def critical_value(xp: Any, tail: Any, freedom: Any = None) -> Any:
 def joint_tail(xp: Any, statistic: Any, df: Any, freedom: Any = None) -> Any:
     """The upper tail of χ² with `df` degrees of freedom, or of F with `df` and `freedom`."""
     if xp is not np:
-        df, freedom = lax.stop_gradient((df, freedom))
-    if freedom is None:
-        return _special(xp).gammaincc(df / 2, statistic / 2)
-    return _special(xp).betainc(freedom / 2, df / 2, freedom / (freedom + df * statistic))
+        df, u = lax.stop_gradient((df, 0 if freedom is None else 2 / freedom))
+        return incomplete(xp.log(statistic * (1 if freedom is None else df) / 2), df / 2, u)[1]
+    x, special = np.asarray(statistic, float), _special(xp)
+    return special.chdtrc(df, x) if freedom is None else special.fdtrc(df, freedom, x)

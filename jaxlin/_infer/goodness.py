@@ -46,7 +46,8 @@ def tamed(likelihood: Likelihood, rows: Rows, score: Array) -> taming.Tamed:
 def goodness(problem: Problem, fitted: Likelihood, theta: Array) -> Goodness:
     """`fitted` is the problem's likelihood, with any noise scale at its estimate."""
     rows, plain = problem.telling, undispersed(fitted)
-    score, n = problem.each(objective.row_scores, theta), rows.weights.sum()
+    score = problem.each(objective.row_scores, theta)
+    n = rows.accurate_sum(jnp.ones_like(rows.weights))
     y, seen = rows.masked(rows.y, 1), tamed(plain, rows, score)
 
     def total(values: Array | None) -> Array | None:

@@ -115,12 +115,12 @@ def _style(asked: Request, names: Any, classes: Any, sandwich: str | None) -> St
 
 def _clusters(groups: Any, asked: Request) -> Any:
     """Codes from 0, for the padded rows."""
-    given = asked.input
-    codes, length = group_codes("groups", groups, given.n), len(given.data.X)
+    given, live = asked.input, telling(asked.model.likelihood, asked.input.table)
+    codes, length = group_codes("groups", groups, given.n, live), len(given.data.X)
     if traced(codes):
         codes = on_any_mesh(lambda c: jnp.unique(c, return_inverse=True, size=given.n)[1], codes)
         return jnp.pad(codes, (0, length - given.n))
-    if len(np.unique(codes[telling(asked.model.likelihood, given.table)])) < 2:
+    if len(np.unique(codes[live])) < 2:
         raise ValueError("groups puts all rows in one group. Clustered errors need at least two.")
     return padded(codes.astype(np.int32), length)
 

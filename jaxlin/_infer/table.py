@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -146,6 +146,7 @@ class Summary(HasStatus, Replaceable):
             >>> round(float(table.test(lambda p: p.coef[0] + p.coef[1]).stderr), 3)
             0.353
         """
+        what = list(what) if isinstance(what, Iterator) else what
         chosen: Any = None if callable(what) else self._places(what)
 
         def one_lane(one: Summary) -> Test:

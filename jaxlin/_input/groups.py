@@ -10,10 +10,11 @@ from jaxlin._jax.pytree import traced
 from jaxlin._labels import unmasked
 
 
-def group_codes(name: str, labels: Any, n: int) -> Any:
+def group_codes(name: str, labels: Any, n: int, needed: Any = True) -> Any:
     """Codes from 0 to G − 1, (n,), in the labels' sorted order. Traced labels stay as they are.
 
-    As in a formula, spaces around text are ignored, and blank text is missing.
+    As in a formula, spaces around text are ignored, and blank text is missing. Only a row
+    that is not `needed` may lack a label.
 
     Examples:
         >>> group_codes("groups", ["Ely", "Ayr", "Ely "], 3).tolist()
@@ -30,14 +31,15 @@ def group_codes(name: str, labels: Any, n: int) -> Any:
             f"{name} must have shape ({n},), a label for each row of X, not {values.shape}."
         )
     if values.dtype.kind not in "OUST":
-        _refuse_missing(name, values != values)
+        _refuse_missing(name, (values != values).ravel() & needed)
         return np.unique(values.ravel(), return_inverse=True)[1]
     plain = (v.value if isinstance(v, enum.Enum) else v for v in values.ravel().tolist())
     cleaned = [v.strip() or None if isinstance(v, str) else v for v in plain]
-    _refuse_missing(name, [v is None or type(v).__name__ == "NAType" or v != v for v in cleaned])
-    levels = sorted(set(cleaned), key=lambda level: (isinstance(level, str), level))
+    cleaned = [None if type(v).__name__ == "NAType" or v != v else v for v in cleaned]
+    _refuse_missing(name, np.array([v is None for v in cleaned], bool) & needed)
+    levels = sorted({v for v in cleaned if v is not None}, key=lambda v: (isinstance(v, str), v))
     code = {level: k for k, level in enumerate(levels)}
-    return np.array([code[label] for label in cleaned], np.intp)
+    return np.array([code.get(label, 0) for label in cleaned], np.intp)
 
 
 def _refuse_missing(name: str, missing: Any) -> None:

@@ -1,11 +1,15 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
+from scipy import stats
 from support import flat, sample, with_constant
 
 import jaxlin as jl
+from jaxlin._infer.distributions import joint_tail
 
 
 @pytest.mark.parametrize(
@@ -123,3 +127,36 @@ def test_compare_warns_of_an_offset_that_the_smaller_model_forgot():
 def test_a_level_in_a_list_of_one_prints_as_the_number_does():
     model, (X, y) = jl.Model(jl.gaussian()), sample("real")
     assert repr(jl.summary(model, X, y, level=[0.9])) == repr(jl.summary(model, X, y, level=0.9))
+
+
+@pytest.mark.parametrize("others", [slice(1, None), slice(2, None)])
+def test_float32_notices_that_a_few_of_many_rows_differ(others):
+    X, y = (np.float32(a) for a in sample(n=20_000))
+    first, second = np.zeros((2, len(y)), np.float32)
+    first[:-2], second[others] = 0.1, 0.1
+    model, y[:2] = jl.Model(jl.gaussian()), y[-2:] + 1
+    smaller, larger = (jl.summary(model, X, y, weights=w) for w in (first, second))
+    with pytest.raises(ValueError, match="not of the same rows"):
+        jl.compare(smaller, larger)
+    shuffled = jl.summary(model, X[::-1, :2], y[::-1], weights=second[::-1])
+    assert jl.compare(shuffled, larger).df == 1
+
+
+@pytest.mark.parametrize(("dtype", "rtol"), [(np.float32, 2e-4), (np.float64, 1e-9)])
+def test_joint_tails_hold_for_any_number_of_rows(dtype, rtol):
+    grid = np.meshgrid([0, 1e-6, 0.5, 1.1, 2.5, 9], [1, 2, 7, 200], [1, 5, 300, 2e5, 2e7])
+    f, df, freedom = (a.ravel().astype(dtype) for a in grid)
+    exact = np.float64([f, df, freedom])
+    for tail in (partial(joint_tail, np), jax.jit(partial(joint_tail, jax.numpy))):
+        assert_allclose(tail(f, df, freedom), stats.f.sf(*exact), rtol, 1e-30)
+        assert_allclose(tail(f * df, df), stats.chi2.sf(exact[0] * exact[1], exact[1]), rtol, 1e-30)
+
+
+def test_a_row_of_no_weight_needs_no_group_and_names_may_be_generated():
+    (X, y), model, weights = sample(), jl.Model(jl.gaussian()), np.arange(60) > 0
+    groups = np.arange(60) % 7
+    expected = jl.summary(model, X[1:], y[1:], groups=groups[1:])
+    for labels in (np.where(weights, groups, np.nan), [None, *map(str, groups[1:])]):
+        table = jl.summary(model, X, y, weights=weights, groups=labels)
+        assert_allclose(table.stderr.coef, expected.stderr.coef)
+    assert table.test(name for name in table.names).df == 3
