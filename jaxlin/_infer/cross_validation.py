@@ -1,6 +1,7 @@
 """K-fold cross-validation as one `vmap` over weights."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -32,6 +33,12 @@ from jaxlin._problem.problem import telling_weights
 from jaxlin._problem.rows import Rows
 from jaxlin._problem.totals import weighted_sum
 
+MASKS = (
+    "folds must be boolean masks, not (train, test) indices or their splitter. Use kfold, or "
+    "[np.isin(np.arange(n), test) for _, test in splits]. A fold fits all rows that it does not "
+    "hold out, so for splits in time, map fit over weights instead."
+)
+
 
 @pytree
 class CrossValidation(HasStatus, HasDeferred):
@@ -41,7 +48,8 @@ class CrossValidation(HasStatus, HasDeferred):
         loss: Each fold's mean negative log-likelihood on its held-out rows. With K classes it is
             NaN for a fold that is `SEPARABLE`, as are that fold's scores.
         mean_loss: The mean over all held-out rows, but for those with no trials.
-        stderr: Its standard error, from the spread between folds.
+        stderr: Its standard error, from the spread between folds. Holding the same rows out again
+            does not shrink it. One fold has no spread, and gives NaN.
         fit: The fits, with a leading dimension for the folds.
         status: The worst of the folds' statuses.
         score: Each row's score from the fold that held it out: the mean if several did, and NaN if
@@ -80,12 +88,11 @@ def cross_validate(
         (2,)
     """
     asked = request(model, X, y, weights, offset, solver, init)
+    if offers(folds, "get_n_splits") or isinstance(folds, Iterator):
+        raise TypeError(MASKS)
     for fold in _each(folds):
         if isinstance(fold, tuple) and fold and np.ndim(fold[0]):
-            raise ValueError(
-                "folds must be boolean masks, not (train, test) indices. Use kfold, or "
-                "[np.isin(np.arange(n), test) for _, test in splits]."
-            )
+            raise ValueError(MASKS)
         aligned(X, y=y, weights=weights, folds=fold)
     folds = numbers("folds", folds)
     if folds.shape[-1:] != (asked.input.n,):  # they may count rows that a design dropped
@@ -187,12 +194,15 @@ def _summary(
     X, folds = jax.lax.optimization_barrier((jax.lax.stop_gradient(data.X), folds))
     rows = rows_of(likelihood, data.replace(X=X), False)
     found = statistics.targets(likelihood, jax.lax.stop_gradient(rows))
-    sizes = weighted_sum(telling_weights(likelihood, rows), folds.T.astype(totals.dtype))
+    held = jnp.vstack([folds, folds.any(axis=0)]).T.astype(totals.dtype)
+    sums = weighted_sum(telling_weights(likelihood, rows), held)
+    sizes, distinct = sums[:-1], sums[-1]
     unreadable = jnp.any(rows.live & ~jnp.isfinite(rows.X).all(axis=1))
     valid = ~(found.invalid | found.coding.mixed | unreadable) & jnp.all(sizes > 0)
     loss = totals / sizes * jnp.where(valid, 1, jnp.nan)
     mean = sizes @ loss / sizes.sum()
-    stderr = jnp.sqrt(sizes @ (loss - mean) ** 2 / sizes.sum() / (len(folds) - 1))
+    spare = len(folds) * distinct - sizes.sum()  # the total size, times one repeat's folds less 1
+    stderr = jnp.sqrt(sizes @ (loss - mean) ** 2 / jnp.where(spare > 0, spare, jnp.nan))
     valid &= jnp.all(statuses != int(Status.INVALID_INPUT))
     return loss, mean, stderr, jnp.where(valid, statuses.max(), int(Status.INVALID_INPUT))
 

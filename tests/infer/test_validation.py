@@ -4,6 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
+from sklearn.model_selection import KFold
 from support import (
     central_difference,
     checking_leaks,
@@ -304,3 +305,16 @@ def test_rows_with_no_trials_do_not_lower_the_mean_loss():
         jl.cross_validate(model, X, y, folds=[~live])
     with pytest.raises(ValueError, match="at least two rows"):
         jl.loo(model, X[:2], y[:2])
+
+
+def test_repeating_the_folds_does_not_shrink_the_error():
+    (X, y), model, folds = sample(), jl.Model(jl.gaussian(1.0)), jl.kfold(KEY, 60, 3)
+    once, twice, lone = (
+        jl.cross_validate(model, X, y, folds=each)
+        for each in (folds, np.vstack([folds, folds]), folds[:1])
+    )
+    assert_allclose([once.stderr, twice.stderr], np.std(once.loss, ddof=1) / 3**0.5)
+    assert np.isnan(lone.stderr)
+    for splits in (KFold(3), KFold(3).split(X)):
+        with pytest.raises(TypeError, match="boolean masks"):
+            jl.cross_validate(model, X, y, folds=splits)
