@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxlin._infer.covariance_root import is_singular, triangular
@@ -25,6 +26,7 @@ def as_prior(uncertainty: Uncertainty, mean: Params, model: Model) -> Correlated
         found = escalate(singular, found, _of_any_rank, uncertainty, mean, model)
     else:
         found = _of_any_rank(uncertainty, mean, model)
+    found = found.replace(with_intercept=np.full((), model.intercept, found.root.dtype))
     if not isinstance(model.prior, CorrelatedPrior):
         return found
     dtype = jax.dtypes.canonicalize_dtype(model.prior.root.dtype)

@@ -503,3 +503,12 @@ def test_two_derivatives_hold_as_a_singular_covariance_turns(smooth):
 
     found, expected = (jax.value_and_grad(jax.grad(f))(6.25) for f in (ours, exact))
     assert_allclose(found, expected, rtol=1e-5)
+
+
+def test_a_new_column_does_not_inherit_the_intercepts_posterior():
+    X, y = sample(d=4)
+    prior = jl.posterior(jl.Model(NOISE), X[:, :3], y).as_prior()
+    with pytest.raises(ValueError, match="fewer than 4 features"):
+        jl.fit(jl.Model(NOISE, prior), X, y)
+    own_constant = jl.fit(jl.Model(NOISE, prior, intercept=False), with_constant(X[:, :3]), y)
+    assert_allclose(own_constant.coef, prior.mean)

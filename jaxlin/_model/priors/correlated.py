@@ -33,6 +33,7 @@ class CorrelatedPrior(Prior):
         axes: Orthonormal columns, (m, m).
         pinned: (m,), 1 for an axis with no variance, and else 0.
         flat: (m,), 1 for an axis with no precision, and else 0.
+        with_intercept: 1 if its last row is known to be an intercept's. At 0 its size decides.
     """
 
     mean: Any
@@ -41,6 +42,7 @@ class CorrelatedPrior(Prior):
     pinned: Any
     flat: Any
     names: Names | None = static(default=None)
+    with_intercept: Any = None
 
     dense: ClassVar[bool] = True
 
@@ -101,6 +103,13 @@ class CorrelatedPrior(Prior):
                 f"The prior's matrix has shape {np.shape(self.root)}, but for {d} features and "
                 f"intercept={intercept} its size must be {' or '.join(map(str, sizes))}. To try "
                 "many, use jax.vmap."
+            )
+        known = not traced(self.with_intercept) and np.any(self.with_intercept)
+        if known and intercept and not self.covers_intercept(d, scores, intercept):
+            raise ValueError(
+                f"The prior is the posterior of a model with fewer than {d} features, so a column "
+                "would get its intercept's prior. Encode every batch in the same way, as by one "
+                "design's transform."
             )
 
     def in_order(self, names: Names | None) -> "CorrelatedPrior":
@@ -246,7 +255,7 @@ def correlated_prior(
         )
     if not traced((matrix, prior)):
         _check_resolved(prior, np.diag(matrix), float(gap), eps, covariance is None)
-    return prior.replace(names=names)
+    return prior.replace(names=names, with_intercept=np.zeros((), prior.root.dtype))
 
 
 def _working_eps() -> float:
