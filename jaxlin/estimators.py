@@ -12,12 +12,12 @@ import numpy as np
 
 import jaxlin as jl
 from jaxlin._extras import needs
-from jaxlin._infer.checks import check_encoding
 from jaxlin._infer.predict import class_odds, decision
 from jaxlin._infer.predictive import check_mean
 from jaxlin._input.designs import check_formula, check_not_design, encoding_of, schema_of
 from jaxlin._input.padding import padded, repeating
 from jaxlin._input.tables import per_feature, vector
+from jaxlin._input.validity import check_encoding
 from jaxlin._labels import (
     by_name,
     by_position,

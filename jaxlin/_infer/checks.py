@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from jaxlin._fit.solve import Request
-from jaxlin._input.designs import RELEARNT, relearnt
 from jaxlin._input.validity import readable
 from jaxlin._jax.pytree import traced
 from jaxlin._model.status import Status, is_ok
@@ -48,12 +47,6 @@ def has_proportions(asked: Request) -> bool:
         return False
     y, weights = np.asarray(y), np.asarray(weights)
     return bool(np.any((weights > 1) & (y > 0) & (y < 1)))
-
-
-def check_encoding(trained: Any, given: Any) -> None:
-    """A design made afresh from new rows may have the same column names, and other meanings."""
-    if readable(trained) and relearnt(trained, given):
-        warn(RELEARNT.format(this="This design", that="the one that was fitted"))
 
 
 def check_noise(asked: Request, status: Any, scale: Any) -> None:

@@ -9,12 +9,11 @@ import numpy as np
 from jax import Array
 
 from jaxlin._fit.result import Fit
-from jaxlin._infer.checks import check_encoding
 from jaxlin._input.arrays import working_dtype
 from jaxlin._input.data import one_hot, table_for
 from jaxlin._input.designs import Encoded, encoding_of
 from jaxlin._input.tables import per_feature, predictors
-from jaxlin._input.validity import check_values, readable
+from jaxlin._input.validity import check_encoding, check_values, readable
 from jaxlin._jax.meshes import on_any_mesh
 from jaxlin._jax.pytree import Static, placed
 from jaxlin._jax.stages import glue, namespace

@@ -82,6 +82,8 @@ def tune(
     fit = verb(functools.partial(_tune, goal), asked, counts_rows=True, tuned=True)
     if model.prior is not None and model.prior.kinked:
         kinked_tuning.check_choice(model.prior, asked.input.table, fit)
+    if goal.may_be_noiseless:
+        tuning_limits.check_noise_left(asked.input, fit)
     return fit
 
 
@@ -187,6 +189,7 @@ def _search_each(task: Task, shared: Array, top: Array) -> tuple[Array, Any, Arr
     factor = width * jnp.abs(jnp.sinh(u))
     flat = (factor > jnp.finfo(top.dtype).eps ** -0.3) & (task.goal.criterion == "loo")
     pruned = (factor < NEGLIGIBLE[0] * width) & (factor < NEGLIGIBLE[1])
+    pruned |= task.problem.column_max[: len(factor)] == 0  # where every scale is as good
     return jnp.where(pruned, 0, jnp.where(flat, jnp.inf, factor)), np.False_, converged
 
 

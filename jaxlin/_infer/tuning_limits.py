@@ -5,12 +5,18 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxlin._fit.result import Fit
 from jaxlin._infer.criteria import CERTAIN, Goal
 from jaxlin._infer.line_search import FIRST
 from jaxlin._infer.smooth_tuning import tunable
+from jaxlin._input.data import Input, telling
+from jaxlin._input.validity import readable
 from jaxlin._jax.pytree import Static
 from jaxlin._jax.stages import glue
 from jaxlin._model.status import Status, is_ok
+from jaxlin._warnings import warn
+
+VANISHED = 1e-3  # of the spread of y: noise that is only where a search gave up, short of 0
 
 
 @glue
@@ -60,3 +66,19 @@ def conclude(
         lambda a: xp.where(status == int(Status.INVALID_INPUT), np.nan, a), params
     )
     return status, params, xp.where(runaway, end, noise), xp.where(noiseless, 0, noise)
+
+
+def check_noise_left(given: Input, fit: Fit) -> None:
+    """With as many parameters as rows, the evidence often prefers to explain all the noise."""
+    likelihood, table = fit.model.likelihood, given.table
+    if not readable(table[:4], fit.status, likelihood) or not fit.ok:
+        return
+    rows = telling(likelihood, table)
+    if rows.sum() <= given.d + fit.model.intercept:
+        y = np.asarray(table.y)[rows].reshape(rows.sum(), -1)[:, 0]
+        if np.asarray(likelihood.noise_scale) <= VANISHED * y.std():
+            warn(
+                "The evidence is greatest with no noise, so the fit passes through every row. Its "
+                "coefficients are sound, but its losses and intervals are not. For those give a "
+                'noise scale, as in gaussian(1.0), or use criterion="loo".'
+            )

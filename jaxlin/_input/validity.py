@@ -6,10 +6,12 @@ import jax
 import numpy as np
 
 from jaxlin._input.arrays import column_label
+from jaxlin._input.designs import RELEARNT, relearnt
 from jaxlin._jax.pytree import traced
 from jaxlin._labels import Names
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.support import SUPPORTS, coding, outside
+from jaxlin._warnings import warn
 
 NO_WEIGHT = "weights are all 0, so no row is left to fit. Give some row a weight above 0."
 HIDE = "Fill it in or drop the row. When fitting, weight 0 also hides it."
@@ -67,3 +69,9 @@ def check_values(
 def is_label(likelihood: Likelihood, y: Any) -> bool:
     """Whether `y` names a class for each row, and is not yet rows of probabilities."""
     return likelihood.support == "classes" and y.ndim == 1
+
+
+def check_encoding(trained: Any, given: Any) -> None:
+    """A design made afresh from new rows may have the same column names, and other meanings."""
+    if readable(trained) and relearnt(trained, given):
+        warn(RELEARNT.format(this="This design", that="the one that was fitted"))

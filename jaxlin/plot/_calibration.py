@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxlin._infer.checks import check_encoding
 from jaxlin._infer.predict import predict
 from jaxlin._input.arrays import numbers
 from jaxlin._input.designs import encoding_of
 from jaxlin._input.tables import aligned, target_of, vector
-from jaxlin._input.validity import check_values
+from jaxlin._input.validity import check_encoding, check_values
 from jaxlin._jax.pytree import whole_number
 from jaxlin._model.families import binomial
 from jaxlin._model.support import SUPPORTS

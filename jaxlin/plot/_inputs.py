@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlin._fit.result import Fit
-from jaxlin._infer.checks import check_encoding
 from jaxlin._infer.posterior import Posterior
 from jaxlin._infer.predict import predict, score
 from jaxlin._input.arrays import numbers
 from jaxlin._input.designs import Encoded, encoding_of
+from jaxlin._input.validity import check_encoding
 from jaxlin._labels import by_name, by_position, check_alignment, column_names, index_names, offers
 from jaxlin._model.model import Params
 from jaxlin._warnings import warn

@@ -279,3 +279,17 @@ def test_each_features_scale_keeps_its_columns_name():
     frame = pd.DataFrame(X, columns=list("abcde"))
     tuned = jl.tune(jl.Model(jl.gaussian(), jl.gaussian_prior(1.0)), frame, y, per_feature=True)
     assert_allclose(jl.fit(tuned.model, frame.iloc[:, ::-1], y).coef[::-1], tuned.coef, atol=1e-9)
+
+
+def test_noise_that_the_evidence_explains_away_is_reported():
+    X, model = sample(n=12, d=30)[0], jl.Model(jl.gaussian(), jl.gaussian_prior(1.0))
+    y = np.linalg.svd(X - X.mean(axis=0))[0][:, 0]  # which only signal, not noise, favours
+    with pytest.warns(UserWarning, match="greatest with no noise"):
+        assert_allclose(jl.predict(jl.tune(model, X, y), X), y, atol=1e-8)
+
+
+def test_an_empty_column_is_pruned():
+    X, y = sample(d=5)
+    model = jl.Model(jl.gaussian(1.0), jl.gaussian_prior(np.array([1, 1, 1, 1, np.inf])))
+    found = jl.tune(model, X * [1, 1, 1, 0, 1], y, per_feature=True)
+    assert found.model.prior.scale[3:].tolist() == [0, np.inf]
