@@ -23,7 +23,7 @@ from jaxlin._infer.predict import classify, loss, predict, score
 from jaxlin._infer.summary import summary
 from jaxlin._infer.table import Summary
 from jaxlin._infer.target_weights import target_weights
-from jaxlin._infer.tune import tune
+from jaxlin._infer.tuning.tune import tune
 from jaxlin._model.declare import likelihood
 from jaxlin._model.families import (
     bernoulli,

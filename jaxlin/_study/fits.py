@@ -11,7 +11,7 @@ from jax import Array
 from jaxlin._fit.fit import fit
 from jaxlin._infer.loo import loo
 from jaxlin._infer.posterior import posterior
-from jaxlin._infer.tune import tune
+from jaxlin._infer.tuning.tune import tune
 from jaxlin._jax.stages import stage
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model

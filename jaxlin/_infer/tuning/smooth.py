@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlin._fit.solve import solve_problem
-from jaxlin._infer.criteria import Goal
+from jaxlin._infer.tuning.criteria import Goal
 from jaxlin._jax.control import escalate
 from jaxlin._jax.derivatives import constant
 from jaxlin._jax.lanes import everything

@@ -5,8 +5,8 @@ import numpy as np
 from jax import Array
 
 from jaxlin._fit.result import Fit
-from jaxlin._infer.criteria import Goal
-from jaxlin._infer.line_search import FIRST
+from jaxlin._infer.tuning.criteria import Goal
+from jaxlin._infer.tuning.line_search import FIRST
 from jaxlin._input.tables import Table
 from jaxlin._input.validity import readable
 from jaxlin._jax.derivatives import constant

@@ -19,10 +19,10 @@ from jaxlin._fit.implicit import outer_response
 from jaxlin._fit.result import Fit
 from jaxlin._fit.solve import Request, Solved, solve, solve_problem
 from jaxlin._fit.solvers import DEFAULT, Solver, is_fast
-from jaxlin._infer import kinked_tuning, line_search, quasi_newton, smooth_tuning, tuning_limits
 from jaxlin._infer.checks import check_curvature
-from jaxlin._infer.criteria import Assessment, Goal, assess
-from jaxlin._infer.smooth_tuning import tunable
+from jaxlin._infer.tuning import kinked, limits, line_search, quasi_newton, smooth
+from jaxlin._infer.tuning.criteria import Assessment, Goal, assess
+from jaxlin._infer.tuning.smooth import tunable
 from jaxlin._jax.derivatives import constant, underived, with_jvp
 from jaxlin._jax.pytree import Static, placed, traced
 from jaxlin._model.model import Model, Params
@@ -81,15 +81,15 @@ def tune(
         _check(model.prior, goal)
     fit = verb(functools.partial(_tune, goal), asked, counts_rows=True, tuned=True)
     if model.prior is not None and model.prior.kinked:
-        kinked_tuning.check_choice(model.prior, asked.input.table, fit)
+        kinked.check_choice(model.prior, asked.input.table, fit)
     if goal.may_be_noiseless:
-        tuning_limits.check_noise_left(asked.input, fit)
+        limits.check_noise_left(asked.input, fit)
     return fit
 
 
 def _check(prior: Prior, goal: Goal) -> None:
     if prior.kinked:
-        kinked_tuning.check(prior, goal)
+        kinked.check(prior, goal)
     if goal.per_feature and prior.dense:
         raise ValueError(
             "This prior has no scale for each feature. Use per_feature=False, or gaussian_prior()."
@@ -129,10 +129,10 @@ def _tune(goal: Goal, asked: Request) -> Fit:
     problem, shape = make_problem(model, given.data), Static((given.n, given.d))
     solver = asked.solver if is_fast(asked.solver) else DEFAULT
     if prior.kinked:
-        unit, top, valid = kinked_tuning.span(problem, goal)
+        unit, top, valid = kinked.span(problem, goal)
         problem, spread = problem.replace(valid=valid), np.ones((), problem.dtype)
     else:
-        unit, top, spread = smooth_tuning.span(problem, prior, goal, solver, shape, asked.init)
+        unit, top, spread = smooth.span(problem, prior, goal, solver, shape, asked.init)
     task = Task(problem, prior, unit, goal, solver, shape, asked.init)
     factor, noiseless, converged = _search(task, top, spread)
     # Under a kink the cost jumps where a feature enters, and is often least just there.
@@ -143,12 +143,12 @@ def _tune(goal: Goal, asked: Request) -> Fit:
     solved = solve(asked, with_prior(problem, tuned), infers=goal.criterion == "evidence")
     found = assess(solved, goal, noiseless)
     fit = solved.fit(given)
-    end = tuning_limits.end_of(factor, top, Static(prior.curved))
-    status, params, widening, noise = tuning_limits.conclude(
+    end = limits.end_of(factor, top, Static(prior.curved))
+    status, params, widening, noise = limits.conclude(
         fit.status, fit.params, prior.scale, found, end, noiseless, converged, goal, solved.fast
     )
     if goal.per_feature and goal.may_be_noiseless:
-        widening = tuning_limits.to_own_sizes(end, fit.coef, tuned, tuned.scale, widening)
+        widening = limits.to_own_sizes(end, fit.coef, tuned, tuned.scale, widening)
     likelihood = (
         likelihood.with_scale(noise, estimated=True) if goal.tunes_noise else fit.model.likelihood
     )
@@ -170,8 +170,8 @@ def _search(task: Task, top: Array, spread: Any) -> tuple[Array, Any, Array]:
         return _search_each(task, factor, top)
     if task.prior.curved:  # which has no limits at 0 and inf
         return factor, np.False_, converged
-    has_limit = smooth_tuning.has_flat_limit(task.problem, ends)
-    factor, noiseless = tuning_limits.at_ends(factor, ends, top, task.goal, has_limit)
+    has_limit = smooth.has_flat_limit(task.problem, ends)
+    factor, noiseless = limits.at_ends(factor, ends, top, task.goal, has_limit)
     return factor, noiseless, converged
 
 
@@ -182,7 +182,7 @@ def _search_each(task: Task, shared: Array, top: Array) -> tuple[Array, Any, Arr
     the cost could be a million times flatter for a useless feature than for a useful one.
     """
     start = jnp.full(len(task.unit), jnp.clip(shared, *STARTS))
-    width = smooth_tuning.narrowed(start, task.solved(start).point)
+    width = smooth.narrowed(start, task.solved(start).point)
     cost = jax.value_and_grad(lambda u: task.assessed(width * jnp.abs(jnp.sinh(u))).cost)
     first, limit = jnp.arcsinh(start / width), jnp.arcsinh(top / width)
     u, converged = quasi_newton.settle(cost, first, limit, PATIENCE)

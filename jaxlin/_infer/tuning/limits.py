@@ -6,9 +6,9 @@ import jax
 import numpy as np
 
 from jaxlin._fit.result import Fit
-from jaxlin._infer.criteria import CERTAIN, Goal
-from jaxlin._infer.line_search import FIRST
-from jaxlin._infer.smooth_tuning import tunable
+from jaxlin._infer.tuning.criteria import CERTAIN, Goal
+from jaxlin._infer.tuning.line_search import FIRST
+from jaxlin._infer.tuning.smooth import tunable
 from jaxlin._input.data import Input, telling
 from jaxlin._input.validity import readable
 from jaxlin._jax.pytree import Static

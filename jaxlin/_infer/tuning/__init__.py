@@ -1,0 +1,1 @@
+"""`tune`: its criteria, where it searches, the searches, and what it reports at a limit."""
