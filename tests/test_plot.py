@@ -691,3 +691,28 @@ def test_draws_beside_their_posterior_are_probabilities_too():
     assert_allclose(line(ax, "draw"), line(ax, "mode"))
     with pytest.raises(ValueError, match="features="):
         plot.regression(jl.fit(RIDGE, np.asarray(X), y), X.age, y)
+
+
+def test_a_second_call_keeps_the_names_of_the_first():
+    model = jl.Model(jl.gaussian())
+    ax = plot.coefficients({"both": jl.summary(model, X, y)})
+    plot.coefficients({"one": jl.summary(model, X[["age"]], y)}, ax=ax)
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["area", "age"]
+    assert_allclose(line(ax, "one")[0, 1], 1)
+    ax = plt.figure().gca()
+    for names in (["ridge", "lasso"], ["none", "ridge"]):
+        grid = jl.sweep(lambda prior: len(prior), {"prior": names}, static=["prior"])
+        plot.sweep_curve(grid, ax=ax, label=names[0])
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["ridge", "lasso", "none"]
+    assert_allclose(line(ax, "none"), [[0, 5], [2, 4]])
+
+
+@pytest.mark.parametrize(
+    "change", [{"prior": jl.laplace_prior(1 / 0.3)}, {"likelihood": jl.gaussian(2.0)}]
+)
+def test_each_model_converges_to_its_own_minimum(change, descent):
+    solver = jl.descent(optax.sgd(0.2), max_steps=9, tol=0, record=True)
+    fits = {"ridge": descent, "other": jl.fit(RIDGE.replace(**change), X, y, solver=solver)}
+    together = plot.convergence(fits)
+    for name, fit in fits.items():
+        assert_allclose(line(together, name), line(plot.convergence({name: fit}), name))

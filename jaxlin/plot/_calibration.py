@@ -34,7 +34,8 @@ def calibration(
     Args:
         result: A fit or a posterior, or a mapping from labels to these.
         X: Features, best held out, or a design.
-        y: Their labels, or for `binomial` their (successes, trials).
+        y: Their labels, or for `binomial` their (successes, trials). After a design, pass the
+            design, or its `y`, which codes each class by its position.
         bins: How many groups of equal size to sort the rows into. Rows with the same prediction
             stay together, so there may be fewer.
         weights: How many times each row counts, as in `fit`.

@@ -48,6 +48,13 @@ def next_color(ax: Axes) -> str:
     return min(COLORS, key=used.count)
 
 
+def places(axis: Any, names: Any) -> np.ndarray:
+    """Where names stand on an axis. Those that an earlier call put there keep their places."""
+    names = np.array(list(map(str, names)), object)
+    axis.update_units(names)
+    return np.asarray(axis.convert_units(names), float)
+
+
 def legend(ax: Axes, **options: Any) -> None:
     """A legend with each label once and the failures last, if anything has a label."""
     handles, labels = ax.get_legend_handles_labels()

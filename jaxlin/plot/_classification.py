@@ -41,7 +41,8 @@ def boundary(
     Args:
         result: A fit or a posterior. Bare `Params` give the sign rule, with no probabilities.
         X: The inputs, (n, 2).
-        y: Labels, (n,), or with K classes also rows of probabilities.
+        y: Labels, (n,), or with K classes also rows of probabilities. After a design, pass its
+            `y`, which codes each class by its position.
         features: The map from the inputs, as a plain array in the order of `X`, to the columns
             that were fitted. There is then no weight vector to draw.
         ax: Where to draw.

@@ -9,6 +9,7 @@ import numpy as np
 from jaxlin._fit.result import Fit
 from jaxlin._infer.printing import columns
 from jaxlin._infer.table import Summary
+from jaxlin._model.model import Model
 from jaxlin._warnings import warn
 from jaxlin.plot import _canvas as canvas
 from jaxlin.plot import _inputs as inputs
@@ -45,7 +46,7 @@ def coefficients(
     ax.axvline(0, color=canvas.GREY, linewidth=0.8)
     for k, (label, table) in enumerate(tables.items()):
         shift = 0.6 * (k + 0.5) / len(tables) - 0.3
-        rows = np.array([order.index(name) for name in terms[label]]) + shift
+        rows = canvas.places(ax.yaxis, map(canvas.literal, terms[label])) + shift
         estimate, lower, upper = (numbers[label][1][f] for f in ("estimate", "lower", "upper"))
         color, name = canvas.next_color(ax), canvas.with_failures(label, table.status)
         ax.plot(estimate, rows, "osD^v"[k % 5], color=color, markersize=4, label=name)
@@ -54,9 +55,8 @@ def coefficients(
         for row in rows[~bounded & np.isfinite(estimate)]:
             ax.axhline(row, color=color, linestyle=":", linewidth=1, label="undetermined")
     levels = " or ".join({f"{100 * float(table.level):.4g}%": 0 for table in tables.values()})
-    ax.set_yticks(range(len(order)), map(canvas.literal, order))
     ax.set(xlabel=f"coefficient, with {levels} interval", ylabel="feature")
-    ax.set_ylim(len(order) - 0.5, -0.5)
+    ax.set_ylim(len(ax.get_yticks()) - 0.5, -0.5)
     if ax.get_legend_handles_labels()[1] != ["estimate"]:
         canvas.legend(ax, ncols=2, **canvas.ABOVE)
     return ax
@@ -70,7 +70,7 @@ def convergence(
     Args:
         fits: A fit from `descent(..., record=True)`, or a mapping from labels to such fits.
         minimum: The objective at the optimum, with any unknown noise at 1. The default is the
-            least value seen under the same prior. If only one step came near it, the axis says
+            least value seen for the same model. If only one step came near it, the axis says
             so: the curve then bends down to that step, however far the minimum is.
         ax: Where to draw.
     """
@@ -82,7 +82,7 @@ def convergence(
     ax, floor = canvas.axes(ax), "least seen" if minimum is None else "minimum"
     ax.set_yscale("log")
     for name, one in named.items():
-        alike = [other for other in named if _has_same_prior(one, named[other])]
+        alike = [other for other in named if _is_same(one.model, named[other].model)]
         gap = _gaps(histories[name], [histories[other] for other in alike], minimum)
         closed = gap <= inputs.rounding(np.nanmin(histories[name], initial=np.inf), gap.dtype)
         if minimum is None and not one.ok and closed.sum() == 1:  # its gap is 0 by definition
@@ -95,9 +95,17 @@ def convergence(
     return ax
 
 
-def _has_same_prior(one: Fit, other: Fit) -> bool:
-    ours, theirs = (jax.tree.leaves(fit.model.prior) for fit in (one, other))
-    return len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
+def _is_same(one: Model, other: Model) -> bool:
+    """But for an estimated noise, which the objective takes as 1."""
+
+    def parts(model: Model) -> tuple[list, Any]:
+        likelihood = model.likelihood
+        given = {k: v for k, v in likelihood.hyper.items() if k not in likelihood.estimate}
+        values = jax.tree.leaves((model.prior, given))
+        return values, (type(model.prior), likelihood.density, model.intercept, len(values))
+
+    (ours, our_kind), (theirs, their_kind) = parts(one), parts(other)
+    return our_kind == their_kind and all(map(np.array_equal, ours, theirs))
 
 
 def _gaps(history: np.ndarray, alike: list[np.ndarray], minimum: Any) -> np.ndarray:

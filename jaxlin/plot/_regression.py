@@ -39,7 +39,7 @@ def regression(
             curve for each lane. A posterior adds bands for the mean and for a new observation.
             `Params` give their scores, or beside a fit go through its link.
         X: The input, (n, 1) or (n,).
-        y: Targets, (n,).
+        y: Targets, (n,), as they were fitted: for `log(y) ~ x`, the design's `y`.
         features: The map from the input, as (n, 1), to the columns that were fitted. The curves
             then end with the data, beyond which a spline or a logarithm may have no value.
         residuals: Join each point to the curve.

@@ -55,8 +55,9 @@ def sweep_curve(
         order = np.argsort(ticks)
         x, values, status = horizontal(ax, ticks[order], log), values[order], status[order]
     else:
-        x = np.arange(len(ticks))
-        ax.set_xticks(x, ticks)
+        x = canvas.places(ax.xaxis, ticks)
+        order = np.argsort(x)
+        x, values, status = x[order], values[order], status[order]
         _slant_if_crowded(ax)
     if ax.get_yscale() == "linear":
         values = _blown_up_as_infinite(values, status, axis=0)
