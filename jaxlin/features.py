@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxlin._input.arrays import as_dtype, check_key, numbers
+from jaxlin._input.arrays import as_dtype, check_key, converted, numbers
 from jaxlin._input.limits import check_count, check_size
 from jaxlin._input.tables import per_feature
 from jaxlin._jax.meshes import on_any_mesh
@@ -20,6 +20,7 @@ from jaxlin._jax.pytree import traced, whole_number
 from jaxlin._jax.stages import namespace
 from jaxlin._labels import Names, by_name, by_position, check_alignment, column_names
 from jaxlin._linalg.tolerances import tolerances
+from jaxlin._warnings import warn
 
 __all__ = ["Standardizer", "constant", "polynomial", "random_fourier", "standardizer"]
 
@@ -164,9 +165,14 @@ def standardizer(X: Any, *, weights: Any = None) -> Standardizer:
     if not traced(w):
         _check_rows(X if xp is np else None, np.asarray(w, float))
         if isinstance(given, jax.Array) and given.dtype.kind in "iu" and not traced(given):
-            as_dtype("X", np.asarray(given), X.dtype, np.asarray(w) > 0)
+            _check_integers(np.asarray(given)[np.asarray(w) > 0], X.dtype)
     w = xp.asarray(w, float if xp is np else xp.promote_types(X.dtype, np.float32))
     return Standardizer.tree_unflatten(labels, on_any_mesh(_moments, X, w))
+
+
+def _check_integers(X: np.ndarray, dtype: np.dtype) -> None:
+    if (rounding := converted(X, dtype)[1]) and rounding.ruinous.any():
+        warn(f"X's integers do not survive conversion to {dtype}. Pass np.asarray(X).")
 
 
 def _check_rows(X: np.ndarray | None, w: np.ndarray) -> None:

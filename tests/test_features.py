@@ -164,5 +164,5 @@ def test_a_standardizer_takes_values_whose_squares_float32_cannot_hold(unit):
 def test_a_standardizer_checks_jax_arrays_too():
     with pytest.raises(ValueError, match="at least 0"):
         features.standardizer(jax.numpy.arange(3.0), weights=[1, -1, 1])
-    with jax.enable_x64(False), pytest.raises(ValueError, match="does not survive"):
+    with jax.enable_x64(False), pytest.warns(UserWarning, match="do not survive"):
         features.standardizer(1_700_000_000 + jax.numpy.arange(60))

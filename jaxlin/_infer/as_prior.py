@@ -26,7 +26,8 @@ def as_prior(uncertainty: Uncertainty, mean: Params, model: Model) -> Correlated
         found = escalate(singular, found, _of_any_rank, uncertainty, mean, model)
     else:
         found = _of_any_rank(uncertainty, mean, model)
-    found = found.replace(with_intercept=np.full((), model.intercept, found.root.dtype))
+    end = np.full((), len(found.mean) * model.intercept, found.root.dtype)
+    found = found.replace(intercept_end=end)
     if not isinstance(model.prior, CorrelatedPrior):
         return found
     dtype = jax.dtypes.canonicalize_dtype(model.prior.root.dtype)

@@ -13,6 +13,7 @@ from jaxlin._model.model import estimates_noise
 from jaxlin._model.support import SUPPORTS
 from jaxlin._warnings import warn
 
+LONG_SUM = 1e-10  # the rounding of a total in float64, which unlike float32 has no compensation
 OTHER_ROWS = (
     "The two summaries are not of the same rows: their {} differ. Fit both models to the same y "
     'and weights. With missing="drop", first drop the rows that either formula would.'
@@ -87,10 +88,11 @@ def _compared(xp: Any, smaller: Summary, larger: Summary) -> tuple[Any, ...]:
     """The test, and whether: n agrees, y agrees, the larger is worse, and rounding blurs it."""
     n, dtype = larger.n, larger.n.dtype
     eps = max(np.finfo(table.n.dtype).eps for table in (smaller, larger))
-    same_n = abs(smaller.n - n) <= 4 * eps * n  # any looser, and float32 would miss a dropped row
+    summed = max(16 * eps, LONG_SUM)  # any looser, and float32 would miss a dropped row
+    same_n = abs(smaller.n - n) <= summed * n
     # Each column of y has its own units and origin.
     ours, theirs = (t._details.moments.reshape(*t.n.shape, 3, -1) for t in (smaller, larger))
-    allowed = 64 * eps * (theirs[..., 1:2, :] + abs(theirs[..., :1, :]))
+    allowed = 4 * summed * (theirs[..., 1:2, :] + abs(theirs[..., :1, :]))
     same_y = (abs(ours - theirs) <= allowed).all(axis=(-2, -1))
 
     df = xp.round(larger.dof + larger._hyper_count - smaller.dof - smaller._hyper_count)

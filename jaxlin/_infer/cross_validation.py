@@ -202,7 +202,8 @@ def _summary(
     loss = totals / sizes * jnp.where(valid, 1, jnp.nan)
     mean = sizes @ loss / sizes.sum()
     spare = len(folds) * distinct - sizes.sum()  # the total size, times one repeat's folds less 1
-    stderr = jnp.sqrt(sizes @ (loss - mean) ** 2 / jnp.where(spare > 0, spare, jnp.nan))
+    differ = spare > jnp.finfo(spare.dtype).eps ** 0.5 * distinct
+    stderr = jnp.sqrt(sizes @ (loss - mean) ** 2 / jnp.where(differ, spare, jnp.nan))
     valid &= jnp.all(statuses != int(Status.INVALID_INPUT))
     return loss, mean, stderr, jnp.where(valid, statuses.max(), int(Status.INVALID_INPUT))
 

@@ -48,6 +48,7 @@ def joint_tail(xp: Any, statistic: Any, df: Any, freedom: Any = None) -> Any:
     """The upper tail of χ² with `df` degrees of freedom, or of F with `df` and `freedom`."""
     if xp is not np:
         df, u = lax.stop_gradient((df, 0 if freedom is None else 2 / freedom))
-        return incomplete(xp.log(statistic * (1 if freedom is None else df) / 2), df / 2, u)[1]
+        x, zero = statistic * (1 if freedom is None else df) / 2, statistic == 0
+        return xp.where(zero, 1, incomplete(xp.log(xp.where(zero, 1, x)), df / 2, u)[1])
     x, special = np.asarray(statistic, float), _special(xp)
     return special.chdtrc(df, x) if freedom is None else special.fdtrc(df, freedom, x)

@@ -33,13 +33,18 @@ def group_codes(name: str, labels: Any, n: int, needed: Any = True) -> Any:
     if values.dtype.kind not in "OUST":
         _refuse_missing(name, (values != values).ravel() & needed)
         return np.unique(values.ravel(), return_inverse=True)[1]
-    plain = (v.value if isinstance(v, enum.Enum) else v for v in values.ravel().tolist())
+    plain = map(_sortable, values.ravel().tolist())
     cleaned = [v.strip() or None if isinstance(v, str) else v for v in plain]
     cleaned = [None if type(v).__name__ == "NAType" or v != v else v for v in cleaned]
     _refuse_missing(name, np.array([v is None for v in cleaned], bool) & needed)
     levels = sorted({v for v in cleaned if v is not None}, key=lambda v: (isinstance(v, str), v))
     code = {level: k for k, level in enumerate(levels)}
     return np.array([code.get(label, 0) for label in cleaned], np.intp)
+
+
+def _sortable(label: Any) -> Any:
+    unordered = isinstance(label, enum.Enum) and label.__lt__(label) is NotImplemented  # type: ignore[operator]
+    return label.value if unordered else label
 
 
 def _refuse_missing(name: str, missing: Any) -> None:

@@ -12,7 +12,7 @@ from jax.dtypes import canonicalize_dtype
 from jax.sharding import Mesh
 
 from jaxlin._extras import needs
-from jaxlin._input.arrays import as_dtype, numbers
+from jaxlin._input.arrays import numbers
 from jaxlin._input.limits import check_count
 from jaxlin._jax.pytree import pytree, static, whole_number
 from jaxlin._labels import index_names, unwrapped
@@ -36,7 +36,7 @@ class Sweep:
     _mapped: dict[str, Any]
     _looped: tuple[tuple[str, tuple], ...] = static()
     _order: tuple[str, ...] = static()
-    _rank: int | None = static(default=None)  # the most dimensions of any of the `values`
+    _rank: int | None = static(default=None)  # of the mapped axes, which `vmap` would raise
 
     @property
     def axes(self) -> dict[str, Any]:
@@ -51,7 +51,7 @@ class Sweep:
         """
         with needs("frames"):
             import pandas as pd
-        if self._rank is not None and _rank(self.values) > self._rank:
+        if self._rank is not None and _rank(self._mapped) > self._rank:
             raise ValueError(
                 "This holds several sweeps, as after vmap. Make that an axis of the sweep, or take "
                 "one with jax.tree.map(lambda a: a[i], sweeps)."
@@ -74,8 +74,8 @@ class Sweep:
         return pd.DataFrame(columns)
 
 
-def _rank(values: Any) -> int:
-    return max(map(np.ndim, jax.tree.leaves(values)), default=0)
+def _rank(axes: dict[str, Any]) -> int:
+    return sum(map(np.ndim, axes.values()))
 
 
 def _labels(axis: Any) -> np.ndarray:
@@ -152,7 +152,7 @@ def sweep(
         return jnp.moveaxis(joined, order, range(len(order)))
 
     values = jax.tree.map(join, *parts) if looped else parts[0]
-    return Sweep(values, mapped, tuple(looped.items()), tuple(axes), _rank(values))
+    return Sweep(values, mapped, tuple(looped.items()), tuple(axes), _rank(mapped))
 
 
 def _split(axes: Any, static: tuple[str, ...]) -> tuple[dict[str, Any], dict[str, tuple]]:
@@ -194,7 +194,12 @@ def _array(name: str, axis: Any) -> Any:
         raise TypeError(
             f"The axis {name!r} is no array of numbers. To loop over it, pass static=[{name!r}]."
         ) from error
-    if (values := unwrapped(given)) is not given:  # distinct integers must stay so
-        as_dtype(f"The axis {name!r}", given, canonicalize_dtype(float), None)
+    if (values := unwrapped(given)) is not given and (
+        len(np.unique(values.astype(canonicalize_dtype(float)))) < len(np.unique(given))
+    ):
+        raise ValueError(
+            f"The integers of the axis {name!r} are too large for JAX, and as floats some would be "
+            f"equal. Subtract the least, or pass static=[{name!r}]."
+        )
     # The result keeps it as labels, which must not change with the caller's array.
     return values.copy() if isinstance(values, np.ndarray) and values.ndim == 1 else values

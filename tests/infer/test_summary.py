@@ -160,3 +160,16 @@ def test_a_row_of_no_weight_needs_no_group_and_names_may_be_generated():
         table = jl.summary(model, X, y, weights=weights, groups=labels)
         assert_allclose(table.stderr.coef, expected.stderr.coef)
     assert table.test(name for name in table.names).df == 3
+
+
+def test_the_order_of_a_long_sum_is_no_difference_in_the_rows():
+    (X, y), model, weights = sample("binary", 20_000), jl.Model(jl.gaussian()), np.full(20_000, 0.1)
+    order = np.argsort(y)
+    smaller = jl.summary(model, X[order, :2], y[order], weights=weights)
+    assert jl.compare(smaller, jl.summary(model, X, y, weights=weights)).df == 1
+
+
+def test_a_p_value_is_level_at_the_estimate():
+    table = jl.summary(jl.Model(jl.gaussian()), *sample())
+    slope = jax.grad(lambda coef: table.test(lambda p: p.coef - coef).p_value)(table.fit.coef)
+    assert_allclose(slope, 0)

@@ -210,7 +210,7 @@ def test_static_axes_of_dates_and_of_dtypes_in_a_frame():
 
 def test_large_integers_neither_merge_nor_wrap_as_results():
     with jax.enable_x64(False):
-        with pytest.raises(ValueError, match="'time' does not survive conversion to float32"):
+        with pytest.raises(ValueError, match="'time' are too large for JAX"):
             jl.sweep(lambda time: time, {"time": 2**40 + np.arange(3)})
         grid = jl.sweep(lambda k: np.int64(2) ** k, {"k": [40]}, static=["k"])
     assert grid.values.tolist() == [2**40]

@@ -33,7 +33,7 @@ class CorrelatedPrior(Prior):
         axes: Orthonormal columns, (m, m).
         pinned: (m,), 1 for an axis with no variance, and else 0.
         flat: (m,), 1 for an axis with no precision, and else 0.
-        with_intercept: 1 if its last row is known to be an intercept's. At 0 its size decides.
+        intercept_end: m, if the last row is known to be an intercept's. Otherwise the size decides.
     """
 
     mean: Any
@@ -42,7 +42,7 @@ class CorrelatedPrior(Prior):
     pinned: Any
     flat: Any
     names: Names | None = static(default=None)
-    with_intercept: Any = None
+    intercept_end: Any = 0.0
 
     dense: ClassVar[bool] = True
 
@@ -104,7 +104,9 @@ class CorrelatedPrior(Prior):
                 f"intercept={intercept} its size must be {' or '.join(map(str, sizes))}. To try "
                 "many, use jax.vmap."
             )
-        known = not traced(self.with_intercept) and np.any(self.with_intercept)
+        known = not traced(self.intercept_end) and np.all(
+            np.asarray(self.intercept_end) == len(self.mean)
+        )
         if known and intercept and not self.covers_intercept(d, scores, intercept):
             raise ValueError(
                 f"The prior is the posterior of a model with fewer than {d} features, so a column "
@@ -255,7 +257,7 @@ def correlated_prior(
         )
     if not traced((matrix, prior)):
         _check_resolved(prior, np.diag(matrix), float(gap), eps, covariance is None)
-    return prior.replace(names=names, with_intercept=np.zeros((), prior.root.dtype))
+    return prior.replace(names=names, intercept_end=np.zeros((), prior.root.dtype))
 
 
 def _working_eps() -> float:
