@@ -1,9 +1,11 @@
 """Estimating hyperparameters with the coefficients: fits in turn with Newton steps on φ."""
 
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxlin._fit.driver import Plan, minimise
@@ -15,11 +17,12 @@ from jaxlin._jax.stages import stage
 from jaxlin._methods import hyper_newton
 from jaxlin._methods.hyper_newton import Search
 from jaxlin._methods.method import Solution, unsolved
+from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.status import Status, has_no_numbers, is_ok
 from jaxlin._problem import objective
 from jaxlin._problem.factoring import Point, frozen
 from jaxlin._problem.problem import Problem
-from jaxlin._problem.profile import at_phi, from_phi, joint
+from jaxlin._problem.profile import at_phi, from_phi, joint, marked
 
 
 def estimate(
@@ -43,9 +46,9 @@ def _at(problem: Problem, phi: Array) -> Problem:
 def _search(
     problem: Problem, methods: Static, start: Array | None, max_steps: Any, fast: Static
 ) -> tuple[Array, Solution]:
-    def alone(search: Search) -> Search:
+    def alone(held: np.ndarray, search: Search) -> Search:
         sums = joint(_at(problem, _trial(search, problem.valid)[0]), search.theta)
-        return hyper_newton.advance(problem, search, None, sums, None)
+        return hyper_newton.advance(problem, search, None, sums, None, held)
 
     def in_turn(state: tuple[Search, Solution]) -> tuple[Search, Solution]:
         search, before = state
@@ -58,9 +61,23 @@ def _search(
 
     first = unsolved(problem, start)
     search = hyper_newton.begin(problem, first.theta)
-    if not problem.likelihood.linked:  # first find the units of y
-        search = _again(search, while_loop(lambda search: search.running, alone, search))
+    for held in _held_at_first(problem.likelihood):
+        ended = while_loop(lambda search: search.running, functools.partial(alone, held), search)
+        search = _again(search, ended)
     return _concluded(problem, first, *while_loop(lambda s: s[0].running, in_turn, (search, first)))
+
+
+def _held_at_first(likelihood: Likelihood) -> list[np.ndarray]:
+    """What stays put in each search for the units of y, which comes before any fit.
+
+    In the wrong units every row is far out in a tail, where a shape could stand in for the scale.
+    """
+    if likelihood.linked:
+        return []
+    limits = marked(likelihood, likelihood.limits)
+    shapes = marked(likelihood, {*likelihood.positive} - {likelihood.noise}) | limits
+    apart = likelihood.noise in likelihood.estimate and (shapes != limits).any()
+    return [shapes, limits] if apart else [limits]
 
 
 @stage

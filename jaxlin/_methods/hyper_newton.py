@@ -19,6 +19,7 @@ from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods.method import BACKTRACK, Solution
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.status import Status, is_ok
+from jaxlin._model.support import SUPPORTS
 from jaxlin._problem.curvature import Curvature
 from jaxlin._problem.problem import Problem
 from jaxlin._problem.profile import Joint, marked, negligible, to_phi
@@ -68,9 +69,17 @@ def begin(problem: Problem, theta: Array) -> Search:
 
 @stage
 def advance(
-    problem: Problem, search: Search, fit: Solution | None, sums: Joint, curvature: Curvature | None
+    problem: Problem,
+    search: Search,
+    fit: Solution | None,
+    sums: Joint,
+    curvature: Curvature | None,
+    held: np.ndarray | None = None,
 ) -> Search:
-    """Accept the trial and plan a step from it, or go back. With no `fit`, θ stays where it is."""
+    """Accept the trial and plan a step from it, or go back.
+
+    With no `fit`, θ stays where it is, as do the places of φ that are then `held`.
+    """
     likelihood, tol, phi = problem.likelihood, tolerances(problem), search.trial
     theta, ok = (search.theta, True) if fit is None else (fit.theta, is_ok(fit.status))
     hessian, response, blur = sums.hessian, jnp.zeros_like(search.response), 0 * search.stride[0]
@@ -80,11 +89,12 @@ def advance(
         blur = jnp.fmin(BLUR * curvature.error, tol.half)
     positive = marked(likelihood, likelihood.positive)
 
-    slight = jnp.abs(sums.gradient) <= tol.eps**0.5 * problem.weight
+    weight = _telling_weight(problem, sums)
+    slight = jnp.abs(sums.gradient) <= tol.eps**0.5 * weight
     rising = -sums.gradient >= 0.9 * jnp.abs(jnp.diag(hessian))
-    at_limit = marked(likelihood, likelihood.limits) & ((slight & rising) | (fit is None))
+    at_limit = marked(likelihood, likelihood.limits) & slight & rising if held is None else held
     newton, convex, singular, log_det = _newton(likelihood, sums, hessian, ~at_limit, blur)
-    decrement = -sums.gradient @ newton / problem.weight
+    decrement = -sums.gradient @ newton / weight
     steady = newton * search.newton >= STEADY * search.newton**2 + jnp.finfo(phi.dtype).tiny
     settled = jnp.abs(log_det - search.log_det) < SETTLED
     stride, step = _stride(search, newton, positive, steady, ~settled & (decrement < CLOSE))
@@ -129,6 +139,13 @@ def advance(
     following = select(search.last, search._replace(running=jnp.bool_(False)), following)
     turns = search.turns + 1
     return following._replace(turns=turns, running=following.running & (turns < PATIENCE))
+
+
+def _telling_weight(problem: Problem, sums: Joint) -> Array:
+    """An outcome that is all but certain, as a rare count's 0 is, says nothing of φ."""
+    if SUPPORTS[problem.likelihood.support].continuous:
+        return problem.weight
+    return jnp.fmin(jnp.maximum(jnp.abs(sums.loss), 1), problem.weight)
 
 
 def _stride(

@@ -340,3 +340,32 @@ def test_the_units_may_be_in_a_hyperparameter_that_is_not_positive():
     own = jl.likelihood(student_on_the_log_scale, hyper=hyper, positive=["df"])
     found, expected = (jl.fit(jl.Model(made), X, y) for made in (own, jl.student_t(None, None)))
     assert_allclose(flat(found.params), flat(expected.params), atol=1e-6)
+
+
+@pytest.mark.parametrize("zeros", [1e4, 1e6, 1e8])
+def test_rare_clumped_counts_keep_their_size_in_float32(zeros):
+    y, weights = np.float32([[0, 1, 2, 3, 5, 10], [zeros, 40, 15, 10, 10, 5]])
+    mean = np.average(y, weights=np.float64(weights))
+
+    def cost(log_size):
+        size = np.exp(log_size)
+        return -weights @ stats.nbinom.logpmf(np.float64(y), size, size / (size + mean))
+
+    best = optimize.minimize_scalar(cost, bounds=(-20, 0)).x
+    result = jl.fit(NB, np.zeros((6, 0), np.float32), y, weights=weights)
+    assert_allclose(hyper(result)["size"], np.exp(best), rtol=1e-3)
+
+
+@pytest.mark.parametrize("unit", [1e-4, 1, 1e3, 1e7])
+def test_hubers_delta_and_scale_are_found_in_any_units(unit):
+    X, y = heavy()
+    model = jl.Model(jl.huber(None, None))
+
+    def cost(v):
+        log_prob = jl.huber(*np.exp(v[4:])).log_prob(with_constant(X) @ v[:4], y)
+        return -log_prob.sum()
+
+    result = jl.fit(model, X, unit * y)
+    logs = np.log([hyper(result)["delta"], hyper(result)["scale"] / unit])
+    best = optimize.minimize(cost, np.zeros(6), jac="3-point").x
+    assert_allclose(np.r_[flat(result.params) / unit, logs], best, atol=1e-4)
