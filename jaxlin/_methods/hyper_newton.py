@@ -7,7 +7,7 @@ and one of three takes the search past it.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -74,7 +74,7 @@ def advance(
     fit: Solution | None,
     sums: Joint,
     curvature: Curvature | None,
-    held: np.ndarray | None = None,
+    held: Array | np.ndarray | None = None,
 ) -> Search:
     """Accept the trial and plan a step from it, or go back.
 
@@ -185,7 +185,7 @@ def _is_futile(
 
 
 def _newton(
-    likelihood: Likelihood, sums: Joint, hessian: Array, moving: Array, blur: Array
+    likelihood: Likelihood, sums: Joint, hessian: Array, moving: Any, blur: Array
 ) -> tuple[Array, ...]:
     """`−|H|⁺ gradient`; whether `H` is semidefinite, and singular; and its log-determinant.
 
