@@ -47,7 +47,7 @@ def goodness(problem: Problem, fitted: Likelihood, theta: Array) -> Goodness:
     """`fitted` is the problem's likelihood, with any noise scale at its estimate."""
     rows, plain = problem.telling, undispersed(fitted)
     score = problem.each(objective.row_scores, theta)
-    n = rows.accurate_sum(jnp.ones_like(rows.weights))
+    n = weighted_sum(rows.weights, jnp.ones_like(rows.weights))
     y, seen = rows.masked(rows.y, 1), tamed(plain, rows, score)
 
     def total(values: Array | None) -> Array | None:
