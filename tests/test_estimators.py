@@ -229,7 +229,7 @@ def test_a_regressor_may_have_several_scores(intercept):
 
 def test_a_missing_category_or_time_is_not_a_value():
     labels = pa.array(["a", None, *"ab" * 29, "b"]).dictionary_encode()
-    times = np.where(np.arange(61) == 3, np.timedelta64("NaT"), np.arange(61).astype("m8[D]"))
+    times = np.where(np.arange(61) == 3, np.timedelta64("NaT", "D"), np.arange(61).astype("m8[D]"))
     line = Regressor().fit(X[:, :1], y)
     for call in (
         lambda: Classifier().fit(X, labels),
