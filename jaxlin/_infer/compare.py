@@ -92,7 +92,7 @@ def _compared(xp: Any, smaller: Summary, larger: Summary) -> tuple[Any, ...]:
     same_n = abs(smaller.n - n) <= summed * n
     # Each column of y has its own units and origin.
     ours, theirs = (t._details.moments.reshape(*t.n.shape, 3, -1) for t in (smaller, larger))
-    allowed = 4 * summed * (theirs[..., 1:2, :] + abs(theirs[..., :1, :]))
+    allowed = 4 * summed * theirs[..., 1:2, :] + 64 * eps * abs(theirs[..., :1, :])
     same_y = (abs(ours - theirs) <= allowed).all(axis=(-2, -1))
 
     df = xp.round(larger.dof + larger._hyper_count - smaller.dof - smaller._hyper_count)

@@ -173,3 +173,10 @@ def test_a_p_value_is_level_at_the_estimate():
     table = jl.summary(jl.Model(jl.gaussian()), *sample())
     slope = jax.grad(lambda coef: table.test(lambda p: p.coef - coef).p_value)(table.fit.coef)
     assert_allclose(slope, 0)
+
+
+def test_a_far_origin_does_not_hide_that_the_targets_differ():
+    (X, y), model = sample(), jl.Model(jl.gaussian())
+    smaller = jl.summary(model, X[:, :2], 1e9 + y + (np.arange(len(y)) == 0))
+    with pytest.raises(ValueError, match="targets differ"):
+        jl.compare(smaller, jl.summary(model, X, 1e9 + y))
