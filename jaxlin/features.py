@@ -165,13 +165,13 @@ def standardizer(X: Any, *, weights: Any = None) -> Standardizer:
     if not traced(w):
         _check_rows(X if xp is np else None, np.asarray(w, float))
         if isinstance(given, jax.Array) and given.dtype.kind in "iu" and not traced(given):
-            _check_integers(np.asarray(given)[np.asarray(w) > 0], X.dtype)
+            _check_integers(np.asarray(given), X.dtype, np.asarray(w) > 0)
     w = xp.asarray(w, float if xp is np else xp.promote_types(X.dtype, np.float32))
     return Standardizer.tree_unflatten(labels, on_any_mesh(_moments, X, w))
 
 
-def _check_integers(X: np.ndarray, dtype: np.dtype) -> None:
-    if (rounding := converted(X, dtype)[1]) and rounding.ruinous.any():
+def _check_integers(X: np.ndarray, dtype: np.dtype, live: np.ndarray) -> None:
+    if (rounding := converted(X, dtype, live)[1]) and rounding.ruinous.any():
         warn(f"X's integers do not survive conversion to {dtype}. Pass np.asarray(X).")
 
 

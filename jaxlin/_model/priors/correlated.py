@@ -104,10 +104,9 @@ class CorrelatedPrior(Prior):
                 f"intercept={intercept} its size must be {' or '.join(map(str, sizes))}. To try "
                 "many, use jax.vmap."
             )
-        known = not traced(self.intercept_end) and np.all(
-            np.asarray(self.intercept_end) == len(self.mean)
-        )
-        if known and intercept and not self.covers_intercept(d, scores, intercept):
+        if not intercept or self.covers_intercept(d, scores, intercept):
+            return
+        if not traced(end := self.intercept_end) and np.all(np.asarray(end) == len(self.mean)):
             raise ValueError(
                 f"The prior is the posterior of a model with fewer than {d} features, so a column "
                 "would get its intercept's prior. Encode every batch in the same way, as by one "
