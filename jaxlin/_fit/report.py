@@ -72,6 +72,11 @@ RAN_AWAY = (
     "the data are separable, and the criterion is best under the widest prior, so a scale ran to "
     "its limit and the coefficients are no estimate. Try the other criterion, or fix the scale."
 )
+NOTHING_LEFT = (
+    "with every tuned coefficient at the prior's mean the fit is already exact, as when y is "
+    "constant, so the noise and the prior's scale both run to 0. Check y, or give a noise scale, "
+    "as in gaussian(1.0)."
+)
 NO_TRIALS = "no row has any trials, so there is nothing to fit. Each must be (successes, trials)."
 NO_MINIMUM = (
     "no step was taken, and the objective does not curve upwards in every direction at the given "
@@ -103,8 +108,8 @@ def report(
     if worst != Status.CONVERGED and not (quiet and worst == Status.MAX_STEPS):
         share = f" in {np.sum(statuses == worst)} of {statuses.size} fits" if statuses.ndim else ""
         text = advice(worst, result, counts)
-        if tuned and worst == Status.SEPARABLE and _ran_away(model, result.model):
-            text = RAN_AWAY
+        if tuned:
+            text = _tuning_advice(worst, model, result.model) or text
         if table is not None:
             text = (
                 text + _far_advice(table) if telling(model.likelihood, table).any() else NO_TRIALS
@@ -167,6 +172,13 @@ def class_counts(table: Table, classes: int, held_out: Any = False) -> np.ndarra
     y, live = np.asarray(table.y), True if table.weights is None else np.asarray(table.weights) > 0
     members = y[:, None] == np.arange(classes) if y.ndim == 1 else y > 0
     return (np.ones(len(y)) * live * ~np.asarray(held_out)) @ members
+
+
+def _tuning_advice(status: Status, start: Model, tuned: Model) -> str | None:
+    if status == Status.SEPARABLE and _ran_away(start, tuned):
+        return RAN_AWAY
+    noise = tuned.likelihood.noise_scale if start.likelihood.estimates_noise else 1
+    return NOTHING_LEFT if status == Status.MAX_STEPS and readable(noise) and noise == 0 else None
 
 
 def _ran_away(*models: Any) -> bool:

@@ -10,8 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlin._linalg.roots import zero_of
-from jaxlin._model.families import student_t_tail
-from jaxlin._model.families.special.incomplete import incomplete
+from jaxlin._model.families.special.incomplete import incomplete, student_t_tail
 
 
 def _special(xp: Any) -> Any:

@@ -293,3 +293,11 @@ def test_an_empty_column_is_pruned():
     model = jl.Model(jl.gaussian(1.0), jl.gaussian_prior(np.array([1, 1, 1, 1, np.inf])))
     found = jl.tune(model, X * [1, 1, 1, 0, 1], y, per_feature=True)
     assert found.model.prior.scale[3:].tolist() == [0, np.inf]
+
+
+@pytest.mark.parametrize("criterion", ["evidence", "loo"])
+def test_a_constant_y_is_named_as_the_reason_that_nothing_can_be_tuned(criterion):
+    (X, y), model = sample(), jl.Model(jl.gaussian(), jl.gaussian_prior(1.0))
+    with pytest.warns(jl.FitWarning, match="y is constant"):
+        found = jl.tune(model, X, 0 * y + 3.1, criterion=criterion)
+    assert not found.ok and np.all(found.coef == 0)

@@ -6,7 +6,7 @@ from jaxlin._model.families.counts import negative_binomial, poisson
 from jaxlin._model.families.positive import gamma
 from jaxlin._model.families.quantiles import laplace, quantile
 from jaxlin._model.families.real import gaussian, weighted_gaussian
-from jaxlin._model.families.robust import huber, student_t, student_t_tail
+from jaxlin._model.families.robust import huber, student_t
 
 __all__ = [
     "bernoulli",
@@ -21,6 +21,5 @@ __all__ = [
     "probit",
     "quantile",
     "student_t",
-    "student_t_tail",
     "weighted_gaussian",
 ]

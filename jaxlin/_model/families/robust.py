@@ -7,7 +7,7 @@ from jax import Array, lax
 from jax.scipy.special import ndtr
 
 from jaxlin._model.families.declare import UNIT, additive
-from jaxlin._model.families.special.incomplete import incomplete
+from jaxlin._model.families.special.incomplete import student_t_tail
 from jaxlin._model.families.special.normal import ROOT_TWO_PI
 from jaxlin._model.families.special.partials import with_partials
 from jaxlin._model.families.special.series import log1p_remainder, stirling_error
@@ -84,12 +84,6 @@ def _student_t_cdf(score: Array, y: Array, df: Array, scale: Array) -> Array:
     t = (y - score) / scale
     tail = student_t_tail(t, df)
     return jnp.where(t < 0, tail, 1 - tail)
-
-
-def student_t_tail(t: Array, df: Array) -> Array:
-    """`P(T > |t|)`. `T²/2` is a gamma variable of shape ½, over one of mean 1 and shape `df/2`."""
-    size = jnp.where(t < 0, -t, t) + jnp.finfo(t.dtype).eps ** 2  # which keeps the slope at 0
-    return incomplete(2 * jnp.log(size / 2**0.5), 0.5, 2 / df)[1] / 2
 
 
 def huber(delta: Any = 1.345, scale: Any = UNIT) -> Likelihood:

@@ -41,6 +41,12 @@ def incomplete(log_x: Array, a: Any, u: Any) -> tuple[Array, Array]:
     return jnp.where(direction > 0, 1 - tail, tail), jnp.where(direction > 0, tail, 1 - tail)
 
 
+def student_t_tail(t: Array, df: Array) -> Array:
+    """`P(T > |t|)`. `T²/2` is a gamma variable of shape ½, over one of mean 1 and shape `df/2`."""
+    size = jnp.where(t < 0, -t, t) + jnp.finfo(t.dtype).eps ** 2  # which keeps the slope at 0
+    return incomplete(2 * jnp.log(size / 2**0.5), 0.5, 2 / df)[1] / 2
+
+
 def _tail(start: Array, a: Array, u: Array) -> tuple[Array, Array, Array]:
     """The path `start + direction · width · sinh(t)`, for `t` up to `end`, away from the mode.
 
