@@ -513,3 +513,81 @@ def test_a_gap_is_filled_from_its_neighbours_but_never_in_new_rows(term, missing
 def test_new_rows_may_hold_the_training_numbers_as_categories():
     d = design("y ~ C(z) + x + p", ROWS)
     assert_array_equal(d.transform(ROWS.astype("category").drop(columns="y")).X, d.X)
+
+
+@pytest.mark.parametrize(
+    "term", ["x > 1 & p", "p & x > 2", "x == 1 | p", "x > 1 & z < 5", "g == 'a' & h == 'u'"]
+)
+def test_comparisons_beside_and_or_need_their_brackets(term):
+    with pytest.raises(ValueError, match="each comparison needs brackets"):
+        design(f"y ~ I({term})", ROWS)
+
+
+def test_a_compared_conjunction_or_bit_mask_is_still_allowed():
+    assert_array_equal(column("y ~ I((p & q) == False)"), 1 - P * Q)
+    assert_array_equal(column("y ~ I((x.astype(int) & 2) > 0)"), X.astype(int) & 2 > 0)
+
+
+def test_codes_that_depend_on_the_levels_present_cannot_encode_new_rows():
+    rows = ROWS.assign(g=list("abbbba"))
+    train = design("y ~ I(g.astype('category').cat.codes)", rows)
+    with pytest.raises(ValueError, match="depends on the rows beside it"):
+        train.transform(rows[1:3])
+
+
+def test_a_dotted_name_is_a_column_before_it_is_an_attribute():
+    rows = ROWS.assign(**{"x.size": Z, "x.mean": 0, "Sepal.Length": X})
+    assert_allclose(column("y ~ I(x / x.size)", rows), X / Z)
+    assert_allclose(column("y ~ I(x - x.mean())", rows), X - X.mean())
+    assert_allclose(column("y ~ np.log(Sepal.Length / Sepal.Length.max())", rows), np.log(X / 7))
+
+
+@pytest.mark.parametrize("dtype", [object, "category"])
+def test_new_rows_whose_text_was_read_as_numbers_get_their_training_values(dtype):
+    rows = ROWS.assign(code=pd.Series(["0", "07", "1.5", "low", "mid", "high"], dtype=dtype))
+    read = pd.DataFrame({"code": [0, 7, 1.5]})
+    for formula in ("y ~ I(code != '0') + I(code == '07')", "y ~ C(code)"):
+        train = design(formula, rows)
+        assert_array_equal(train.transform(read).X, train.X[:3])
+        with pytest.raises(ValueError, match="held text in training"):
+            train.transform(read + 1)
+
+
+def test_new_rows_of_text_do_not_pass_for_categories_of_numbers():
+    train = design("y ~ I(x == 1)", ROWS.astype({"x": "category"}))
+    with pytest.raises(ValueError, match="held numbers in training"):
+        train.transform(pd.DataFrame({"x": ["1", "?"]}))
+
+
+def test_new_rows_may_be_cut_by_the_training_bins_and_no_others():
+    train = design("y ~ bin", ROWS.assign(bin=pd.qcut(X, 3)))
+    assert_array_equal(train.transform(pd.DataFrame({"bin": X})).X, train.X)
+    for other in (pd.qcut(Z, 3), X + 1):
+        with pytest.raises(ValueError, match="unseen categories"):
+            train.transform(pd.DataFrame({"bin": other}))
+
+
+def test_a_scaled_column_is_not_taken_for_the_frames_own():
+    train = design("y ~ x:2", ROWS)
+    assert train.names == ("x:2",) and np.array_equal(train.X[:, 0], 2 * X)
+    with pytest.raises(ValueError, match=r"design\.transform"):
+        jl.predict(jl.fit(jl.Model(jl.gaussian()), train), ROWS)
+
+
+def test_two_columns_in_c_and_rows_beyond_a_spline_say_what_to_write():
+    with pytest.raises(ValueError, match=r"C\(a\):C\(b\)"):
+        design("y ~ C(g, h)", ROWS)
+    beyond = pd.DataFrame({"x": [7.0, 9.0]})
+    with pytest.raises(ValueError, match="9 lies beyond the spline's bounds, 1 to 7"):
+        design("y ~ bs(x, df=4)", ROWS).transform(beyond)
+    end, clipped = design('y ~ bs(x, df=4, extrapolation="clip")', ROWS).transform(beyond).X
+    assert_array_equal(clipped, end)
+
+
+def test_a_table_names_the_positive_class_and_numbers_as_text_are_no_indicator():
+    rows = ROWS.assign(sold=np.where(Q, "Yes", "no"), dose=pd.Categorical(np.where(Q, "5", "10")))
+    line, sold = jl.Model(jl.gaussian()), design("sold ~ x", rows)
+    assert "1 for no, 0 for Yes" in str(jl.summary(line, sold))
+    assert "1 for" not in str(jl.summary(line, sold, rows.y))
+    with pytest.raises(ValueError, match="likelihood is for amounts"):
+        jl.fit(line, design("dose ~ x", rows))

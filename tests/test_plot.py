@@ -269,6 +269,11 @@ def test_a_lane_that_blows_up_does_not_set_the_scale():
     for along, expected in ((("rate", "momentum"), error), (("momentum", "rate"), error.T)):
         image = plot.sweep_heatmap(failing, error, along=along).images[0]
         assert_allclose(image.get_array().filled(0), expected * (expected < 10))
+    falling = jl.sweep(
+        lambda **_: {"status": int(jl.Status.MAX_STEPS)}, axes | {"rate": axes["rate"][::-1]}
+    )
+    image = plot.sweep_heatmap(falling, error[:, ::-1]).images[0]
+    assert_allclose(image.get_array().filled(0).T, (error * (error < 10))[:, ::-1])
     assert_allclose(plot.sweep_heatmap(failing, error, log=True).images[0].get_array(), error.T)
 
 

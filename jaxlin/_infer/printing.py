@@ -91,7 +91,10 @@ def _parts(table: "Summary") -> tuple[str, list[list[str]], list[str]]:
         [term, *(_cell(name, values[j]) for name, values in numbers.items())]
         for j, term in enumerate(terms)
     ]
-    return title, [header, *body], [*_statistics(table), *_errors(table), *_cautions(table), *note]
+    labels = table._style.labels
+    coding = [f"Response: 1 for {labels[1]}, 0 for {labels[0]}"] if labels else []
+    lines = [*coding, *_statistics(table), *_errors(table), *_cautions(table), *note]
+    return title, [header, *body], lines
 
 
 def _cell(column: str, value: float) -> str:

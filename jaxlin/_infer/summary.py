@@ -22,6 +22,7 @@ from jaxlin._infer.printing import PROPORTIONS, unsound_errors
 from jaxlin._infer.standard_errors import Errors, errors
 from jaxlin._infer.table import Details, Style, Summary
 from jaxlin._input.data import telling
+from jaxlin._input.designs import classes_of
 from jaxlin._input.groups import group_codes
 from jaxlin._input.padding import padded
 from jaxlin._input.tables import aligned
@@ -72,7 +73,7 @@ def summary(
     asked = request(model, X, y, weights, offset, solver, init)
     check_curvature(asked, "summary")
     check_level(level)
-    style = _style(asked, names, getattr(X, "classes", None), _kind(asked, sandwich, groups))
+    style = _style(asked, names, X, y, _kind(asked, sandwich, groups))
     if groups is not None:
         groups = _clusters(aligned(X, y=y, weights=weights, groups=groups)[-1], asked)
     elif style.sandwich and style.proportions:
@@ -98,7 +99,7 @@ def _kind(asked: Request, sandwich: Any, groups: Any) -> str | None:
     return sandwich
 
 
-def _style(asked: Request, names: Any, classes: Any, sandwich: str | None) -> Style:
+def _style(asked: Request, names: Any, X: Any, y: Any, sandwich: str | None) -> Style:
     given, scores = asked.input, asked.model.likelihood.scores
     if names is None:
         names = given.names or [f"x{j}" for j in range(given.d)]
@@ -108,9 +109,11 @@ def _style(asked: Request, names: Any, classes: Any, sandwich: str | None) -> St
         )
     place = {name: j for j, name in enumerate(given.names or ())}
     terms = tuple((term, tuple(place[c] for c in columns)) for term, columns in given.terms or ())
+    classes, labels = getattr(X, "classes", None), tuple(map(str, classes_of(X, y) or ()))
     classes = classes if isinstance(classes, tuple) and len(classes) == scores else range(scores)
     classes = tuple(map(str, classes)) * (scores > 1)
-    return Style(tuple(map(str, names)), terms, classes, sandwich, has_proportions(asked))
+    labels = labels if len(labels) == 2 and scores == 1 else ()
+    return Style(tuple(map(str, names)), terms, classes, sandwich, has_proportions(asked), labels)
 
 
 def _clusters(groups: Any, asked: Request) -> Any:

@@ -34,6 +34,7 @@ class Style:
     classes: tuple[str, ...] = static()
     sandwich: str | None = static()
     proportions: bool = static(default=False)  # see `has_proportions`
+    labels: tuple[str, ...] = static(default=())  # of a design's two classes, the negative first
 
 
 class Details(NamedTuple):

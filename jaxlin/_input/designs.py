@@ -1,6 +1,7 @@
 """What the verbs know of a formula: the arrays that it made, and what it said about them."""
 
 import json
+import re
 import zlib
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -24,6 +25,7 @@ class Schema(NamedTuple):
     contrasts: Names = ()  # the terms that leave a level to the intercept
 
 
+NUMBER = re.compile(r"[-+]?\d*\.?\d+")
 COUNTS = Schema(("successes", "trials"))
 RELEARNT = (
     "{this} learnt other statistics, levels or classes than {that}, so its numbers mean something "
@@ -104,7 +106,7 @@ def schema_of(X: Any) -> Schema | None:
     return X.schema if isinstance(X, Matrix) else None
 
 
-def _classes_of(X: Any, y: Any) -> tuple[Any, ...] | None:
+def classes_of(X: Any, y: Any) -> tuple[Any, ...] | None:
     """Those of the response, where a design supplies it."""
     return X.classes if y is None and isinstance(X, Encoded) else None
 
@@ -141,8 +143,8 @@ def check_not_design(name: str, value: Any) -> None:
 
 def check_measured(X: Any, y: Any) -> None:
     """For a likelihood of amounts: raise if the response would be the positions of classes."""
-    classes = _classes_of(X, y)
-    if not classes or (len(classes) == 2 and all(c in (0, 1) or c == str(c) for c in classes)):
+    classes = classes_of(X, y)
+    if not classes or (len(classes) == 2 and _are_no_amounts(classes)):
         return  # an indicator is an amount
     raise ValueError(
         f"The response is one of {len(classes)} classes, which begin {list(classes[:3])}, but the "
@@ -151,9 +153,15 @@ def check_measured(X: Any, y: Any) -> None:
     )
 
 
+def _are_no_amounts(classes: tuple[Any, ...]) -> bool:
+    """Whether they are 0 and 1, or words."""
+    words = all(isinstance(c, str) for c in classes) and not all(map(NUMBER.fullmatch, classes))
+    return words or all(c in (0, 1, "0", "1") for c in classes)
+
+
 def check_graded(X: Any, y: Any, scores: int) -> None:
     """With too few `scores` to treat the classes alike, a likelihood must go by their order."""
-    if (classes := _classes_of(X, y)) and scores < len(classes) - 1 and X._alphabetical:
+    if (classes := classes_of(X, y)) and scores < len(classes) - 1 and X._alphabetical:
         warn(
             f"The likelihood takes the response's classes as grades, but their order, {classes}, "
             "is only alphabetical. Declare it, as in C(y, levels=[...]) ~ x, or by an ordered "

@@ -27,14 +27,15 @@ def kind_of(values: Any) -> str:
     """Whether a value or a column is "boolean", "number", "text" or "other"."""
     if isinstance(getattr(values, "dtype", None), pd.CategoricalDtype):
         values = values.dtype.categories
-    found = pd.api.types.infer_dtype([values] if np.isscalar(values) else _flat(values))
+    found = _inferred(values)
     return (
         "number" if found in NUMBERS else {"boolean": found, "string": "text"}.get(found, "other")
     )
 
 
-def _flat(values: Any) -> Any:
-    return values if isinstance(values, pd.Series | pd.Index) else np.ravel(values)
+def _inferred(values: Any) -> str:
+    flat = values if isinstance(values, pd.Series | pd.Index) else np.ravel(values)
+    return pd.api.types.infer_dtype([values] if np.isscalar(values) else flat)
 
 
 def floats(values: Any, strict: bool) -> Any:
@@ -67,6 +68,12 @@ def operate(op: type[ast.operator], left: Any, right: Any, strict: bool) -> Any:
     if op in EXACT and _is_exact(left) and _is_exact(right):
         return EXACT[op](left, right)
     return ARITHMETIC[op](floats(left, strict), floats(right, strict))
+
+
+def check_brackets(left: Any, right: Any) -> None:
+    """For the sides of a `&` or `|` that is itself compared. Unlike R, Python does those first."""
+    if {_inferred(left), _inferred(right)} not in ({"boolean"}, {"integer"}):
+        raise ValueError("Beside & or |, each comparison needs brackets, as in (x > 1) & (z < 5).")
 
 
 def compare(op: type[ast.cmpop], left: Any, right: Any) -> Any:

@@ -71,9 +71,9 @@ def design(formula: str, frame: Any, *, missing: Missing = "raise", positive: An
     """Turn a formula and a data frame into the `X` and `y` of a linear model.
 
     Text and categorical columns become indicators against their first level that occurs: first as
-    declared, or else alphabetically. Spaces around text are ignored, and blank text is missing.
-    `transform` keeps the training statistics: those of `center`, `scale`, `poly` and the splines,
-    and those in plain Python, such as `I(x - x.mean())`.
+    declared, or else sorted, with capitals first. Spaces around text are ignored, and blank text is
+    missing. `transform` keeps the training statistics: those of `center`, `scale`, `poly` and the
+    splines, and those in plain Python, such as `I(x - x.mean())`.
 
     As in R, `offset(...)` is a term with no coefficient, `0 +` goes with `intercept=False`, and the
     response `cbind(successes, failures)` gives the (successes, trials) that `binomial` takes. The

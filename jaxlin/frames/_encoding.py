@@ -66,10 +66,16 @@ def factors_of(spec: Any) -> list[list[str]]:
 def terms_of(spec: Any) -> Terms:
     """Each term but the intercept, as it would be written, with the names of its columns."""
     return tuple(
-        (":".join(factor.expr for factor in part.term.factors), tuple(part.columns))
+        (":".join(factor.expr for factor in part.term.factors), _columns(part))
         for part in spec.structure
         if part.term.degree
     )
+
+
+def _columns(part: Any) -> tuple[str, ...]:
+    """`x:2` doubles a column, which formulaic still names `x`, as if a frame's would do for it."""
+    numbers = [f.expr for f in part.term.factors if f.eval_method is f.EvalMethod.LITERAL]
+    return tuple(":".join([name, *(n for n in numbers if n != "1")]) for name in part.columns)
 
 
 def contrasts_of(spec: Any) -> tuple[str, ...]:

@@ -8,7 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxlin.frames._arithmetic import ARITHMETIC, COMPARISONS, LOGIC, compare, floats, operate
+from jaxlin.frames._arithmetic import (
+    ARITHMETIC,
+    COMPARISONS,
+    LOGIC,
+    check_brackets,
+    compare,
+    floats,
+    operate,
+)
 from jaxlin.frames._functions import FUNCTIONS, call, hint
 from jaxlin.frames._methods import COMPARING, attribute
 from jaxlin.frames._spelling import as_integers, spells
@@ -38,6 +46,9 @@ class Evaluation:
 
     def compute(self, node: ast.expr) -> Any:
         value = self.value
+        for side in (node.left, *node.comparators) if isinstance(node, ast.Compare) else ():
+            if isinstance(side, ast.BinOp) and type(side.op) in LOGIC:
+                check_brackets(value(side.left), value(side.right))
         match node:
             case ast.BinOp(left, op, right) if type(op) in ARITHMETIC | LOGIC:
                 return operate(type(op), value(left), value(right), self.learning)

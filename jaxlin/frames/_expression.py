@@ -98,7 +98,8 @@ class Expression:
         """Whether some rows keep their values alone, and reversed and repeated. Ranks do not."""
         spaced = np.unique(np.linspace(0, len(data) - 1, PROBED_ROWS, dtype=int))
         gap = data[self.columns].isna().any(axis=1).to_numpy().argmax()
-        for rows in (*np.unique([0, gap, len(data) - 1])[:, None], spaced[::-1].repeat(2)):
+        other = (table.to_numpy() != table.to_numpy()[0]).any(axis=1).argmax()  # than the first
+        for rows in (*np.unique([0, gap, other, len(data) - 1])[:, None], spaced[::-1].repeat(2)):
             try:
                 alone = table_of(self.trial(self.tree, data.iloc[rows])).to_numpy()
             except ValueError:
@@ -181,10 +182,16 @@ class _Reader(ast.NodeTransformer):
             self.columns[node.id] = name
         return node
 
+    def visit_Attribute(self, node: ast.Attribute) -> Any:
+        """A dot may be part of a name, as in R's `Sepal.Length`."""
+        name = ast.unparse(node)
+        return self.quoted(name) if name in self.available else self.generic_visit(node)
+
     def visit_Call(self, node: ast.Call) -> ast.expr:
         if _called(node) == "Q" and node.args:
             return self.quoted(ast.literal_eval(node.args[0]))
-        node.func = node.func if _called(node) else self.visit(node.func)
+        if not _called(node):  # what is called is never a column
+            self.generic_visit(node.func)
         node.args = list(map(self.visit, node.args))
         node.keywords = list(map(self.visit, node.keywords))
         return node

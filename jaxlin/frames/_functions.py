@@ -24,6 +24,8 @@ FROM_R = {
 
 def categories(data: Any, contrasts: Any = None, *, levels: Any = None, **options: Any) -> Any:
     """Formulaic's `C`, but a whole number is the level 4, never 4.0, whatever its dtype."""
+    if isinstance(contrasts, pd.Series):
+        raise ValueError("C takes one column. To cross two, write C(a):C(b).")
     values = pd.Series(data)
     if values.dtype == "category":
         values = values.cat.remove_unused_categories()
@@ -66,6 +68,8 @@ def call(function: Callable, args: list, options: dict, state: dict, learning: b
     if learning and function is FUNCTIONS["bs"] and given.get("knots") is not None:
         options = given | {"knots": _knots(**given)}
         args = [options.pop("x")]
+    if function is FUNCTIONS["bs"] and state and "extrapolation" not in given:
+        _check_inside(x, state["lower_bound"], state["upper_bound"])
     if stateful:
         return function(*args, **options, _state=state)
     values = function(*args, **options)
@@ -83,6 +87,14 @@ def _knots(x: Any, knots: Any, lower_bound: Any = None, upper_bound: Any = None,
             "lower_bound and an upper_bound beyond them."
         )
     return sorted(knots)
+
+
+def _check_inside(x: Any, low: float, high: float) -> None:
+    if len(outside := np.asarray(x)[(x < low) | (x > high)]):
+        raise ValueError(
+            f"{outside[0]:g} lies beyond the spline's bounds, {low:g} to {high:g}. Make the design "
+            'with a wider lower_bound and upper_bound, or extrapolation="extend" or "clip".'
+        )
 
 
 def declared_levels(values: Any) -> Collection | None:

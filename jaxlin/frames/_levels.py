@@ -39,15 +39,41 @@ def with_times_of(values: pd.Series, dtype: Any) -> pd.Series:
 
 def as_trained(values: pd.Series, dtype: pd.CategoricalDtype) -> pd.Series:
     """New rows in the training categories. Any others follow those, which then have no order."""
-    values, known = values.astype(object), dtype.categories
+    known = dtype.categories
+    if isinstance(known, pd.IntervalIndex) and values.dtype.kind == "f":  # numbers, yet to be cut
+        values = pd.cut(values, known).astype(object).fillna(values)
+    values = values.astype(object)
     unseen = [v for v in values.dropna().unique() if v not in known]
     if unseen:
-        dtype = pd.CategoricalDtype([*known, *unseen])
+        dtype = pd.CategoricalDtype(_exact([*known, *unseen]))
     return pd.Series(pd.Categorical.from_codes(dtype.categories.get_indexer(values), dtype=dtype))
 
 
+def _exact(levels: list[Any]) -> pd.Index:
+    """An index of intervals would look up by overlap."""
+    index = pd.Index(levels)
+    return index.astype(object) if isinstance(index, pd.IntervalIndex) else index
+
+
+def spellings(values: pd.Series) -> dict[float, str]:
+    """How text spells the numbers among its values, where it has only one way for each."""
+    text = pd.Series([value for value in values.unique() if isinstance(value, str)], dtype=object)
+    numbers = pd.to_numeric(text, errors="coerce").dropna().drop_duplicates(keep=False)
+    return dict(zip(numbers, text[numbers.index], strict=True))
+
+
+def as_spelt(name: str, values: pd.Series, spelt: dict[float, str]) -> pd.Series:
+    """Numbers as the training text spelt them. A few rows of a CSV file may be read as numbers."""
+    if unknown := [value for value in values.dropna().unique() if value not in spelt]:
+        raise ValueError(
+            f"Column {name!r} held text in training, but now has unseen categories that are not "
+            f"text: {listed(pd.Series(unknown))}. Convert it to text, or recode those rows."
+        )
+    return values.astype(object).map(spelt).astype(object)
+
+
 def check_seen(name: str, values: pd.Series, levels: Iterable[Any]) -> None:
-    unseen = pd.Index(list(levels)).get_indexer(values) < 0
+    unseen = _exact(list(levels)).get_indexer(values) < 0
     if unseen.any():
         raise ValueError(
             f"{name!r} has unseen categories {listed(values[unseen])}; its levels are "

@@ -23,7 +23,7 @@ from jaxlin.frames._encoding import (
     terms_of,
 )
 from jaxlin.frames._expression import Expression, table_of
-from jaxlin.frames._levels import as_trained, check_seen, listed, with_times_of
+from jaxlin.frames._levels import as_spelt, as_trained, check_seen, listed, spellings, with_times_of
 from jaxlin.frames._response import Classes, classes_of, is_alphabetical, targets
 
 Missing = Literal["raise", "drop"]
@@ -34,6 +34,14 @@ class Arrays(NamedTuple):
     y: np.ndarray | None
     offset: np.ndarray | None
     rows: np.ndarray
+
+
+class Trained(NamedTuple):
+    """What a column was in the training rows."""
+
+    kind: str
+    dtype: Any
+    spelt: dict[float, str]  # see `spellings`
 
 
 @dataclass
@@ -47,7 +55,7 @@ class Recipe:
     spec: ModelSpec
     features: list[Expression]
     offsets: list[Expression]
-    trained: dict[str, tuple[bool, Any]] = field(default_factory=dict)  # numeric or not, and dtype
+    trained: dict[str, Trained] = field(default_factory=dict)
     classes: Classes | None = None
     alphabetical: bool = False
     no_rows: Arrays | None = None  # the training arrays' shapes and types
@@ -134,16 +142,21 @@ class Recipe:
 
     def conform(self, name: str, values: pd.Series, readers: list[Expression]) -> pd.Series:
         """Learn a column's type, or give it the type that it had in training."""
-        numeric = values.dtype != "category" and kind_of(values) in ("number", "boolean")
+        kind, numeric = kind_of(values), ("number", "boolean")
         if name not in self.trained:
             if not all(part.categorical for part in readers):
                 check_text(name, values)
-            self.trained[name] = numeric, values.dtype
+            self.trained[name] = Trained(
+                kind, values.dtype, spellings(values) if kind == "text" else {}
+            )
             return values
-        was_numeric, dtype = self.trained[name]
-        if was_numeric and not numeric and kind_of(values) in ("number", "boolean"):
+        was, dtype, spelt = self.trained[name]
+        was_numeric = was in numeric and dtype != "category"
+        if was == "text" and kind in numeric:
+            values = as_spelt(name, values, spelt)
+        elif was_numeric and values.dtype == "category" and kind in numeric:
             values = plain(name, nw.from_native(values.astype(object), series_only=True))
-        elif was_numeric and not numeric:
+        elif was in numeric and kind not in numeric and (was_numeric or values.notna().any()):
             raise ValueError(
                 f"Column {name!r} held numbers in training, but now holds text: "
                 f"{listed(values.dropna())}. Convert it to numbers."

@@ -161,6 +161,9 @@ def plane(result: Result, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     space.plot(*data.X.repeat(3, 0).T, ends.ravel(), color=canvas.ORANGE, lw=1, label=label)
     space.scatter(*data.X.T, data.y, color=canvas.INK, s=14)
     space.set(xlabel=data.names[0], ylabel=data.names[1], zlabel=data.target)
+    space.locator_params(nbins=5)
+    for axis in (space.xaxis, space.yaxis, space.zaxis):
+        axis.labelpad = 10  # in 3D a label does not make room for the ticks
     space.set_box_aspect(None, zoom=0.88)
     canvas.legend(space)
     return space

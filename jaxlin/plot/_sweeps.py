@@ -87,7 +87,10 @@ def sweep_heatmap(
     across, up = _chosen(sweep, along, 2)
     values, status, name = _table(sweep, value, [up, across])
     if not log:
-        values = _blown_up_as_infinite(_blown_up_as_infinite(values, status, 0), status, 1)
+        order = np.ix_(*(_ascending(_ticks(sweep.axes[label])) for label in (up, across)))
+        values = values.copy()
+        for axis in (0, 1):
+            values[order] = _blown_up_as_infinite(values[order], status[order], axis)
     median = np.ma.masked_invalid(canvas.quantiles(values, 0.5))
     if log and not np.any(median > 0):
         raise ValueError("No value is above 0, so none has a logarithm. Use log=False.")
@@ -111,6 +114,11 @@ def sweep_heatmap(
     _slant_if_crowded(ax)
     canvas.legend(ax, ncols=4, **canvas.ABOVE)
     return ax
+
+
+def _ascending(ticks: np.ndarray) -> np.ndarray:
+    """The order of an axis of numbers. Labels stay as they came."""
+    return np.argsort(ticks) if ticks.dtype.kind in "iuf" else np.arange(len(ticks))
 
 
 def _blown_up_as_infinite(values: np.ndarray, status: np.ndarray, axis: int) -> np.ndarray:
