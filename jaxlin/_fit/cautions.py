@@ -33,6 +33,7 @@ NO_CURVATURE = (
     "If nearly all rows are outliers, the objective has no curvature in some direction: give the "
     "likelihood a wider scale, or scale=None."
 )
+STRAIGHT = "In the straight tails of your own prior nothing holds dependent columns: drop those."
 TOO_FLAT = "If the prior is very wide, rounding hides its part: narrow it, or use float64."
 
 
@@ -51,11 +52,11 @@ def check_total_weight(total: Any, rows: Any) -> None:
         )
 
 
-def check_inferred(likelihood: Likelihood, status: Any, inferred: Any) -> None:
-    """A fit can be `ok` though what is inferred from its curvature is NaN."""
+def check_inferred(likelihood: Likelihood, curved: bool, status: Any, inferred: Any) -> None:
+    """What is inferred from an `ok` fit's curvature can be NaN. `curved` speaks of the prior."""
     if readable(status, inferred) and is_ok(np.asarray(status)) and np.isnan(inferred).any():
-        cause = TOO_FLAT if likelihood.quadratic else f"{NO_CURVATURE} {TOO_FLAT}"
-        warn(f"Some results are NaN, though the fit is sound. {cause}")
+        causes = [NO_CURVATURE] * (not likelihood.quadratic) + [STRAIGHT] * curved + [TOO_FLAT]
+        warn(f"Some results are NaN, though the fit is sound. {' '.join(causes)}")
 
 
 def check_scale(likelihood: Likelihood, table: Table, solution: Solution, infers: bool) -> None:

@@ -74,7 +74,8 @@ class Solved(NamedTuple):
     def vouched(self, inferred: Array) -> "Solved":
         """If the curvature has left `inferred` NaN, warn, or under `fast()` be `UNCERTIFIED`."""
         if not self.fast.value:
-            check_inferred(self.problem.likelihood, self.solution.status, inferred)
+            curved = self.problem.penalty.curved
+            check_inferred(self.problem.likelihood, curved, self.solution.status, inferred)
             return self
         status = placed(_unless_nan(self.solution.status, inferred))
         return self._replace(solution=self.solution._replace(status=status))

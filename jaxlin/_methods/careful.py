@@ -157,7 +157,7 @@ class Careful(Method):
         accepted = finite & (lower | (level & gentle) | (state.pure & small))
 
         forward = self._newton(problem, state._replace(theta=trial, value=value), sums, gradient)
-        following = select(accepted, forward, retreat(state, sums))
+        following = select(accepted, forward, retreat(state, _with_prior(penalty, state, sums)))
         separable = accepted & sums.evidence.separable
         converged = accepted & state.pure & small & forward.pure
         # A small step may yet have left a corner, or the last rows that held a direction.
@@ -181,7 +181,7 @@ class Careful(Method):
 
     def _newton(self, problem: Problem, state: State, sums: Sums, gradient: Array) -> State:
         """Newton's step with `|H|` for `H`, which always descends, plus a push off any saddle."""
-        prior = problem.penalty.hessian_in(state.theta.high, state.basis)
+        prior = _damped_prior(problem.penalty, state)
         whitening = whiten(sums.hessian + prior, self.space.live)
         basis = state.basis @ whitening.transform
         whitened = gradient @ basis
@@ -218,6 +218,23 @@ class Careful(Method):
             rank=self.space.live.sum(dtype=jnp.int32),
             squares=jnp.full_like(before.squares, jnp.nan),
         )
+
+
+def _damped_prior(penalty: Any, state: State) -> Array:
+    """Its Hessian in the state's basis. Damping the rows leaves their null space to the prior."""
+    theta, basis = state.theta.high, state.basis
+    if not penalty.curved:
+        return penalty.hessian_in(theta, basis)
+    own = penalty.curvatures(theta) + penalty.damping(theta, state.damping * state.unit**2)
+    return basis.T @ (own[:, None] * basis)
+
+
+def _with_prior(penalty: Any, state: State, sums: Sums) -> Sums:
+    """What damping resists has `moved` in the prior too, if that is damped."""
+    if not penalty.curved:
+        return sums
+    moved = penalty.stiffness(state.theta.high) @ (state.step * state.unit) ** 2
+    return sums._replace(moved=sums.moved + moved)
 
 
 def _is_settled(problem: Problem, state: State, sums: Sums) -> Array:

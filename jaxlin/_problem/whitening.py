@@ -19,6 +19,7 @@ from jaxlin._problem.space import Space, amplification, find_space
 
 WHITENING_PASSES = 6
 WHITE = 16  # a condition number that counts as whitened
+SWAMPED = 4  # a bound on the curvature's relative error, from which all of it may be rounding
 
 
 class Whitened(NamedTuple):
@@ -40,14 +41,17 @@ def _carefully(problem: Problem, theta: Array) -> Curvature:
     state = while_loop(
         lambda s: s.running, improve, Whitened(space.basis, log_det, no, np.int32(0), ~no)
     )
+    curvature = problem.total(own_curvatures, theta) * problem.likelihood.scores
+    error = 4 * tolerances(theta).eps * amplification(problem, state.basis, curvature)
     blank = jnp.where(state.white, 0, jnp.nan)
+    if problem.likelihood.robust or problem.penalty.curved:  # on a flat stretch, rounding whitens
+        blank = jnp.where(error < SWAMPED, blank, jnp.nan)
     basis, span, live = state.basis, space.basis, space.live
     if space.shifts is not None:
         basis, span = basis + space.shifts, span + space.shifts
         live |= jnp.any(space.shifts != 0, axis=0)
     dual = _dual(problem, theta, basis, span, space)
     spans_all = live.sum() == jnp.sum(~problem.penalty.pinned)
-    curvature = problem.total(own_curvatures, theta) * problem.likelihood.scores
     return Curvature(
         basis + blank,
         live.astype(theta.dtype),
@@ -56,7 +60,7 @@ def _carefully(problem: Problem, theta: Array) -> Curvature:
         dual,
         prior_variances(problem, reached(span, dual) & ~spans_all),
         space.undetermined,
-        error=4 * tolerances(theta).eps * amplification(problem, state.basis, curvature),
+        error,
     )
 
 

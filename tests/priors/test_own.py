@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.scipy.stats import cauchy, norm
+from jax.scipy.stats import beta, cauchy, logistic, norm
 from numpy.testing import assert_allclose
 from scipy import optimize
 from support import central_difference, flat, sample, with_constant
@@ -89,6 +89,59 @@ def test_a_start_on_a_saddle_moves_off_it():
 def test_a_kink_is_no_false_minimum():
     with pytest.warns(jl.FitWarning, match="MAX_STEPS"):
         jl.fit(jl.Model(jl.gaussian(1.0), jl.prior(lambda coef: -1e3 * jnp.abs(coef))), *sample())
+
+
+def straight_tails(coef, scale):
+    size = jnp.abs(coef / scale)
+    return -jnp.where(size < 1, size**2 / 2, size - 0.5)
+
+
+def nearly_straight(coef, scale):
+    return logistic.logpdf(coef, scale=scale)
+
+
+SLOPES = {straight_tails: lambda z: np.clip(z, -1, 1), nearly_straight: lambda z: np.tanh(z / 2)}
+
+
+@pytest.mark.parametrize(("dtype", "atol"), [(np.float64, 1e-7), (np.float32, 0.05)])
+@pytest.mark.parametrize("density", SLOPES)
+def test_straight_tails_share_out_dependent_columns_at_a_minimum(density, dtype, atol):
+    model = jl.Model(jl.gaussian(0.5), own(density, 0.1))
+    for seed in range(12):
+        X, y = sample(n=(60, 6)[seed % 2], d=7, seed=seed)
+        X, y = np.column_stack([X, X[:, 0] * (1 + seed % 3)]).astype(dtype), (10 * y).astype(dtype)
+        fit = jl.fit(model, X, y)
+        theta, Z = flat(fit.params).astype(float), with_constant(X)
+        prior = np.append(10 * SLOPES[density](10 * theta[:-1]), 0)
+        assert_allclose(4 * Z.T @ (y - Z @ theta), prior, atol=atol)
+
+
+def test_a_flat_stretch_of_the_prior_has_no_errors_or_derivatives():
+    X, y = sample()
+    X, y = np.column_stack([X, X[:, 0]]), y + 10 * X[:, 0]
+
+    def model(scale):
+        return jl.Model(jl.gaussian(0.5), own(straight_tails, scale))
+
+    with pytest.warns(UserWarning, match="straight tails"):
+        belief = jl.posterior(model(0.1), X, y)
+    assert belief.ok and np.isnan(belief.log_evidence) and np.isnan(belief.cov).all()
+    assert np.isnan(jax.grad(lambda scale: jl.fit(model(scale), X, y).coef[0])(0.1))
+
+
+def test_a_gradient_needs_no_density_beyond_the_coefficients():
+    X, y = sample()
+    start = jl.Params(np.full(3, 0.5), np.zeros(()))
+
+    def total(shape):
+        prior = own(within_a_unit, shape)
+        return jl.fit(jl.Model(jl.gaussian(1.0), prior), X, y, init=start).coef.sum()
+
+    assert_allclose(jax.grad(total)(2.5), central_difference(total, 2.5, 1.0), rtol=1e-6)
+
+
+def within_a_unit(coef, scale):
+    return beta.logpdf(coef, scale, scale)
 
 
 def test_bad_declarations():

@@ -118,3 +118,14 @@ def test_an_exact_fit_with_many_minimisers():
         with pytest.warns(jl.FitWarning, match="RANK_DEFICIENT"):
             found = jl.fit(jl.Model(jl.huber()), X, y)
         assert_allclose(found.coef, np.linalg.lstsq(X - X.mean(axis=0), y)[0], atol=1e-10)
+
+
+def test_rounding_does_not_pass_for_the_curvature_of_a_flat_stretch():
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(60, 4))
+        X = np.column_stack([X, X[:, 0] + (np.arange(60) < 2)])
+        y = np.append([20, -10], rng.normal(size=58))  # only these two tell those columns apart
+        with pytest.warns(UserWarning, match="no curvature"):
+            belief = jl.posterior(jl.Model(jl.huber(scale=0.5)), X, y)
+        assert belief.ok and np.isnan(belief.cov).all()

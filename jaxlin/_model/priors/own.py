@@ -8,12 +8,13 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxlin._jax.pytree import pytree, static
 from jaxlin._jax.stages import glue, stage
 from jaxlin._linalg.factor import Factor, cholesky
+from jaxlin._linalg.tolerances import tolerances
 from jaxlin._model.hyper import check_closure, check_hyper, hyperparameter, names_in, validity
 from jaxlin._model.penalty import Layout, Penalty
 from jaxlin._model.prior import Prior, as_floats
@@ -106,7 +107,8 @@ class SmoothPenalty(Penalty):
         return jnp.diag(jnp.sqrt(jnp.where((own > 0) & (own < jnp.inf), own, 1)) * self.applies)
 
     def value(self, theta: Array) -> Array:
-        densities = self.prior.each(jnp.where(self.applies, theta, 1))
+        possible = lax.stop_gradient(theta[self.applies.argmax()])  # no constant is sure to be
+        densities = self.prior.each(jnp.where(self.applies, theta, possible))
         return -jnp.where(self.applies, densities, 0).sum()
 
     def gradient(self, theta: Array) -> Array:
@@ -121,9 +123,23 @@ class SmoothPenalty(Penalty):
     def factor(self, theta: Array, hessian: Array) -> Factor:
         return cholesky(hessian + jnp.diag(self.curvatures(theta)), self.precision)
 
+    def stiffness(self, theta: Array) -> Array:
+        """A curvature to damp steps with, which a straight tail has too. There it is slope / θ."""
+        slope = self.gradient(theta)
+        return slope**2 / (1 + abs(slope * theta))
+
+    def damping(self, theta: Array, share: Array) -> Array:
+        """That `share` of the `stiffness`, and a little more where the penalty is straight."""
+        stiffness, own, tol = self.stiffness(theta), self.curvatures(theta), tolerances(theta)
+        rounding = 16 * tol.eps * self.gradient(theta) ** 2
+        straight = (-rounding <= own) & (own < tol.flat * stiffness)
+        return (share + tol.flat * straight) * stiffness
+
     def holds_over(self, theta: Array, step: Array, tolerance: float) -> Any:
-        before, after = self.curvatures(theta), self.curvatures(theta + step)
-        return jnp.all(abs(after - before) <= tolerance * (abs(before) + self.gradient(theta) ** 2))
+        """Two straight tails have the same curvature, so the step must be short too."""
+        before, after, slope = *map(self.curvatures, (theta, theta + step)), self.gradient(theta)
+        short = abs(slope * step) <= tolerance * (1 + abs(slope * theta))
+        return jnp.all(short & (abs(after - before) <= tolerance * (abs(before) + slope**2)))
 
 
 def prior(
@@ -134,7 +150,7 @@ def prior(
 ) -> OwnPrior:
     """Make a prior from the log-density of one coefficient. The intercept's prior is flat.
 
-    If it is not log-concave, a fit is a strict local minimum, found from zero or from `init`.
+    If it is not log-concave, a fit is a local minimum, found from zero or from `init`.
     Define the function once, outside any loop: a new function object compiles anew.
 
     Args:
