@@ -525,6 +525,7 @@ def test_comparisons_beside_and_or_need_their_brackets(term):
 
 def test_a_compared_conjunction_or_bit_mask_is_still_allowed():
     assert_array_equal(column("y ~ I((p & q) == False)"), 1 - P * Q)
+    assert_array_equal(column("y ~ I((p & k) == 1)", ROWS.assign(k=Q.astype(int))), P * Q)
     assert_array_equal(column("y ~ I((x.astype(int) & 2) > 0)"), X.astype(int) & 2 > 0)
 
 
@@ -549,8 +550,18 @@ def test_new_rows_whose_text_was_read_as_numbers_get_their_training_values(dtype
     for formula in ("y ~ I(code != '0') + I(code == '07')", "y ~ C(code)"):
         train = design(formula, rows)
         assert_array_equal(train.transform(read).X, train.X[:3])
-        with pytest.raises(ValueError, match="held text in training"):
-            train.transform(read + 1)
+    with pytest.raises(ValueError, match="unseen categories '1', '8', '2\\.5'"):
+        train.transform(read + 1)
+    assert design("y ~ I(code == 'low')", rows).transform(read + 1).X.sum() == 0
+
+
+def test_a_number_in_new_rows_matches_no_text_but_its_own():
+    long = 2**53 + 1
+    train = design("y ~ C(code)", ROWS.assign(code=[str(long), "1", "01", "0", "a", "a"]))
+    assert_array_equal(train.transform(pd.DataFrame({"code": [long]})).X, train.X[:1])
+    for value, message in ((long - 1, "unseen"), (False, "unseen"), (1, "could be '1' or '01'")):
+        with pytest.raises(ValueError, match=message):
+            train.transform(pd.DataFrame({"code": [value]}))
 
 
 def test_new_rows_of_text_do_not_pass_for_categories_of_numbers():

@@ -51,6 +51,10 @@ NARROW_SCALE = (
     "But first check the likelihood's scale. Far below the residuals it leaves no curvature: give "
     "a wider one or scale=None, or use laplace()."
 )
+PLATEAU = (
+    "But if your loss levels off, as Tukey's biweight does, all rows of some group may count as "
+    "outliers: widen its scale, or start from the fit of huber()."
+)
 TOO_STIFF = (
     "Check the prior too. Where it is millions of times narrower than the data in some "
     "directions, float32 loses the others: use float64 data, or widen it."
@@ -156,6 +160,8 @@ def advice(status: Status, result: Any, counts: Counts = None) -> str:
                 )
     if away := [name for name in likelihood.locations if np.isinf(likelihood.hyper[name]).any()]:
         return UNBOUNDED.format(" and ".join(away))
+    if likelihood.robust and not likelihood.log_concave and likelihood.scores == 1:
+        return f"{ADVICE[status]} {PLATEAU}"
     if likelihood.support == "classes" and counts is not None and not np.all(found := counts()):
         absent = np.flatnonzero((found.reshape(-1, likelihood.scores) == 0).any(axis=0))
         return (

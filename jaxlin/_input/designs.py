@@ -25,7 +25,7 @@ class Schema(NamedTuple):
     contrasts: Names = ()  # the terms that leave a level to the intercept
 
 
-NUMBER = re.compile(r"[-+]?\d*\.?\d+")
+NUMBER = re.compile(r"[-+]?\d*\.?\d+([eE][-+]?\d{1,3})?")
 COUNTS = Schema(("successes", "trials"))
 RELEARNT = (
     "{this} learnt other statistics, levels or classes than {that}, so its numbers mean something "

@@ -142,7 +142,8 @@ class Careful(Method):
 
         # Near the optimum the decrease drowns in rounding, but the slope still shows an overshoot.
         lower = value <= state.value + SUFFICIENT * state.slope
-        level = value <= state.value + tol.eps**0.5 * sums.magnitude
+        slack = 16 * tol.eps if penalty.curved else tol.half  # a slope could hide a prior's spike
+        level = value <= state.value + slack * sums.magnitude
         gentle = gradient @ state.step <= -0.8 * state.slope
         if sums.halfway is not None:  # a convex function rises by at most these slopes' mean
             middle = penalty.gradient(state.theta.high + state.step / 2) @ state.step

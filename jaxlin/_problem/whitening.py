@@ -1,6 +1,6 @@
 """The `Curvature` at any rank and conditioning, for where a fast factorisation is not sound."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,13 +13,14 @@ from jaxlin._linalg.factor import whiten
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._problem import objective
 from jaxlin._problem.curvature import Curvature
-from jaxlin._problem.local import own_curvatures
+from jaxlin._problem.local import diagonal, own_curvatures
 from jaxlin._problem.problem import Problem, over_rows
+from jaxlin._problem.rows import finite
 from jaxlin._problem.space import Space, amplification, find_space
 
 WHITENING_PASSES = 6
 WHITE = 16  # a condition number that counts as whitened
-SWAMPED = 4  # a bound on the curvature's relative error, from which all of it may be rounding
+SWAMPED = 0.25  # the rounding of the whitened rows, from which that may be all there is of them
 
 
 class Whitened(NamedTuple):
@@ -41,17 +42,14 @@ def _carefully(problem: Problem, theta: Array) -> Curvature:
     state = while_loop(
         lambda s: s.running, improve, Whitened(space.basis, log_det, no, np.int32(0), ~no)
     )
-    curvature = problem.total(own_curvatures, theta) * problem.likelihood.scores
-    error = 4 * tolerances(theta).eps * amplification(problem, state.basis, curvature)
-    blank = jnp.where(state.white, 0, jnp.nan)
-    if problem.likelihood.robust or problem.penalty.curved:  # on a flat stretch, rounding whitens
-        blank = jnp.where(error < SWAMPED, blank, jnp.nan)
+    blank = jnp.where(state.white & ~_is_flat(problem, theta, state.basis), 0, jnp.nan)
     basis, span, live = state.basis, space.basis, space.live
     if space.shifts is not None:
         basis, span = basis + space.shifts, span + space.shifts
         live |= jnp.any(space.shifts != 0, axis=0)
     dual = _dual(problem, theta, basis, span, space)
     spans_all = live.sum() == jnp.sum(~problem.penalty.pinned)
+    curvature = problem.total(own_curvatures, theta) * problem.likelihood.scores
     return Curvature(
         basis + blank,
         live.astype(theta.dtype),
@@ -60,11 +58,28 @@ def _carefully(problem: Problem, theta: Array) -> Curvature:
         dual,
         prior_variances(problem, reached(span, dual) & ~spans_all),
         space.undetermined,
-        error,
+        error=4 * tolerances(theta).eps * amplification(problem, state.basis, curvature),
     )
 
 
 careful_curvature = over_rows(_carefully, everything)
+
+
+def _is_flat(problem: Problem, theta: Array, basis: Array) -> Any:
+    """Whether `basis` has whitened only rounding, as it does along a flat stretch of minimisers."""
+    likelihood, penalty = problem.likelihood, cast(Any, problem.penalty)
+    if not (likelihood.robust or likelihood.may_vanish or penalty.curved):
+        return np.False_
+    sizes = problem.per_place(problem.column_max, 1) * jnp.sqrt(problem.total(_diagonal, theta))
+    flat = tolerances(theta).eps * jnp.linalg.norm(sizes[:, None] * basis) >= SWAMPED
+    return flat | (jnp.sum(penalty.damping(theta) @ basis**2) >= 1 if penalty.curved else False)
+
+
+def _diagonal(block: Problem, theta: Array) -> Array:
+    """That of `Zᵀ |h| Z`, with each column in units of its largest entry."""
+    rows, h = block.rows, jnp.abs(diagonal(objective.curvatures(block, theta)))
+    largest = jnp.append(block.column_max, jnp.ones(int(rows.intercept), h.dtype))
+    return (rows.masked(finite(rows.design / largest)).T ** 2 @ h).ravel()
 
 
 @stage

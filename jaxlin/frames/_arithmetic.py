@@ -72,8 +72,14 @@ def operate(op: type[ast.operator], left: Any, right: Any, strict: bool) -> Any:
 
 def check_brackets(left: Any, right: Any) -> None:
     """For the sides of a `&` or `|` that is itself compared. Unlike R, Python does those first."""
-    if {_inferred(left), _inferred(right)} not in ({"boolean"}, {"integer"}):
+    sides = left, right
+    if not (all(map(_are_flags, sides)) or {*map(_inferred, sides)} == {"integer"}):
         raise ValueError("Beside & or |, each comparison needs brackets, as in (x > 1) & (z < 5).")
+
+
+def _are_flags(values: Any) -> bool:
+    binary = isinstance(values, pd.Series) and values.dropna().isin([0, 1]).all()
+    return binary or kind_of(values) == "boolean"
 
 
 def compare(op: type[ast.cmpop], left: Any, right: Any) -> Any:

@@ -90,7 +90,8 @@ def _knots(x: Any, knots: Any, lower_bound: Any = None, upper_bound: Any = None,
 
 
 def _check_inside(x: Any, low: float, high: float) -> None:
-    if len(outside := np.asarray(x)[(x < low) | (x > high)]):
+    x = np.asarray(x)
+    if len(outside := x[(x < low) | (x > high)]):
         raise ValueError(
             f"{outside[0]:g} lies beyond the spline's bounds, {low:g} to {high:g}. Make the design "
             'with a wider lower_bound and upper_bound, or extrapolation="extend" or "clip".'

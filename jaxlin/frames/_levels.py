@@ -55,23 +55,6 @@ def _exact(levels: list[Any]) -> pd.Index:
     return index.astype(object) if isinstance(index, pd.IntervalIndex) else index
 
 
-def spellings(values: pd.Series) -> dict[float, str]:
-    """How text spells the numbers among its values, where it has only one way for each."""
-    text = pd.Series([value for value in values.unique() if isinstance(value, str)], dtype=object)
-    numbers = pd.to_numeric(text, errors="coerce").dropna().drop_duplicates(keep=False)
-    return dict(zip(numbers, text[numbers.index], strict=True))
-
-
-def as_spelt(name: str, values: pd.Series, spelt: dict[float, str]) -> pd.Series:
-    """Numbers as the training text spelt them. A few rows of a CSV file may be read as numbers."""
-    if unknown := [value for value in values.dropna().unique() if value not in spelt]:
-        raise ValueError(
-            f"Column {name!r} held text in training, but now has unseen categories that are not "
-            f"text: {listed(pd.Series(unknown))}. Convert it to text, or recode those rows."
-        )
-    return values.astype(object).map(spelt).astype(object)
-
-
 def check_seen(name: str, values: pd.Series, levels: Iterable[Any]) -> None:
     unseen = _exact(list(levels)).get_indexer(values) < 0
     if unseen.any():

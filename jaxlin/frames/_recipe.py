@@ -23,8 +23,9 @@ from jaxlin.frames._encoding import (
     terms_of,
 )
 from jaxlin.frames._expression import Expression, table_of
-from jaxlin.frames._levels import as_spelt, as_trained, check_seen, listed, spellings, with_times_of
+from jaxlin.frames._levels import as_trained, check_seen, listed, with_times_of
 from jaxlin.frames._response import Classes, classes_of, is_alphabetical, targets
+from jaxlin.frames._spelling import Spellings, as_spelt, spellings
 
 Missing = Literal["raise", "drop"]
 
@@ -41,7 +42,7 @@ class Trained(NamedTuple):
 
     kind: str
     dtype: Any
-    spelt: dict[float, str]  # see `spellings`
+    spelt: Spellings
 
 
 @dataclass

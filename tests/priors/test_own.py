@@ -129,6 +129,44 @@ def test_a_flat_stretch_of_the_prior_has_no_errors_or_derivatives():
     assert np.isnan(jax.grad(lambda scale: jl.fit(model(scale), X, y).coef[0])(0.1))
 
 
+def test_a_curvature_too_faint_to_resolve_gives_no_false_errors():
+    X, y = sample()
+    X, y = np.float32(np.column_stack([X, X[:, 0]])), np.float32(y + 4 * X[:, 0])
+    believe = jax.jit(
+        lambda s: jl.posterior(jl.Model(jl.gaussian(0.5), own(nearly_straight, s)), X, y)
+    )
+    for scale in np.float32([0.3, 0.15, 0.12, 0.1, 0.08]):
+        belief = believe(scale)
+        right = scale * np.cosh(belief.fit.coef[::3].mean() / 2 / scale)
+        found = np.sqrt(belief.cov[0, 0])
+        assert np.isclose(found, right, rtol=0.02) or (scale < 0.3 and np.isnan(found))
+
+
+def about_one(coef, scale):
+    return nearly_straight(coef - 1, scale)
+
+
+def test_a_prior_holds_every_coefficient_though_0_is_far_in_its_tail():
+    X, y = map(np.float32, sample(n=6, d=8))
+    fit = jl.fit(jl.Model(jl.gaussian(1.0), own(about_one, 0.03)), X, y)
+    assert fit.status == jl.Status.CONVERGED
+    pull = X.T @ (y - with_constant(X) @ flat(fit.params))
+    assert_allclose(pull, np.tanh((fit.coef - 1) / 0.06) / 0.03, atol=1e-3)
+
+
+def spike(coef, scale):
+    return jnp.log(jnp.log1p(2 / ((coef / scale) ** 2 + 0.01)))
+
+
+def test_steps_do_not_hop_to_and_fro_over_a_spike():
+    model = jl.Model(jl.huber(scale=0.5), own(spike, 0.01))
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(60, 8))
+        y = X @ rng.normal(size=8) * 3 + 0.5 * rng.standard_t(2, 60)
+        assert jl.fit(model, np.float32(X), np.float32(y)).ok
+
+
 def test_a_gradient_needs_no_density_beyond_the_coefficients():
     X, y = sample()
     start = jl.Params(np.full(3, 0.5), np.zeros(()))

@@ -1,6 +1,7 @@
 """Huber's loss with a corner far narrower than the residuals, as for prices at scale 1."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -129,3 +130,38 @@ def test_rounding_does_not_pass_for_the_curvature_of_a_flat_stretch():
         with pytest.warns(UserWarning, match="no curvature"):
             belief = jl.posterior(jl.Model(jl.huber(scale=0.5)), X, y)
         assert belief.ok and np.isnan(belief.cov).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_the_end_of_a_flat_stretch_has_no_curvature_either(dtype):
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        X = np.column_stack([rng.normal(size=(60, 3)), np.arange(60) < 2])
+        y = X[:, 0] + rng.normal(size=60) + rng.uniform(8, 40) * (np.arange(60) == 0)
+        y[5:9] += 30 * rng.normal(size=4)
+        with pytest.warns(UserWarning, match="no curvature"):
+            belief = jl.posterior(jl.Model(jl.huber(scale=1.0)), X.astype(dtype), y.astype(dtype))
+        assert belief.ok and np.isnan(belief.cov).all()
+
+
+def test_one_far_row_does_not_make_a_slight_curvature_count_as_rounding():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(5000, 3))
+    X[0, 0] = 1e5
+    X[:, 1] = X[:, 0] + 0.01 * X[:, 1]
+    X, y = np.float32(X), np.float32(X[:, 2] + rng.normal(size=5000))
+    belief = jl.posterior(jl.Model(jl.huber(scale=1.0)), X, y)
+    Z = with_constant(X)
+    inverse = np.linalg.inv(np.linalg.qr(Z[abs(y - Z @ flat(belief.fit.params)) < 1.345])[1])
+    assert_allclose(np.diag(belief.cov), np.sum(inverse**2, axis=1), rtol=1e-2)
+
+
+def biweight(score, y):
+    return 4 * (1 - jnp.minimum((y - score) ** 2 / 24, 1)) ** 3
+
+
+def test_a_group_on_a_plateau_is_named_as_a_cause():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=(60, 3)), np.arange(60) < 2])
+    with pytest.warns(jl.FitWarning, match="loss levels off"):
+        jl.fit(jl.Model(jl.likelihood(biweight)), X, np.append([20, -10], rng.normal(size=58)))

@@ -13,6 +13,8 @@ from jaxlin._model.families.special.partials import with_partials
 from jaxlin._model.families.special.series import log1p_remainder, stirling_error
 from jaxlin._model.likelihood import Likelihood
 
+ON_CORNER = 0.6  # the share of its digits to which a residual there is `delta`
+
 
 def student_t(df: Any = 4.0, scale: Any = UNIT) -> Likelihood:
     """Heavy-tailed noise. It is not log-concave, so a fit is a local optimum.
@@ -103,9 +105,11 @@ def huber(delta: Any = 1.345, scale: Any = UNIT) -> Likelihood:
 
 
 def _huber(score: Array, y: Array, delta: Array, scale: Array) -> Array:
+    """The corner itself has no curvature, or the end of a flat stretch would seem to have some."""
     r = (y - score) / scale
-    loss = jnp.where(jnp.abs(r) <= delta, r**2 / 2, delta * (jnp.abs(r) - delta / 2))
-    return _huber_saturated(y, delta, scale) - loss
+    inside = jnp.abs(r) < delta * (1 - jnp.finfo(r.dtype).eps ** ON_CORNER)
+    pull = jnp.where(inside, r, delta * lax.stop_gradient(jnp.clip(r / delta, -1, 1)))
+    return _huber_saturated(y, delta, scale) - pull * (r - pull / 2)
 
 
 def _huber_saturated(y: Array, delta: Array, scale: Array) -> Array:

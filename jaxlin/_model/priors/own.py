@@ -103,7 +103,7 @@ class SmoothPenalty(Penalty):
     @property
     def root(self) -> Array:
         """Only its pattern matters: it shows which places the prior determines."""
-        own = jnp.abs(self.curvatures(self.mean))
+        own = jnp.abs(self.curvatures(self.mean)) + self.stiffness(self.mean)
         return jnp.diag(jnp.sqrt(jnp.where((own > 0) & (own < jnp.inf), own, 1)) * self.applies)
 
     def value(self, theta: Array) -> Array:
@@ -128,7 +128,7 @@ class SmoothPenalty(Penalty):
         slope = self.gradient(theta)
         return slope**2 / (1 + abs(slope * theta))
 
-    def damping(self, theta: Array, share: Array) -> Array:
+    def damping(self, theta: Array, share: Array | float = 0) -> Array:
         """That `share` of the `stiffness`, and a little more where the penalty is straight."""
         stiffness, own, tol = self.stiffness(theta), self.curvatures(theta), tolerances(theta)
         rounding = 16 * tol.eps * self.gradient(theta) ** 2
