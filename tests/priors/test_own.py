@@ -154,6 +154,17 @@ def test_a_prior_holds_every_coefficient_though_0_is_far_in_its_tail():
     assert_allclose(pull, np.tanh((fit.coef - 1) / 0.06) / 0.03, atol=1e-3)
 
 
+def steep(coef, scale):
+    return -(coef - 1) / scale - jnp.exp((1 - coef) / scale)
+
+
+def test_a_slope_whose_square_overflows_is_descended():
+    X, y = sample(n=6, d=8)
+    model = jl.Model(jl.gaussian(1.0), own(steep, 0.015))
+    single = jl.fit(model, np.float32(X), np.float32(y))
+    assert_allclose(single.coef, jl.fit(model, X, y).coef, rtol=1e-5)
+
+
 def spike(coef, scale):
     return jnp.log(jnp.log1p(2 / ((coef / scale) ** 2 + 0.01)))
 

@@ -125,8 +125,8 @@ class SmoothPenalty(Penalty):
 
     def stiffness(self, theta: Array) -> Array:
         """A curvature to damp steps with, which a straight tail has too. There it is slope / θ."""
-        slope = self.gradient(theta)
-        return slope**2 / (1 + abs(slope * theta))
+        slope = jnp.minimum(abs(self.gradient(theta)), tolerances(theta).tame)
+        return slope**2 / (1 + slope * abs(theta))
 
     def damping(self, theta: Array, share: Array | float = 0) -> Array:
         """That `share` of the `stiffness`, and a little more where the penalty is straight."""
