@@ -22,7 +22,7 @@ from jaxlin._infer.printing import PROPORTIONS, unsound_errors
 from jaxlin._infer.standard_errors import Errors, errors
 from jaxlin._infer.table import Details, Style, Summary
 from jaxlin._input.data import telling
-from jaxlin._input.designs import classes_of
+from jaxlin._input.designs import supplied_classes
 from jaxlin._input.groups import group_codes
 from jaxlin._input.padding import padded
 from jaxlin._input.tables import aligned
@@ -109,7 +109,7 @@ def _style(asked: Request, names: Any, X: Any, y: Any, sandwich: str | None) -> 
         )
     place = {name: j for j, name in enumerate(given.names or ())}
     terms = tuple((term, tuple(place[c] for c in columns)) for term, columns in given.terms or ())
-    classes, labels = getattr(X, "classes", None), tuple(map(str, classes_of(X, y) or ()))
+    classes, labels = getattr(X, "classes", None), tuple(map(str, supplied_classes(X, y) or ()))
     classes = classes if isinstance(classes, tuple) and len(classes) == scores else range(scores)
     classes = tuple(map(str, classes)) * (scores > 1)
     labels = labels if len(labels) == 2 and scores == 1 else ()

@@ -106,7 +106,7 @@ def schema_of(X: Any) -> Schema | None:
     return X.schema if isinstance(X, Matrix) else None
 
 
-def classes_of(X: Any, y: Any) -> tuple[Any, ...] | None:
+def supplied_classes(X: Any, y: Any) -> tuple[Any, ...] | None:
     """Those of the response, where a design supplies it."""
     return X.classes if y is None and isinstance(X, Encoded) else None
 
@@ -143,7 +143,7 @@ def check_not_design(name: str, value: Any) -> None:
 
 def check_measured(X: Any, y: Any) -> None:
     """For a likelihood of amounts: raise if the response would be the positions of classes."""
-    classes = classes_of(X, y)
+    classes = supplied_classes(X, y)
     if not classes or (len(classes) == 2 and _are_no_amounts(classes)):
         return  # an indicator is an amount
     raise ValueError(
@@ -161,7 +161,7 @@ def _are_no_amounts(classes: tuple[Any, ...]) -> bool:
 
 def check_graded(X: Any, y: Any, scores: int) -> None:
     """With too few `scores` to treat the classes alike, a likelihood must go by their order."""
-    if (classes := classes_of(X, y)) and scores < len(classes) - 1 and X._alphabetical:
+    if (classes := supplied_classes(X, y)) and scores < len(classes) - 1 and X._alphabetical:
         warn(
             f"The likelihood takes the response's classes as grades, but their order, {classes}, "
             "is only alphabetical. Declare it, as in C(y, levels=[...]) ~ x, or by an ordered "

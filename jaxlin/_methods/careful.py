@@ -224,10 +224,11 @@ class Careful(Method):
 def _damped_prior(penalty: Any, state: State) -> Array:
     """Its Hessian in the state's basis. Damping the rows leaves their null space to the prior."""
     theta, basis = state.theta.high, state.basis
+    hessian = penalty.hessian_in(theta, basis)
     if not penalty.curved:
-        return penalty.hessian_in(theta, basis)
-    own = penalty.curvatures(theta) + penalty.damping(theta, state.damping * state.unit**2)
-    return basis.T @ (own[:, None] * basis)
+        return hessian
+    damping = penalty.damping(theta, state.damping * state.unit**2)
+    return hessian + basis.T @ (damping[:, None] * basis)
 
 
 def _with_prior(penalty: Any, state: State, sums: Sums) -> Sums:

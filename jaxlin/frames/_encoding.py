@@ -12,6 +12,7 @@ from jaxlin._input.designs import Terms
 from jaxlin._input.limits import check_count, check_size
 from jaxlin.frames._arithmetic import kind_of
 from jaxlin.frames._expression import table_of
+from jaxlin.frames._formula import is_literal
 from jaxlin.frames._functions import declared_levels
 from jaxlin.frames._levels import check_seen, listed
 
@@ -74,8 +75,8 @@ def terms_of(spec: Any) -> Terms:
 
 def _columns(part: Any) -> tuple[str, ...]:
     """`x:2` doubles a column, which formulaic still names `x`, as if a frame's would do for it."""
-    numbers = [f.expr for f in part.term.factors if f.eval_method is f.EvalMethod.LITERAL]
-    return tuple(":".join([name, *(n for n in numbers if n != "1")]) for name in part.columns)
+    numbers = [f.expr for f in part.term.factors if is_literal(f) and f.expr != "1"]
+    return tuple(":".join([name, *numbers]) for name in part.columns)
 
 
 def contrasts_of(spec: Any) -> tuple[str, ...]:

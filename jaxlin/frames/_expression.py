@@ -98,13 +98,14 @@ class Expression:
         """Whether some rows keep their values alone, and reversed and repeated. Ranks do not."""
         spaced = np.unique(np.linspace(0, len(data) - 1, PROBED_ROWS, dtype=int))
         gap = data[self.columns].isna().any(axis=1).to_numpy().argmax()
-        other = (table.to_numpy() != table.to_numpy()[0]).any(axis=1).argmax()  # than the first
+        values = table.to_numpy()
+        other = (values != values[0]).any(axis=1).argmax()  # than the first
         for rows in (*np.unique([0, gap, other, len(data) - 1])[:, None], spaced[::-1].repeat(2)):
             try:
                 alone = table_of(self.trial(self.tree, data.iloc[rows])).to_numpy()
             except ValueError:
                 return False
-            if not _same(alone, table.iloc[rows].to_numpy()):
+            if not _same(alone, values[rows]):
                 return False
         return True
 

@@ -28,7 +28,7 @@ def parse(formula: str, columns: Collection[str]) -> Parts:
     try:
         response = _response(formula, columns)
         terms = _terms(formula, columns, response)
-        factors = dict.fromkeys(f for term in terms for f in term.factors if not _literal(f))
+        factors = dict.fromkeys(f for term in terms for f in term.factors if not is_literal(f))
         parts = [Expression(factor, columns) for factor in factors]
     except (FormulaicError, SyntaxError) as error:
         raise ValueError(
@@ -40,7 +40,7 @@ def parse(formula: str, columns: Collection[str]) -> Parts:
     kept = []
     for term in terms:
         if not any(factor.expr in offsets for factor in term.factors):
-            kept.append(Term(f if _literal(f) else _lookup(f.expr) for f in term.factors))
+            kept.append(Term(f if is_literal(f) else _lookup(f.expr) for f in term.factors))
         elif len(term.factors) > 1:
             raise ValueError(f"An offset has no coefficient, so it cannot be part of {term}.")
     features = [part for part in parts if part.name not in offsets]
@@ -52,7 +52,7 @@ def _response(formula: str, columns: Collection[str]) -> Expression | None:
     if not isinstance(root, ASTNode) or root.operator.symbol != "~" or root.operator.arity != 2:
         return None
     left = next(iter(root.args))
-    if not isinstance(left, Token) or _literal(left.to_factor()):
+    if not isinstance(left, Token) or is_literal(left.to_factor()):
         raise ValueError(
             f"{formula!r} has several responses, or arithmetic outside I(...). Write I(a + b) for "
             "a sum, cbind(successes, failures) for binomial counts, or pair(a, b) for two columns."
@@ -70,7 +70,7 @@ def _terms(formula: str, columns: Collection[str], response: Expression | None) 
     return SimpleFormula(terms)
 
 
-def _literal(factor: Factor) -> bool:
+def is_literal(factor: Factor) -> bool:
     return factor.eval_method is Factor.EvalMethod.LITERAL
 
 
