@@ -7,7 +7,8 @@ import jax
 import numpy as np
 
 from jaxlin._jax.pytree import whole_number
-from jaxlin._model.hyper import check_closure, check_hyper, hyperparameter, names_in
+from jaxlin._model.closures import Signature, opened
+from jaxlin._model.hyper import check_hyper, hyperparameter, names_in
 from jaxlin._model.likelihood import Likelihood, RowFunction
 from jaxlin._model.support import SUPPORTS
 
@@ -78,7 +79,6 @@ def likelihood(
     """
     if not callable(log_prob):
         raise TypeError(f"log_prob must be a function of (score, y), not {log_prob!r}.")
-    check_closure(log_prob)
     targets, scores = whole_number("targets", targets), whole_number("scores", scores)
     _check_shapes(support, targets, scores, reference)
     values = {k: v if v is None else hyperparameter(k, v) for k, v in (hyper or {}).items()}
@@ -110,9 +110,19 @@ def likelihood(
         may_vanish=not quadratic,
     )
     check_hyper(values, made.positive, made.limits)
+    made = _opened(made)
     if quadratic and noise is None and len(made.estimate) == 1 and _is_a_deviation(made):
         return made.replace(noise=made.estimate[0])
     return made
+
+
+def _opened(made: Likelihood) -> Likelihood:
+    score, y = made.score_shape, made.target_shape
+    of_both = dict.fromkeys(("density", "cdf", "variance"), Signature((score, y)))
+    smoothed = Signature((score, y), ("width",))
+    return opened(
+        made, mean=Signature((score,)), saturated=Signature((y,)), smoothed=smoothed, **of_both
+    )
 
 
 def _check_shapes(support: str, targets: int, scores: int, reference: int | None) -> None:

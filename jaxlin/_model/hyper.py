@@ -1,6 +1,5 @@
 """Named hyperparameters, as likelihoods and priors hold and check them."""
 
-import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,8 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlin._jax.pytree import traced
-from jaxlin._jax.tracing import innermost, transformed
-from jaxlin._warnings import warn
 
 
 def hyperparameter(name: str, value: Any) -> Any:
@@ -53,18 +50,3 @@ def check_hyper(
             rule = "above 0" if name in limits else "finite and above 0"
             rule = rule if name in positive else "a number"
             raise ValueError(f"{whose}{name} must be {rule}, not {hyper[name]}.")
-
-
-def check_closure(log_prob: Any) -> None:
-    """A density is a key to compiled programs, so `vmap` and `grad` cannot reach into it."""
-    if not transformed():
-        return
-    held = [*getattr(log_prob, "args", ()), *getattr(log_prob, "keywords", {}).values()]
-    for cell in getattr(log_prob, "__closure__", None) or ():
-        with contextlib.suppress(ValueError):  # a name that is yet to be assigned
-            held += jax.tree.leaves(cell.cell_contents)
-    if any(innermost(value) is not value for value in held):
-        warn(
-            "log_prob closes over a value that vmap or grad varies, which they cannot follow into "
-            "a fit. Make it an argument of log_prob, and pass it in hyper={...}."
-        )

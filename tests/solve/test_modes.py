@@ -162,18 +162,6 @@ def test_a_scale_in_half_precision_is_only_a_number(dtype):
     assert_allclose(coef(scales[0]), expected[0])
 
 
-@pytest.mark.parametrize("transform", [jax.grad, jax.vmap])
-@pytest.mark.parametrize("declare", [jl.likelihood, jl.prior])
-def test_a_density_that_closes_over_a_varying_value_is_warned_of(declare, transform):
-    def made(scale):
-        declare(lambda value, *_: -((value / scale) ** 2))
-        return scale.sum()
-
-    with pytest.warns(UserWarning, match="pass it in hyper"):
-        transform(made)(SCALES)
-
-
-@pytest.mark.usefixtures("on_the_cpu")
 def test_lanes_take_their_svds_in_turn():
     """A batch of them deadlocks jaxlib 0.9 on one core."""
     fn = jax.vmap(lambda X, scale: evidence(scale, jl.gaussian(1.0), X))

@@ -15,7 +15,8 @@ from jaxlin._jax.pytree import pytree, static
 from jaxlin._jax.stages import glue, stage
 from jaxlin._linalg.factor import Factor, cholesky
 from jaxlin._linalg.tolerances import tolerances
-from jaxlin._model.hyper import check_closure, check_hyper, hyperparameter, names_in, validity
+from jaxlin._model.closures import Signature, opened
+from jaxlin._model.hyper import check_hyper, hyperparameter, names_in, validity
 from jaxlin._model.penalty import Layout, Penalty
 from jaxlin._model.prior import Prior, as_floats
 
@@ -169,8 +170,7 @@ def prior(
     """
     if not callable(log_prob):
         raise TypeError(f"log_prob must be a function of one coefficient, not {log_prob!r}.")
-    check_closure(log_prob)
     values = {name: hyperparameter(name, value) for name, value in (hyper or {}).items()}
     positive = names_in("positive", positive, values)
     check_hyper(values, positive, whose="The prior's ")
-    return OwnPrior(values, log_prob, positive)
+    return opened(OwnPrior(values, log_prob, positive), density=Signature(((),)))
