@@ -13,6 +13,7 @@ from jaxlin._fit.solve import Request, solve
 from jaxlin._fit.solvers import Direct, Solver
 from jaxlin._input.data import Data, read
 from jaxlin._jax.meshes import on_any_mesh
+from jaxlin._jax.stack import with_room
 from jaxlin._methods.descent import Descent
 from jaxlin._model.model import Model, Params, in_order
 from jaxlin._model.status import HasStatus
@@ -91,7 +92,7 @@ def verb(
     def run(model: Model, data: Data, solver: Solver, init: Params | None, *arrays: Any) -> Result:
         return core(Request(model, given.replace(data=data), solver, init), *arrays)
 
-    result = on_any_mesh(run, model, given.data, solver, init, *arrays)
+    result = with_room(on_any_mesh, run, model, given.data, solver, init, *arrays)
     quiet = isinstance(solver, Descent) and not solver.stops
     counts = functools.partial(class_counts, given.table, asked.model.likelihood.scores, folds)
     report(result, asked.model, given.table, quiet=quiet, tuned=tuned, counts=counts)

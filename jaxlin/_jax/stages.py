@@ -61,6 +61,21 @@ def stage(
     return cast(Function, call)
 
 
+def shared(fn: Function) -> Function:
+    """A stage of arrays alone. If lanes share them all, it runs as in a plain call.
+
+    Otherwise each `vmap` would trace it again, and compile its own copy.
+    """
+
+    def call(*args: Any) -> Any:
+        if building() or traced(args):
+            return fn(*args)
+        with jax.core.eval_context():
+            return fn(*args)
+
+    return cast(Function, call)
+
+
 def traced_once(fn: Function) -> Function:
     """`jax.jit(fn)` for use inside other programs. JAX would keep the trace of every shape."""
 

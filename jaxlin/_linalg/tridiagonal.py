@@ -3,7 +3,10 @@
 Unlike a spectrum, it can be had without waking OpenBLAS's threads: see `triangles`.
 """
 
+from typing import Any
+
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxlin._jax.meshes import varying_like
@@ -27,6 +30,11 @@ class Tridiagonal:
     diagonal: Array
     below: Array
     features: int = static()
+
+    @classmethod
+    def zeros_like(cls, gram: Any, features: int) -> "Tridiagonal":
+        basis: Any = np.zeros((len(gram), max(len(gram), SHORTEST)), gram.dtype)
+        return cls(basis, basis[0], basis[0], features)
 
     def solve(self, h: Array, precision: Array, v: Array) -> Array:
         """`(h·G + precision·I)⁻¹ v`, where an intercept has no prior."""

@@ -94,9 +94,7 @@ class LBFGS(Method):
         sizes, secants = Sizes.zeros(problem), Secants.empty(theta)
         lane = Lane(theta, zero, zero, secants, sizes, zero[0], none, no, no, problem.valid)
         lane = mapped_like(problem.valid & (theta[0] > 0), lane)
-        gram = jax.eval_shape(mean_gram, problem, self.centre, self.weights)
-        gram = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), gram)
-        return State(lane, gram, ~no, ~no, none, any_lane(problem.valid))
+        return State(lane, MeanGram.zeros(problem), ~no, ~no, none, any_lane(problem.valid))
 
     def renew(self, problem: Problem, state: State) -> State:
         def measured() -> MeanGram:

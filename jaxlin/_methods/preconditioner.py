@@ -5,14 +5,15 @@ own: a class's curvature comes from the rows near that class. About one common c
 far out in two directions a class, which are more than a few secants can mend.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxlin._jax.lanes import everything, lane_stage, pooled
-from jaxlin._jax.stages import stage
+from jaxlin._jax.stages import shared, stage
 from jaxlin._linalg.factor import cholesky
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._linalg.tridiagonal import Tridiagonal, tridiagonal
@@ -25,8 +26,14 @@ from jaxlin._problem.rows import Rows, finite
 class MeanGram(NamedTuple):
     """`G`, and its reduction if all features have one precision."""
 
-    matrix: Array
+    matrix: Any
     reduced: Tridiagonal | None
+
+    @classmethod
+    def zeros(cls, problem: Problem) -> "MeanGram":
+        d = len(problem.present)
+        matrix = np.zeros((d + problem.rows.intercept,) * 2, problem.dtype)
+        return cls(matrix, Tridiagonal.zeros_like(matrix, d) if problem.isotropic else None)
 
 
 def mean_gram(problem: Problem, centre: Array, weights: Array) -> MeanGram:
@@ -36,7 +43,7 @@ def mean_gram(problem: Problem, centre: Array, weights: Array) -> MeanGram:
     return MeanGram(matrix, _reduced(matrix, problem.present) if problem.isotropic else None)
 
 
-_reduced = lane_stage(tridiagonal, everything)
+_reduced = shared(lane_stage(tridiagonal, everything))
 
 
 @stage

@@ -11,7 +11,7 @@ from jax import Array, lax
 from jaxlin._input.data import Data
 from jaxlin._jax.derivatives import constant
 from jaxlin._jax.pytree import Static, traced
-from jaxlin._jax.stages import UNOPTIMISED, glue, stage
+from jaxlin._jax.stages import UNOPTIMISED, glue, shared, stage
 from jaxlin._linalg.gram import Gram
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.model import Model, estimates_noise
@@ -95,6 +95,7 @@ def _with_data(problem: Problem, data: Data) -> Problem:
 
 
 @constant
+@shared
 @stage
 def _columns(X: Array, weights: Array | None) -> tuple[Array, Columns]:
     anchor = statistics.anchor_row(X, weights)

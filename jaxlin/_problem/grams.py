@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlin._jax.lanes import everything, lane_stage
+from jaxlin._jax.stages import shared
 from jaxlin._linalg.gram import Gram, spectrum
 from jaxlin._problem.blocks import Blocks
 from jaxlin._problem.products import inner_products
@@ -34,8 +35,8 @@ def _kernel(rows: Rows) -> Array:
     return matrix + jnp.outer(root, root) * jnp.trace(matrix) / rows.weights.sum() / len(root)
 
 
-square, kernel = lane_stage(_square, everything), lane_stage(_kernel, everything)
-_spectrum = lane_stage(spectrum, everything)
+square, kernel = shared(lane_stage(_square, everything)), shared(lane_stage(_kernel, everything))
+_spectrum = shared(lane_stage(spectrum, everything))
 
 
 def diagonalised(matrix: Array, present: Any, wanted: bool) -> Gram:

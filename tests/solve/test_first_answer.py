@@ -169,3 +169,11 @@ def test_a_program_dies_with_its_optimiser():
     del optimizer
     gc.collect()
     assert alive() is None
+
+
+def test_a_sweep_reuses_the_passes_of_a_plain_call():
+    X, y = sample("real", 9000, 15)
+    jl.fit(ridge(1.0), X, y)
+    with compilations() as seen:
+        jax.vmap(lambda scale: jl.fit(ridge(scale), X, y).coef)(SCALES)
+    assert seen and not re.search("_columns|_square", " ".join(seen))
