@@ -15,6 +15,7 @@ from sklearn import datasets
 import jaxlin as jl
 
 PANEL = (4.6, 3.6)  # inches
+MLE_FIRST = (jl.plot.COLORS[1], jl.plot.COLORS[0], *jl.plot.COLORS[2:])  # as plot.study colours it
 
 
 class Report(NamedTuple):
@@ -39,6 +40,8 @@ def start(description: str | None, argv: Sequence[str] | None) -> argparse.Names
         help="folder for the CSV and the figure (default: results)",
     )
     options = parser.parse_args(argv)
+    if abs(options.seed) >= 2**63:
+        parser.error("--seed must fit in 64 bits")
     try:
         options.out.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -1,7 +1,8 @@
 """Do evidence, leave-one-out and k-fold cross-validation choose the same prior?
 
 Draws many small training sets from the diabetes and breast-cancer data. On each, every criterion
-picks a prior scale from one grid, and the remaining rows judge the choice.
+picks a prior scale from one grid, and the remaining rows judge the choice. Only ten features
+are used: on all thirty, labels are separable, and the evidence rises for ever with the scale.
 """
 
 from collections.abc import Sequence
@@ -25,8 +26,8 @@ from experiments._common import (
     start,
 )
 
-ROWS, REPEATS, FOLDS = 100, 20, 5
-SCALES = np.logspace(-1.6, 0.8, 19)
+ROWS, FEATURES, REPEATS, FOLDS = 100, 10, 20, 5
+SCALES = np.logspace(-1.6, 1.2, 22)
 CRITERIA = ("evidence", "leave-one-out", f"{FOLDS}-fold")
 TRUTH = "held-out rows"
 DIABETES_NOISE = 0.7  # in standard deviations of the target
@@ -34,7 +35,7 @@ DIABETES_NOISE = 0.7  # in standard deviations of the target
 
 def compare(likelihood: Any, X: Any, y: Any, key: Array) -> Any:
     """Each criterion as a loss per row, over repeats and scales."""
-    X, y = jnp.asarray(X.to_numpy()), jnp.asarray(y.to_numpy())
+    X, y = jnp.asarray(X.to_numpy()[:, :FEATURES]), jnp.asarray(y.to_numpy())
 
     def at(key: Array, scale: Array) -> dict[str, Array]:
         order_key, fold_key = jax.random.split(key)

@@ -15,7 +15,7 @@ import pandas as pd
 from jax import Array
 
 import jaxlin as jl
-from experiments._common import Report, finish, panels, printed, start, tick_each
+from experiments._common import MLE_FIRST, Report, finish, panels, printed, start, tick_each
 
 LEVEL, FEATURES, REPEATS = 0.9, 5, 400
 SIZES = np.array([10, 20, 40, 80, 160, 320])
@@ -65,9 +65,9 @@ def report(grids: dict[str, Any]) -> Report:
         ax.axhline(LEVEL, color="grey", linewidth=1)
         for j, name in enumerate(PRIORS):
             coverage = grid.values["coverage"][:, j, None]
-            jl.plot.sweep_curve(grid, coverage, along="size", label=name, ax=ax)
+            jl.plot.sweep_curve(grid, coverage, along="size", label=name, color=MLE_FIRST[j], ax=ax)
         if (missing := grid.values["no estimate"][:, 0, None]).any():
-            style = {"color": jl.plot.COLORS[0], "linestyle": ":", "marker": "x"}
+            style = {"color": MLE_FIRST[0], "linestyle": ":", "marker": "x"}
             jl.plot.sweep_curve(
                 grid, missing, along="size", label="share with no MLE", ax=ax, **style
             )

@@ -8,6 +8,7 @@ import argparse
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 
 import jax
@@ -59,7 +60,9 @@ def launch(options: argparse.Namespace) -> int:
     command += [f"--{name}={getattr(options, name)}" for name in shared]
     workers = [subprocess.Popen([*command, "--process", str(i)]) for i in range(options.processes)]
     try:
-        return max(abs(worker.wait(options.timeout)) for worker in workers)
+        while None in (codes := [worker.poll() for worker in workers]) and not any(codes):
+            time.sleep(0.1)
+        return int(any(codes))
     finally:
         for worker in workers:
             worker.kill()
@@ -75,7 +78,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--rows", type=_flags.count, default=100_000, help="rows in each process")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument(
-        "--timeout", type=_flags.count, default=120, help="seconds to wait for the others"
+        "--timeout", type=_flags.count, default=120, help="seconds to wait for the others to join"
     )
     options = parser.parse_args(argv)
     if options.coordinator is None:

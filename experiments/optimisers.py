@@ -2,6 +2,7 @@
 
 Fits ridge regression on two strongly correlated features of the diabetes data, with the exact
 solver, Newton's method, L-BFGS, and gradient descent, SGD and Adam at many learning rates.
+Where SGD ends is largely luck, so each rate shows its median run of many.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,7 +18,7 @@ from jax import Array
 import jaxlin as jl
 from experiments._common import Report, diabetes, finish, lane, panels, printed, start, status_name
 
-STEPS, BATCH = 600, 16
+STEPS, BATCH, SHUFFLES = 600, 16, 31
 RATES = np.logspace(-3, 0.6, 19)
 RESOLUTION = 1e-12  # gaps in the objective below this are rounding
 
@@ -40,19 +41,26 @@ def measure(seed: int) -> Runs:
     fit = partial(jl.fit, *problem())
     descent = partial(jl.descent, max_steps=STEPS, record=True)
 
-    def over_rates(optimizer: Callable[[Array], Any], **options: Any) -> Any:
-        return jl.sweep(
-            lambda rate: fit(solver=descent(optimizer(rate), **options)), {"rate": RATES}
-        )
+    def full_batch(optimizer: Callable[[Array], Any], rate: Array) -> jl.Fit:
+        return fit(solver=descent(optimizer(rate)))
 
+    def median_sgd(rate: Array) -> jl.Fit:
+        def run(key: Array) -> jl.Fit:
+            return fit(solver=descent(optax.sgd(rate), batch_size=BATCH, key=key))
+
+        runs = jax.vmap(run)(jax.random.split(jax.random.key(seed), SHUFFLES))
+        middle = jax.vmap(jl.objective(*problem()))(runs.params).argsort()[SHUFFLES // 2]
+        return jax.tree.map(lambda leaf: leaf[middle], runs)
+
+    at_a_rate: dict[str, Callable[..., jl.Fit]] = {
+        "gradient descent": partial(full_batch, optax.sgd),
+        "SGD": median_sgd,
+        "Adam": partial(full_batch, optax.adam),
+    }
     solvers = {"exact": jl.exact(), "Newton": jl.newton(), "L-BFGS": descent(optax.lbfgs())}
     return Runs(
         {name: fit(solver=solver) for name, solver in solvers.items()},
-        {
-            "gradient descent": over_rates(optax.sgd),
-            "SGD": over_rates(optax.sgd, batch_size=BATCH, key=jax.random.key(seed)),
-            "Adam": over_rates(optax.adam),
-        },
+        {name: jl.sweep(fn, {"rate": RATES}) for name, fn in at_a_rate.items()},
     )
 
 

@@ -15,7 +15,16 @@ from sklearn.datasets import load_digits
 from tqdm import tqdm
 
 import jaxlin as jl
-from experiments._common import Report, finish, panels, printed, start, status_name, tick_each
+from experiments._common import (
+    MLE_FIRST,
+    Report,
+    finish,
+    panels,
+    printed,
+    start,
+    status_name,
+    tick_each,
+)
 
 ROWS, CLASSES, LENGTHSCALE, BINS = 300, 10, 40.0, 10
 WIDTHS = (2, 4, 8, 16, 64, 256, 512)
@@ -82,7 +91,7 @@ def report(frame: pd.DataFrame) -> Report:
     for measure, ax in zip(("accuracy", "calibration error"), axes, strict=True):
         ax.axvspan(separable, WIDTHS[-1], color="0.92", label="separable: no MLE")
         ax.axvline(ROWS, color="grey", linewidth=1, linestyle=":", label="as wide as the rows")
-        for name, part, color in zip(("MLE", "MAP"), (mle, best), jl.plot.COLORS, strict=False):
+        for name, part, color in zip(("MLE", "MAP"), (mle, best), MLE_FIRST, strict=False):
             ax.plot(part.width, part[measure], "o-", markersize=4, color=color, label=name)
         ax.set(xscale="log", xlabel="random features", ylabel=f"held-out {measure}")
         tick_each(ax, WIDTHS)

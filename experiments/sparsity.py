@@ -14,7 +14,16 @@ import numpy as np
 from jax import Array
 
 import jaxlin as jl
-from experiments._common import Report, caption, finish, panels, printed, start, tick_each
+from experiments._common import (
+    MLE_FIRST,
+    Report,
+    caption,
+    finish,
+    panels,
+    printed,
+    start,
+    tick_each,
+)
 
 ROWS, FEATURES, SIGNAL, REPEATS = 60, 40, 2.0, 40
 ACTIVE = np.array([1, 2, 4, 8, 16, 28, 40])
@@ -43,8 +52,8 @@ def measure(seed: int) -> jl.Sweep:
 
 def report(grid: jl.Sweep) -> Report:
     figure, ax = panels(1, 1)
-    for name in ("MLE", *PRIORS):
-        jl.plot.sweep_curve(grid, name, along="active", label=name, ax=ax)
+    for name, color in zip(("MLE", *PRIORS), MLE_FIRST, strict=False):
+        jl.plot.sweep_curve(grid, name, along="active", label=name, color=color, ax=ax)
     ax.set(xlabel=f"features that matter, of {FEATURES}", ylabel="squared error", yscale="log")
     tick_each(ax, ACTIVE)
     caption(figure, f"Median and 10–90% band of {REPEATS} data sets")

@@ -69,7 +69,7 @@ def responses(
 def draw(name: str, seed: int, rows: int = ROWS) -> Problem:
     """One problem, padded to `rows` with rows of weight 0."""
     rng = np.random.default_rng([seed % 2**64, list(LOSSES).index(name)])
-    n = int(rng.choice([rows // 6, rows // 3, rows // 2, rows]))
+    n = max(int(rng.choice([rows // 6, rows // 3, rows // 2, rows])), 1)
     X, units = features(rng, n), 10 ** (rng.uniform(-3, 3, FEATURES) * rng.integers(2))
     offset = rng.normal(size=n) * (rng.random() < 0.3)
     coef = rng.normal(size=FEATURES) * 10 ** rng.uniform(-1, 0.3)

@@ -89,7 +89,10 @@ def test_boundary_and_calibration():
     bins = line(plot.calibration(fit, X, np.sign(y), bins=4), "fit")
     assert_allclose(bins.mean(axis=0), [jl.predict(fit, X).mean(), np.mean(y > 0)])
     failed = dataclasses.replace(fit, status=np.array(jl.Status.SEPARABLE))
-    assert "boundary (separable)" in legend(plot.boundary(failed, X, y > 0))
+    sides = plot.boundary(failed, X, y > 0)
+    assert "boundary (separable)" in legend(sides)
+    assert len(ax.figure.axes) == 2 and len(sides.figure.axes) == 1  # no scale of probabilities
+    assert_allclose(jl.score(fit, sides.collections[1].get_paths()[0].vertices), 0, atol=1e-3)
 
 
 @pytest.mark.parametrize("bins", [2, 3, 10, 100])
@@ -241,7 +244,7 @@ def test_sweeps_mark_failed_lanes():
     grid = jl.sweep(point, {"a": [1, 10, 100], "b": [1, 2, 3]})
     ax = plot.sweep_curve(grid, "product", along="a", label="median")
     assert_allclose(line(ax, "median"), [[1, 2], [10, 20], [100, 200]])
-    assert_allclose(line(ax, "max steps"), [[100, 200]])
+    assert_allclose(line(ax, "max steps in under half"), [[100, 200]])
     assert ax.get_xscale() == "log"
     ax = plot.sweep_heatmap(grid, "product")
     assert_allclose(ax.images[0].get_array(), grid.values["product"].T)
@@ -343,12 +346,13 @@ def test_a_surface_that_goes_lower_calls_its_minimum_local():
 
 def test_study_keeps_lanes_with_no_mle():
     error, status = np.arange(16.0).reshape(2, 2, 4), np.zeros((2, 2, 4), int)
-    status[0, 1, 1:] = jl.Status.SEPARABLE
+    status[0, 1, 1:] = status[0, 0, 0] = jl.Status.SEPARABLE
     cells = Cells(*[error] * 6, status)
     tuned = Cells(*(a[:, 0] for a in cells))
     study = Study(np.array([5, 50]), np.array([1, np.inf]), cells, tuned, "binary")
     ax = plot.study(study)
     assert_allclose(line(ax, "MLE, or widest margin"), [[5, 5.5], [50, 13.5]])
+    assert legend(ax)[-1] == "separable in under half"
     assert_allclose(line(ax, "separable"), [[5, 5.5]])
     assert_allclose(line(plot.study(study, by="scale"), "50 rows")[:, 1], [9.5, 13.5])
     assert [bar.get_height() for bar in plot.study_outcomes(study).containers[1]] == [0.75, 0]

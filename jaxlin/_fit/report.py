@@ -30,11 +30,12 @@ ADVICE = {
     Status.SEPARABLE: "the data are separable, wholly or in part, so the objective falls for ever "
     "as coefficients grow, and those returned are no estimate. Add a prior, such as "
     "gaussian_prior(1.0). No prior helps if a class has no rows, or y holds only zero counts.",
-    Status.MAX_STEPS: "the solver stopped short of a minimum. With descent, raise max_steps, "
-    "change the learning rate, or unless the prior has a kink set precondition=True. Otherwise try "
-    "64-bit mode, an init, or solver=newton(max_steps=1000). If the likelihood is your own, check "
-    "that it gives log p(y | score), not a loss, and takes (score, y) in that order. One with a "
-    "kink needs smoothed=.",
+    Status.MAX_STEPS: "the solver stopped short of a minimum. With descent, lower the learning "
+    "rate if the coefficients blew up, raise it or max_steps if they crawled, or unless the prior "
+    "has a kink set precondition=True. Otherwise try 64-bit mode, an init, or "
+    "solver=newton(max_steps=1000). If the likelihood is your own, check that it gives "
+    "log p(y | score), not a loss, and takes (score, y) in that order. One with a kink needs "
+    "smoothed=.",
     Status.DIVERGED: "the objective or the coefficients left the finite numbers. Lower the "
     "learning rate, rescale the data, or give an init at which the log-density is finite.",
     Status.INVALID_INPUT: "The input is invalid: a hyperparameter is NaN or out of range, init "

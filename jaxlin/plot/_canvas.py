@@ -15,6 +15,7 @@ with needs("plot"):
 # Okabe and Ito's palette.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 BLUE, ORANGE, GREEN = COLORS[:3]
+FEW = " in under half"  # of the repeats
 INK, GREY = "#222222", "#888888"
 FAILURES = {
     Status.SEPARABLE: "s",
@@ -59,7 +60,7 @@ def legend(ax: Axes, **options: Any) -> None:
     """A legend with each label once and the failures last, if anything has a label."""
     handles, labels = ax.get_legend_handles_labels()
     entries = dict(zip(labels, handles, strict=True))
-    order = sorted(entries, key=lambda label: label in map(describe, FAILURES))
+    order = sorted(entries, key=lambda label: label.removesuffix(FEW) in map(describe, FAILURES))
     if entries:
         ax.legend([entries[label] for label in order], order, fontsize="small", **options)
 
@@ -88,12 +89,20 @@ def with_failures(label: str, status: Any) -> str:
     return f"{label} ({share}{causes})"
 
 
-def mark_failures(ax: Axes, x: Any, y: Any, status: Any) -> None:
+def mark_repeats(ax: Axes, x: Any, y: Any, status: Any) -> None:
+    """Mark medians over the last axis of `status`: faintly where under half of it failed."""
+    worst, few = np.max(status, axis=-1), failed(status).mean(axis=-1) < 0.5
+    mark_failures(ax, x, y, np.where(few, Status.CONVERGED, worst))
+    mark_failures(ax, x, y, np.where(few, worst, Status.CONVERGED), few=True)
+
+
+def mark_failures(ax: Axes, x: Any, y: Any, status: Any, few: bool = False) -> None:
     """Ring each failed point with its status's marker. One with no value goes on the top edge."""
     x, y, status = np.broadcast_arrays(*np.atleast_1d(x, y, status))
-    style: dict[str, Any] = {"ls": "", "ms": 8, "mfc": "none", "mew": 0.9, "color": INK}
+    style: dict[str, Any] = {"ls": "", "ms": 8, "mfc": "none", "mew": 0.9}
+    style["color"] = GREY if few else INK
     for cause, marker in FAILURES.items():
-        style |= {"marker": marker, "label": describe(cause)}
+        style |= {"marker": marker, "label": describe(cause) + FEW * few}
         if (shown := (status == cause) & np.isfinite(y)).any():
             ax.plot(x[shown], y[shown], **style)
         if (lost := (status == cause) & ~np.isfinite(y)).any():
@@ -118,7 +127,7 @@ def spread_curve(ax: Axes, x: Any, values: Any, status: Any, **style: Any) -> No
     line.set(**style)
     if values.shape[1] > 1:
         ax.fill_between(x, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
-    mark_failures(ax, x, median, np.max(status, axis=1))
+    mark_repeats(ax, x, median, status)
 
 
 def padded(values: Any, count: int, margin: float = 0.08) -> np.ndarray:

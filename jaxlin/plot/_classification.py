@@ -9,6 +9,7 @@ import numpy as np
 from jaxlin._extras import needs
 from jaxlin._input.limits import check_size
 from jaxlin._labels import check_alignment
+from jaxlin._model.status import Status
 from jaxlin.plot import _canvas as canvas
 from jaxlin.plot import _inputs as inputs
 from jaxlin.plot._canvas import Axes
@@ -36,7 +37,8 @@ def boundary(
 ) -> Axes:
     """Labelled points on two inputs, with the decision boundary, weight vector and probabilities.
 
-    With K classes, each is shaded where it is the likeliest.
+    With K classes, each is shaded where it is the likeliest. A separable fit shows only its sides,
+    since its probabilities depend on where the solver stopped.
 
     Args:
         result: A fit or a posterior. Bare `Params` give the sign rule, with no probabilities.
@@ -84,6 +86,8 @@ def boundary(
         groups = _regions(ax, u, v, values, data.y)
     else:
         probable = fit is not None and fit.model.likelihood.mean is not None
+        if probable and status == Status.SEPARABLE:
+            values, probable = values - 0.5, False
         line = _two_sides(ax, u, v, values, probable)
         if line is not None and features is None:
             _weight_vector(ax, np.mean(line.vertices, axis=0), coef, np.ptp(grid, axis=0))

@@ -34,7 +34,7 @@ def study(
 
     A separable repeat has no MLE. Its error is that of the limit of MAP, the widest margin, and
     its loss and norm rank above every number. Its point is marked, and by size the share of such
-    repeats is shaded.
+    repeats is shaded. Under a prior, a repeat is separable only if it lacks a class.
 
     Args:
         result: The result of `mle_vs_map`.
@@ -80,7 +80,7 @@ def _by_size(ax: Axes, result: Study, measure: str) -> None:
         best = np.arange(len(sizes)), proper[np.nan_to_num(error, nan=np.inf).argmin(axis=1)]
         median = np.median(values[best], axis=-1)
         ax.plot(sizes, median, "--", color=canvas.GREEN, label="MAP, best in hindsight")
-        canvas.mark_failures(ax, sizes, median, status[best].max(axis=-1))
+        canvas.mark_repeats(ax, sizes, median, status[best])
     ticks = [t for p in range(9) for t in np.array([1, 2, 5]) * 10**p if sizes[0] <= t <= sizes[-1]]
     ticks = ticks if len(ticks) > 1 else list(sizes)
     ax.set_xticks(ticks, map(str, ticks))

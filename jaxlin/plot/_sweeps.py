@@ -103,7 +103,7 @@ def sweep_heatmap(
     ax.figure.colorbar(image, ax=ax, label=name)
     rows, columns = np.indices(median.shape)
     drawn = len(ax.lines)
-    canvas.mark_failures(ax, columns, rows, status.max(axis=-1))
+    canvas.mark_repeats(ax, columns, rows, status)
     for line in ax.lines[drawn:]:
         line.set_markerfacecolor("white")
     for side, label in ((ax.xaxis, across), (ax.yaxis, up)):
