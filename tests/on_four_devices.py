@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from numpy.testing import assert_allclose
+from scipy.special import expit
 from support import flat, largest_array, sample, sorted_ratings, with_constant
 
 import jaxlin as jl
@@ -83,6 +84,14 @@ def rows(kind):
     assert_allclose(streamed.coef, result.coef, rtol=1e-7)
     matrix = jl.target_weights(ridge, *shard(X), X[:2])
     assert_allclose(matrix, with_constant(X[:2]) @ np.linalg.pinv(with_constant(X)), atol=1e-12)
+
+    point, by_rows = jl.Params(np.ones(14), 0.0), shard(X, y)
+    with jax.set_mesh(mesh):
+        slope = jax.grad(jl.objective(logit, *by_rows))(point)
+    assert_allclose(slope.coef, X.T @ (expit(X.sum(axis=1)) - y), rtol=1e-9)
+    if kind == "Explicit":
+        grid = jl.sweep(lambda scale: shrunk(scale, *by_rows), {"scale": scales}, mesh=mesh)
+        assert_allclose(grid.values, path(scales, X, y), rtol=1e-6)
 
 
 def models():

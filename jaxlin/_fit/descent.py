@@ -31,6 +31,7 @@ from jaxlin._methods import descent
 from jaxlin._methods.careful import Careful
 from jaxlin._methods.descent import Descent, Setup
 from jaxlin._methods.method import Solution, unsolved
+from jaxlin._methods.starts import starting_at
 from jaxlin._model.model import Model, Params
 from jaxlin._model.prior import Prior
 from jaxlin._model.status import Status, is_ok
@@ -52,7 +53,7 @@ def descend(
     def pipeline(plain: Problem, problem: Problem, init: Any, prior: Any) -> Any:
         start = _start(plain, init)
         basis = preconditioner(problem, plain, start) if solver.precondition else None
-        reference, rule = _reference(problem, solver.tol) if solver.stops else (None, None)
+        reference, rule = _reference(problem, init, solver.tol) if solver.stops else (None, None)
         theta, run, path = _steps(solver)(plain, Setup(start, basis, rule), solver)
         solution = _ended(problem, plain, start, theta, run.steps)
         if reference is not None and rule is not None:
@@ -109,10 +110,21 @@ def _start(plain: Problem, init: Params | None) -> Array:
     return plain.penalty.held(zero if init is None else plain.coordinates.joined(init))
 
 
-def _reference(problem: Problem, tol: Array | None) -> tuple[Solution, StoppingRule]:
-    n, d = problem.rows.X.shape
-    methods = starts(problem, False) + plan(problem, DEFAULT, (n, d))
-    reference = minimise(problem, methods, None, MAX_STEPS)
+def _solved(problem: Problem, init: Params | None) -> Solution:
+    (n, d), started = problem.rows.X.shape, init is not None
+    methods = starts(problem, started) + plan(problem, DEFAULT, (n, d), started)
+    start = None if init is None else starting_at(problem, init)
+    return minimise(problem, methods, start, MAX_STEPS)
+
+
+def _reference(
+    problem: Problem, init: Params | None, tol: Array | None
+) -> tuple[Solution, StoppingRule]:
+    """A density of the user's may be 0 at the default start, and then only `init` serves."""
+    reference = _solved(problem, None)
+    if init is not None and (problem.penalty.curved or problem.likelihood.may_vanish):
+        failed = reference.status >= int(Status.MAX_STEPS)
+        reference = escalate(failed, reference, _solved, problem, init)
     point = Point.at(problem, reference)
     if problem.likelihood.smoothed is not None:
         point = point._replace(ok=np.bool_(False))

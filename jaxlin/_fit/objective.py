@@ -4,11 +4,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._input.data import Input, read
+from jaxlin._input.data import Data, Input, read
+from jaxlin._jax.meshes import is_explicit, on_any_mesh
 from jaxlin._jax.stages import stage
 from jaxlin._model.model import Model, Params, in_order
 from jaxlin._model.prior import Prior
@@ -38,14 +40,24 @@ def objective(
             "one, as in gaussian(1.0)."
         )
     model = in_order(model, given.names)
-    known = model.replace(likelihood=model.likelihood.replace(estimate=()))
-    problem = make_problem(known, given.data, plain=True)
+    model = model.replace(likelihood=model.likelihood.replace(estimate=()))
+    explicit = any(map(is_explicit, jax.tree.leaves(given.data)))
+    problem = None if explicit else make_problem(model, given.data, plain=True)
     return functools.partial(_checked_objective, problem, model, given)
 
 
-def _checked_objective(problem: Problem, model: Model, given: Input, params: Params) -> Array:
-    """Unlike a closure, it pickles."""
-    return objective_at(problem, model.prior, given.checked("params", params, model))
+def _checked_objective(
+    problem: Problem | None, model: Model, given: Input, params: Params
+) -> Array:
+    """Unlike a closure, it pickles. On an explicit mesh a kept `problem` would gather X."""
+    params = given.checked("params", params, model)
+    if problem is None:
+        return on_any_mesh(_from_the_data, model, given.data, params)
+    return objective_at(problem, model.prior, params)
+
+
+def _from_the_data(model: Model, data: Data, params: Params) -> Array:
+    return objective_at(make_problem(model, data, plain=True), model.prior, params)
 
 
 @stage

@@ -21,7 +21,7 @@ def preconditioner(problem: Problem, plain: Problem, start: Array) -> Array:
 
     An optimiser such as Adam depends on which basis, so no lane takes one from a shared spectrum.
     """
-    likelihood, theta = _as_least_squares(problem, _total_curvature(plain, start))
+    likelihood, theta = _as_least_squares(problem, start, _total_curvature(plain, start))
     rows = problem.rows.replace(y=problem.rows.offset, centre=_centre(problem))
     gram = problem.gram and problem.gram._replace(spectrum=None)
     squares = problem.replace(likelihood=likelihood, rows=rows, gram=gram)
@@ -53,12 +53,16 @@ def _total_curvature(problem: Problem, theta: Array) -> Array:
 
 
 @stage
-def _as_least_squares(problem: Problem, total: Array) -> tuple[Any, Array]:
+def _as_least_squares(problem: Problem, start: Array, total: Array) -> tuple[Any, Array]:
+    """Also where to take the prior's curvature: at its centre, unless its density is 0 there."""
     scores = problem.likelihood.scores
     h = total / problem.weight / scores
     hyper = {"h": jnp.where(h > 0, h, 1)}
     squares = declare(_squares, hyper=hyper, quadratic=True, scores=scores, targets=scores)
-    return squares, problem.penalty.mean
+    centre = problem.penalty.mean
+    if problem.penalty.curved:
+        centre = jnp.where(jnp.isfinite(problem.penalty.value(centre)), centre, start)
+    return squares, centre
 
 
 @stage

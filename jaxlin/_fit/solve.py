@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 
 from jaxlin._fit.cautions import check_far_entry, check_inferred, check_scale
@@ -16,8 +15,9 @@ from jaxlin._fit.result import Fit, History, package
 from jaxlin._fit.solvers import Direct, Solver, is_fast
 from jaxlin._input.data import Input
 from jaxlin._jax.pytree import Static, placed
-from jaxlin._jax.stages import glue, stage
+from jaxlin._jax.stages import glue
 from jaxlin._methods.method import Solution
+from jaxlin._methods.starts import starting_at
 from jaxlin._model.model import Model, Params, estimates_noise
 from jaxlin._model.status import Status, is_ok
 from jaxlin._problem.assemble import make_problem
@@ -118,7 +118,7 @@ def solve_problem(
     problem: Problem, solver: Direct, shape: tuple[int, int], init: Params | None = None
 ) -> Solved:
     """`shape` is (n, d) without padding."""
-    start = None if init is None else _start(problem, init)
+    start = None if init is None else starting_at(problem, init)
     first = starts(problem, started=init is not None)
     methods = plan(problem, solver, shape, started=init is not None)
     fast = Static(is_fast(solver))
@@ -130,9 +130,3 @@ def solve_problem(
         estimates, solution = estimate(problem, methods, start, solver.max_steps, fast)
         problem = problem.replace(likelihood=problem.likelihood.with_hyper(estimates))
     return Solved(problem, solution, fast).differentiable()
-
-
-@stage
-def _start(problem: Problem, init: Params) -> Array:
-    theta = problem.coordinates.to_theta(init)
-    return problem.penalty.held(theta) + jnp.where(jnp.isfinite(theta), 0, jnp.nan)

@@ -1,7 +1,7 @@
 """Each row's score without it, by one Newton step back from the fit.
 
 Removing a share `a` of row i moves its score by `a·g·q / (1 − a·h·q)`, where `q = zᵀH⁻¹z` and
-`a·h·q` is the row's leverage. For a quadratic likelihood that lands exactly on the refit.
+`a·h·q` is the row's leverage. For a quadratic objective that lands exactly on the refit.
 """
 
 from typing import Any, NamedTuple

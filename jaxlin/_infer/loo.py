@@ -10,7 +10,7 @@ from jaxlin._fit.solve import Request, solve
 from jaxlin._fit.solvers import Solver
 from jaxlin._infer.checks import check_curvature, check_noise
 from jaxlin._infer.left_out import left_out, left_out_losses, losses_at
-from jaxlin._infer.same_face import keeps_signs
+from jaxlin._infer.same_prior import keeps_curvature, keeps_signs
 from jaxlin._input.data import telling
 from jaxlin._input.validity import readable
 from jaxlin._jax.deferred import Deferred, HasDeferred, when_read
@@ -56,7 +56,7 @@ def loo(
     solver: Solver | None = None,
     init: Params | None = None,
 ) -> Loo:
-    """Predict each row from all the others: exactly if Gaussian, else by one Newton step.
+    """Predict each row from all the others: exactly if all is Gaussian, else by a Newton step.
 
     The arguments are those of `fit`. A weight counts repeats, so one repeat is left out, or the
     whole row if its weight is below 1. For class weights use `cross_validate`. Estimated
@@ -101,9 +101,10 @@ def _loo(asked: Request) -> Loo:
     found = Deferred(lambda: left_out(solved.point))
 
     def reliable() -> Array:
-        if not problem.penalty.kinked:
+        if not (problem.penalty.kinked or problem.penalty.curved):
             return found().reliable
-        kept = keeps_signs(solved.problem, solved.theta, frozen(solved.point), found().score)
+        keeps = keeps_signs if problem.penalty.kinked else keeps_curvature
+        kept = keeps(solved.problem, solved.theta, frozen(solved.point), found().score)
         return found().reliable & kept
 
     @Deferred

@@ -17,7 +17,7 @@ def on_any_mesh(fn: Callable[..., T], *args: Any) -> T:
 
     Sums over a sharded axis are ambiguous to explicit sharding, and routine to the compiler.
     """
-    sharded = {i: leaf for i, leaf in enumerate(jax.tree.leaves(args)) if _is_explicit(leaf)}
+    sharded = {i: leaf for i, leaf in enumerate(jax.tree.leaves(args)) if is_explicit(leaf)}
     if not sharded:
         return fn(*args)
 
@@ -32,7 +32,7 @@ def on_any_mesh(fn: Callable[..., T], *args: Any) -> T:
     return jax.sharding.auto_axes(automatic, out_sharding=everywhere)(sharded)
 
 
-def _is_explicit(leaf: Any) -> bool:
+def is_explicit(leaf: Any) -> bool:
     if not isinstance(leaf, jax.Array):
         return False
     return AxisType.Explicit in jax.typeof(leaf).sharding.mesh.axis_types

@@ -10,9 +10,16 @@ from jaxlin._jax.stages import stage
 from jaxlin._linalg.factor import cholesky
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods.method import UNCERTIFIED, Method, Solution
+from jaxlin._model.model import Params
 from jaxlin._problem.problem import Problem
 
 HOPELESS = 1000  # loss a row by which a caller's start may be worse than the default
+
+
+@stage
+def starting_at(problem: Problem, init: Params) -> Array:
+    theta = problem.coordinates.to_theta(init)
+    return problem.penalty.held(theta) + jnp.where(jnp.isfinite(theta), 0, jnp.nan)
 
 
 class Choice(NamedTuple):
@@ -34,7 +41,10 @@ class GivenStart(Method):
 
     def allowance(self, problem: Problem, candidate: Array) -> Array:
         """The least saving in loss for which the candidate is kept."""
-        return -HOPELESS * problem.weight
+        if not problem.penalty.curved:
+            return -HOPELESS * problem.weight
+        possible = jnp.isfinite(problem.penalty.value(self.default(problem)))
+        return jnp.where(possible, -HOPELESS * problem.weight, -jnp.inf)
 
     def init(self, problem: Problem, before: Solution) -> Choice:
         return Choice(self.candidate(before), problem.levelled(self.default(problem)))

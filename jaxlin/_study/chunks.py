@@ -17,6 +17,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxlin._input.limits import check_size
 from jaxlin._jax.devices import platform
+from jaxlin._jax.meshes import is_explicit
 from jaxlin._jax.pytree import traced
 from jaxlin._jax.stages import quick_options
 from jaxlin._jax.tracing import building
@@ -85,9 +86,7 @@ class Program:
         self.jaxpr, shapes = jax.make_jaxpr(grid.mapped(fn), return_shape=True)(*grid.values(0))
         jaxpr, self.constants = self.jaxpr.jaxpr, jax.device_put(list(self.jaxpr.consts))
         has_current_mesh = not jax.sharding.get_abstract_mesh().empty
-        if has_current_mesh and any(
-            jax.typeof(c).sharding.mesh.explicit_axes for c in self.constants
-        ):
+        if any(map(is_explicit, self.constants)):
             mesh = None  # `shard_map` cannot close over these, and the mesh already holds them
         if mesh is not None and not has_current_mesh:  # `shard_map` accepts no other beside one
             mesh = Mesh(mesh.devices.ravel(), "boxes")
@@ -97,9 +96,7 @@ class Program:
         self.is_outermost = not building() and not traced((self.constants, grid.arrays))
 
         def one_box(constants: list, values: list) -> Any:
-            if (
-                mesh is not None and has_current_mesh
-            ):  # which a jaxpr keeps, and `shard_map` changes
+            if mesh is not None and has_current_mesh:  # a jaxpr keeps it, `shard_map` changes it
                 return stack_of_one(grid.mapped(fn)(*(v[0] for v in values)))
             leaves = jaxpr_as_fun(ClosedJaxpr(jaxpr, constants))(*(v[0] for v in values))
             return jax.tree.unflatten(jax.tree.structure(shapes), [leaf[None] for leaf in leaves])

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from jax.scipy.stats import beta, cauchy, logistic, norm
 from numpy.testing import assert_allclose
@@ -200,3 +201,40 @@ def test_bad_declarations():
         jl.fit(jl.Model(jl.gaussian(1.0), own(heavy, np.ones(3))), *sample())
     with pytest.raises(ValueError, match="List exactly one"):
         jl.tune(jl.Model(jl.gaussian(1.0), jl.prior(two_wells)), *sample())
+
+
+def smooth_l1(coef, scale):
+    return -4 * jnp.sqrt(coef**2 + scale**2)
+
+
+@pytest.mark.parametrize(("density", "scale", "seed"), [(heavy, 0.1, 18), (smooth_l1, 0.01, 0)])
+def test_loo_doubts_a_step_over_which_the_prior_bends(density, scale, seed):
+    rng, model = np.random.default_rng(seed), jl.Model(jl.gaussian(1.0), own(density, scale))
+    X = rng.normal(size=(20, 8))
+    y = X @ [1, 0.8, 0.6, 0.5, 0.4, 0, 0, 0] + rng.normal(size=20)
+    found, start = jl.loo(model, X, y), jl.fit(model, X, y).params
+    refits = jl.cross_validate(model, X, y, folds=np.eye(20, dtype=bool), init=start)
+    error = abs(found.score - refits.score)
+    assert error.max() > 0.9 and found.reliable.any() and error[found.reliable].max() < 0.05
+
+
+def above_zero(coef):
+    return jax.scipy.stats.gamma.logpdf(coef, 3.0)
+
+
+@pytest.mark.parametrize("precondition", [False, True])
+def test_descent_converges_under_a_prior_that_rules_out_zero(precondition):
+    (X, y), model = sample(), jl.Model(jl.gaussian(1.0), jl.prior(above_zero))
+    init, solver = (
+        jl.Params(np.full(3, 0.5), 0.0),
+        jl.descent(optax.sgd(0.05), precondition=precondition),
+    )
+    fits = jax.vmap(lambda y: jl.fit(model, X, y, init=init, solver=solver))(np.stack([y, 2 * y]))
+    assert fits.ok.all()
+    assert_allclose(fits.coef[0], jl.fit(model, X, y, init=init).coef, rtol=1e-5)
+
+
+def test_a_poor_init_is_kept_where_the_default_start_is_impossible():
+    (X, y), model = sample("count"), jl.Model(jl.poisson(), jl.prior(above_zero))
+    poor, good = (jl.fit(model, 3 * X, y, init=jl.Params(np.full(3, v), 0.0)) for v in (1.5, 0.1))
+    assert_allclose(poor.coef, good.coef)
