@@ -163,7 +163,10 @@ def _unless_separable(xp: Any, params: Params, statuses: Array) -> Params:
 
 
 def _over_rows(fn: Function) -> Function:
-    return lane_stage(fn, lambda data, *_: data.X)
+    """One pass is little beside the fits, so it needs the optimiser only for very many scores."""
+    return lane_stage(
+        fn, lambda data, *_: data.X, sized_by=lambda data, *_: data.y, unoptimised=2**19
+    )
 
 
 def _thetas(params: Params) -> Array:

@@ -18,7 +18,7 @@ from jaxlin._jax.derivatives import differentiated_as
 from jaxlin._jax.devices import on_cpu
 from jaxlin._jax.meshes import varying_like
 from jaxlin._jax.pytree import select, traced, with_leaves
-from jaxlin._jax.stages import UNOPTIMISED, Function, conventional, stage, traced_once
+from jaxlin._jax.stages import Function, conventional, stage, traced_once
 
 T = TypeVar("T")
 
@@ -28,14 +28,12 @@ CPU_ROOM, ACCELERATOR_ROOM = 2**17, 2**27
 GROUP_ROOM = 2**19  # entries of an array that a group of lanes works on
 
 
-def lane_stage(
-    fn: Function, apart: Callable[..., Any], unoptimised: float = UNOPTIMISED
-) -> Function:
+def lane_stage(fn: Function, apart: Callable[..., Any], **effort: Any) -> Function:
     """A stage whose lanes go one at a time if they differ in the part that `apart(*args)` picks.
 
-    A few small lanes are vectorised even then. Derivatives always are.
+    A few small lanes are vectorised even then. Derivatives always are. `effort` is for `stage`.
     """
-    return _with_rule(fn, apart, functools.partial(_by_lane, apart=apart), unoptimised)
+    return _with_rule(fn, apart, functools.partial(_by_lane, apart=apart), **effort)
 
 
 def everything(*args: Any) -> tuple:
@@ -45,20 +43,17 @@ def everything(*args: Any) -> tuple:
 
 def in_turn(fn: Function, unoptimised: float) -> Function:
     """A stage whose lanes always go one at a time, so that a `lax.cond` in it spares some."""
-    return _with_rule(fn, everything, _in_turn, unoptimised)
+    return _with_rule(fn, everything, _in_turn, unoptimised=unoptimised)
 
 
-def _with_rule(
-    fn: Function, apart: Callable[..., Any], rule: Callable, unoptimised: float
-) -> Function:
-    staged = functools.partial(stage, over_rows=True, unoptimised=unoptimised)
-    plain, inner = staged(fn), traced_once(fn)
+def _with_rule(fn: Function, apart: Callable[..., Any], rule: Callable, **effort: Any) -> Function:
+    plain, inner = stage(fn, over_rows=True, **effort), traced_once(fn)
 
     @functools.wraps(fn)
     def mindful(*args: Any) -> Any:
         return differentiated_as(rule(inner), inner)(*args)
 
-    compiled = staged(mindful)
+    compiled = stage(mindful, over_rows=True, **effort)
     return cast(Function, lambda *args: (compiled if traced(apart(*args)) else plain)(*args))
 
 

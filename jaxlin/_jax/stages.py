@@ -37,7 +37,7 @@ def stage(
 
     Work `over_rows` is done again for every lane, even if the lanes share the rows themselves.
     `sized_by(*args)` picks the arguments that set the effort, if large ones are hardly touched.
-    If one lane's are small, it skips the optimiser up to `unoptimised` entries in all lanes.
+    It skips the optimiser up to `unoptimised` entries in all lanes; `over_rows`, if one's are few.
     """
     inner = traced_once(fn)
 
@@ -49,7 +49,7 @@ def stage(
         values = list(map(all_lanes, leaves)) if traced(leaves) else leaves
         shapes = tuple(getattr(value, "shape", ()) for value in values)
         size, work = effort(jax.tree.leaves(sized_by(*args)) if sized_by else leaves, over_rows)
-        optimised: bool | None = size > UNOPTIMISED or work > unoptimised
+        optimised: bool | None = work > unoptimised or (over_rows and size > UNOPTIMISED)
         if values is not leaves and traced(values):
             optimised = None  # a derivative may yet join a caller's program, where options cannot
         program = _program(fn, structure, shapes, size, _all_double(values), optimised, platform())

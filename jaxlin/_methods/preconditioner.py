@@ -5,6 +5,7 @@ own: a class's curvature comes from the rows near that class. About one common c
 far out in two directions a class, which are more than a few secants can mend.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -46,7 +47,7 @@ def mean_gram(problem: Problem, centre: Array, weights: Array) -> MeanGram:
 _reduced = shared(lane_stage(tridiagonal, everything))
 
 
-@stage
+@functools.partial(stage, unoptimised=2**21)  # nearly all of it is a library's matrix product
 def _mean_square(rows: Rows, floor: Array, valid: Array) -> Array:
     """Without the floor, a column that is only rounding would get a huge coefficient."""
     floor = pooled(rows.X, jnp.where(valid, tolerances(floor).eps * floor, 0))
