@@ -34,7 +34,7 @@ def constant(X: Any) -> Any:
     """
     X = _matrix(X)
     xp = namespace(X)
-    return xp.concatenate([xp.ones((len(X), 1), X.dtype), X], axis=1)
+    return xp.concatenate([xp.ones((X.shape[0], 1), X.dtype), X], axis=1)
 
 
 def polynomial(X: Any, degree: int, *, interactions: bool = True) -> Any:

@@ -76,7 +76,7 @@ def _floats(score: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
     score, y = 1.0 * _array(score), 1.0 * _array(y)
     if y.ndim == 2 and y.shape[1] == 1 and score.shape == y.shape[:1]:
         y = y[:, 0]  # a column of targets, which would otherwise broadcast to (n, n)
-    elif y.ndim == 1 and score.shape == (len(y), 1) and len(y) > 1:
+    elif y.ndim == 1 and score.shape == (*y.shape, 1) and y.shape != (1,):
         message = "score is a column, so each score meets every y. For pairs, pass score[:, 0]."
         warn(message)
     return score, y

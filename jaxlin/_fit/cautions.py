@@ -1,10 +1,12 @@
 """Warnings for concrete input that is valid, but very likely not what was meant."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxlin._fit.result import Fit
@@ -12,11 +14,12 @@ from jaxlin._input.arrays import column_label
 from jaxlin._input.samples import scattered
 from jaxlin._input.tables import Table
 from jaxlin._input.validity import readable
-from jaxlin._jax.tracing import on_host
+from jaxlin._jax.tracing import innermost, on_host, transformed
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._methods.method import Solution
 from jaxlin._model.families.declare import DefaultScale
 from jaxlin._model.likelihood import Likelihood
+from jaxlin._model.model import Model
 from jaxlin._model.status import Status, is_ok
 from jaxlin._model.support import SUPPORTS
 from jaxlin._warnings import warn
@@ -49,6 +52,23 @@ def check_total_weight(total: Any, rows: Any) -> None:
             f"weights sum to {total:.3g}, but a weight counts repeats: all these rows together "
             "count as at most one, against a prior and in every uncertainty. Scale them to sum to "
             "the number of rows, or for precisions use weighted_gaussian()."
+        )
+
+
+def check_closures(model: Model) -> None:
+    """A fit's rules for `vmap` and `grad` see only its arguments."""
+    if not transformed():
+        return
+    held: list[Any] = []
+    for density in model.likelihood.density, getattr(model.prior, "density", None):
+        held += [*getattr(density, "args", ()), *getattr(density, "keywords", {}).values()]
+        for cell in getattr(density, "__closure__", None) or ():
+            with contextlib.suppress(ValueError):  # a name that is yet to be assigned
+                held += jax.tree.leaves(cell.cell_contents)
+    if any(innermost(value) is not value for value in held):
+        warn(
+            "log_prob closes over a value that vmap or grad varies, which they cannot follow into "
+            "a fit. Make it an argument of log_prob, and pass it in hyper={...}."
         )
 
 

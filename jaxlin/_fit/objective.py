@@ -40,7 +40,7 @@ def objective(
             "one, as in gaussian(1.0)."
         )
     model = in_order(model, given.names)
-    model = model.replace(likelihood=model.likelihood.replace(estimate=()))
+    model = model.replace(likelihood=model.likelihood.replace(marked=()))
     explicit = any(map(is_explicit, jax.tree.leaves(given.data)))
     problem = None if explicit else make_problem(model, given.data, plain=True)
     return functools.partial(_checked_objective, problem, model, given)

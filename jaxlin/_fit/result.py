@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxlin._input.tables import Table
-from jaxlin._jax.pytree import Replaceable, pytree, static, traced
+from jaxlin._jax.pytree import Replaceable, placed, pytree, static, traced
 from jaxlin._jax.stages import glue
 from jaxlin._model.model import Model, Params
 from jaxlin._model.status import HasStatus, Status
@@ -58,7 +58,8 @@ class Fit(HasStatus, Replaceable):
         """Zero in a model without one."""
         if self.params.intercept is not None:
             return self.params.intercept
-        shape = (*np.shape(self.status), *self.model.likelihood.score_shape)
+        scores = self.model.likelihood.score_shape
+        shape = (*np.shape(self.coef)[: -1 - len(scores)], *scores)
         return jax.device_put(np.zeros(shape, self.coef.dtype))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -102,7 +103,7 @@ def package(
         fits = table.y.ndim == 1 and (table.labels.kind != "b" or likelihood.scores == 2)
         classes = np.arange(likelihood.scores).astype(table.labels if fits else np.int32)
     about = table.names, table.offset is not None, table.encoding
-    return Fit(model, params, outcome.status, outcome.steps, history, classes, *about)
+    return Fit(placed(model), params, outcome.status, outcome.steps, history, classes, *about)
 
 
 _coded = glue(lambda xp, signed, codings: xp.where(signed, codings[1], codings[0]))

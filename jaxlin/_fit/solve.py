@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from jax import Array
 
-from jaxlin._fit.cautions import check_far_entry, check_inferred, check_scale
+from jaxlin._fit.cautions import check_closures, check_far_entry, check_inferred, check_scale
 from jaxlin._fit.descent import descend
 from jaxlin._fit.driver import minimise
 from jaxlin._fit.estimation import estimate
@@ -97,6 +97,8 @@ def _unless_nan(xp: Any, status: Array, inferred: Array) -> Array:
 def solve(asked: Request, problem: Problem | None = None, *, infers: bool = False) -> Solved:
     """`infers` says whether the verb goes on to an uncertainty."""
     model, given, solver, init = asked
+    if isinstance(solver, Direct) or solver.stops:
+        check_closures(model)
     if problem is None:
         problem = make_problem(model, given.data, gram=isinstance(solver, Direct) or solver.stops)
     if isinstance(solver, Direct):

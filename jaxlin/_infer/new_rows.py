@@ -118,6 +118,24 @@ def over_lanes(fn: Callable[[Any], Any], result: Any) -> Any:
 
 def applied(fn: Callable[[Any, Any], Any], rows: Any, result: Any) -> Any:
     """`fn(rows, lane)` for each lane of a result, on whatever mesh holds them."""
-    return on_any_mesh(
-        lambda rows, result: over_lanes(functools.partial(fn, rows), result), rows, result
+
+    def run(rows: Any, result: Any) -> Any:
+        one_lane = functools.partial(fn, rows)
+        if isinstance(result, Fit):
+            result = result.replace(params=as_arrays(result.params))
+            one_lane = functools.partial(_over_params, one_lane)
+        return over_lanes(one_lane, result)
+
+    return on_any_mesh(run, rows, result)
+
+
+def _over_params(fn: Callable[[Fit], Any], fit: Fit) -> Any:
+    """One fit may have been given many parameters, such as a posterior's draws."""
+    scores, params = len(fit.model.likelihood.score_shape), fit.params
+    if params.coef.ndim <= 1 + scores:
+        return fn(fit)
+    each = np.ndim(params.intercept) == params.coef.ndim - 1  # or one intercept serves all
+    mapped = jax.vmap(
+        lambda p: _over_params(fn, fit.replace(params=p)), (Params(0, 0 if each else None),)
     )
+    return mapped(params)

@@ -27,7 +27,7 @@ def null_fit(asked: Request, solved: Solved) -> Solved:
     Small data keeps its shape, with the columns absent, so that nothing new is compiled.
     """
     data, likelihood = asked.input.data, working_model(solved.model)[0]
-    likelihood = likelihood.replace(estimate=()) if likelihood.quadratic else likelihood
+    likelihood = likelihood.replace(marked=()) if likelihood.quadratic else likelihood
     padded, constant = data.present is not None, asked.model.intercept
     ones = np.ones(data.X.shape if padded else (len(data.X), 1), data.X.dtype)
     present = _first_if(np.False_ if constant else _spans_constant(asked), ones[0])

@@ -3,6 +3,7 @@
 import math
 from decimal import Decimal
 
+import jax
 import numpy as np
 
 # One matrix of this size means a working set several times larger, and hours of arithmetic.
@@ -11,6 +12,8 @@ LARGEST_MATRIX_BYTES = 8 * 2**30
 
 def check_size(shape: tuple[int, ...], dtype: np.dtype, *, purpose: str, remedy: str) -> None:
     """Raise if an array would be too large. Call it before making anything of that size."""
+    if any(map(jax.export.is_symbolic_dim, shape)):
+        return
     shape = tuple(map(int, shape))  # NumPy's integers would overflow
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size > LARGEST_MATRIX_BYTES:

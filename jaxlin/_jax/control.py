@@ -48,8 +48,9 @@ def escalate(needed: Any, so_far: T, fn: Callable[..., T], *args: Any, together:
     def where_needed() -> T:
         if together:
             return _select(needed, fn(*args), so_far)
-        _, work = effort(jax.tree.leaves(args), over_rows=True)
-        few = flags is not None and flags.mean() * work <= FALLBACK_UNOPTIMISED
+        few = flags is not None and (
+            flags.mean() * effort(jax.tree.leaves(args), over_rows=True)[1] <= FALLBACK_UNOPTIMISED
+        )
         return (_few_lanes if few else _many_lanes)(needed, so_far, Partial(fn), args)
 
     if flags is not None:

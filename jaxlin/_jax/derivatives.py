@@ -46,7 +46,7 @@ def constant(fn: Function) -> Function:
 
     def rule(primals: tuple, _: tuple) -> tuple[Any, Any]:
         results = wrapped(*primals)
-        return results, jax.tree.map(_zero, results)
+        return results, jax.tree.map(zero_tangent, results)
 
     wrapped = with_jvp(fn, rule)
     return wrapped
@@ -61,7 +61,7 @@ def _underived_jvp(primals: tuple, tangents: tuple) -> tuple[Any, Any]:
 underived = with_jvp(lambda result, inputs: result, _underived_jvp)
 
 
-def _zero(value: Any) -> SymbolicZero:
+def zero_tangent(value: Any) -> SymbolicZero:
     return SymbolicZero(jax.typeof(value).to_tangent_aval())
 
 

@@ -15,7 +15,14 @@ import numpy as np
 
 from jaxlin._jax.devices import platform
 from jaxlin._jax.pytree import traced
-from jaxlin._jax.tracing import FEW_ENTRIES, all_lanes, building, lane_count, on_host
+from jaxlin._jax.tracing import (
+    FEW_ENTRIES,
+    all_lanes,
+    building,
+    differentiating,
+    lane_count,
+    on_host,
+)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -50,7 +57,7 @@ def stage(
         shapes = tuple(getattr(value, "shape", ()) for value in values)
         size, work = effort(jax.tree.leaves(sized_by(*args)) if sized_by else leaves, over_rows)
         optimised: bool | None = work > unoptimised or (over_rows and size > UNOPTIMISED)
-        if values is not leaves and traced(values):
+        if (values is not leaves and traced(values)) or (differentiating() and _may_close(args)):
             optimised = None  # a derivative may yet join a caller's program, where options cannot
         program = _program(fn, structure, shapes, size, _all_double(values), optimised, platform())
         if not (jax.debug_nans.value or jax.debug_infs.value):
@@ -59,6 +66,15 @@ def stage(
             return program(*args)
 
     return cast(Function, call)
+
+
+def _may_close(args: tuple) -> bool:
+    """Whether a node says that it holds a user's function, whose closure may be differentiated."""
+
+    def says_so(node: Any) -> bool:
+        return getattr(node, "may_close", False)
+
+    return any(map(says_so, jax.tree.leaves(args, says_so)))
 
 
 def shared(fn: Function) -> Function:

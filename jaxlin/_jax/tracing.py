@@ -42,6 +42,11 @@ def transformed() -> bool:
     return type(_traces()[0]).__name__ != "EvalTrace"
 
 
+def differentiating() -> bool:
+    """Whether a plain `grad` or the like encloses the caller."""
+    return any(type(trace).__name__ != "BatchTrace" for trace in _traces()[:-1])
+
+
 def lane_count() -> int:
     """The product of the sizes of the enclosing `vmap`s."""
     return math.prod(t.axis_data.size for t in _traces() if type(t).__name__ == "BatchTrace")

@@ -7,7 +7,6 @@ import jax
 import numpy as np
 
 from jaxlin._jax.pytree import whole_number
-from jaxlin._model.closures import Signature, opened
 from jaxlin._model.hyper import check_hyper, hyperparameter, names_in
 from jaxlin._model.likelihood import Likelihood, RowFunction
 from jaxlin._model.support import SUPPORTS
@@ -84,14 +83,12 @@ def likelihood(
     values = {k: v if v is None else hyperparameter(k, v) for k, v in (hyper or {}).items()}
     if smoothed is not None and "width" in values:
         raise ValueError("smoothed receives its own width by that name. Rename the one in hyper.")
-    unknown = [name for name, value in values.items() if value is None]
-    estimate = names_in("estimate", estimate, values)
     made = Likelihood(
         values,
         log_prob,
         support,
         bool(quadratic),
-        estimate=tuple(sorted({*estimate, *unknown})),
+        marked=tuple(sorted(set(names_in("estimate", estimate, values)))),
         targets=targets,
         scores=scores,
         log_concave=bool(log_concave or quadratic),
@@ -110,19 +107,9 @@ def likelihood(
         may_vanish=not quadratic,
     )
     check_hyper(values, made.positive, made.limits)
-    made = _opened(made)
     if quadratic and noise is None and len(made.estimate) == 1 and _is_a_deviation(made):
         return made.replace(noise=made.estimate[0])
     return made
-
-
-def _opened(made: Likelihood) -> Likelihood:
-    score, y = made.score_shape, made.target_shape
-    of_both = dict.fromkeys(("density", "cdf", "variance"), Signature((score, y)))
-    smoothed = Signature((score, y), ("width",))
-    return opened(
-        made, mean=Signature((score,)), saturated=Signature((y,)), smoothed=smoothed, **of_both
-    )
 
 
 def _check_shapes(support: str, targets: int, scores: int, reference: int | None) -> None:
@@ -142,16 +129,24 @@ def _check_shapes(support: str, targets: int, scores: int, reference: int | None
 
 
 def _is_a_deviation(made: Likelihood) -> bool:
-    """Whether the estimated hyperparameter acts as a Gaussian's standard deviation does."""
+    """Whether the estimated hyperparameter acts as a Gaussian's standard deviation does.
+
+    A `scale` of `None` may leave out its `−log scale`, and is taken on trust if it cannot be tried.
+    """
     (name,) = made.estimate
+    by_convention = name == "scale" and made.unknown
     if made.scores > 1 or np.ndim(made.hyper[name]):
         return False
     ones = {key: np.ones(np.shape(value), np.float32) for key, value in made.hyper.items()}
     y, score = np.full(made.target_shape, 0.75, np.float32), np.float32(0.25)
-    with jax.core.eval_context():
-        (loss, g, h), (wider_loss, _, wider_h) = (
-            map(float, made.replace(hyper=ones | {name: np.float32(value)}).terms(score, y))
-            for value in (1, 2)
-        )
-    misses = [4 * wider_h - h, (wider_loss - loss - np.log(2)) * h + 3 / 8 * g**2]
-    return h > 0 and bool(np.all(np.abs(misses) < 1e-4 * h))
+    try:
+        with jax.core.eval_context():
+            (loss, g, h), (wider_loss, _, wider_h) = (
+                map(float, made.replace(hyper=ones | {name: np.float32(value)}).terms(score, y))
+                for value in (1, 2)
+            )
+    except jax.errors.UnexpectedTracerError:  # it closes over one
+        return by_convention
+    normaliser = wider_loss - loss + 3 / 8 * g**2 / (h or np.nan)
+    miss = min(abs(normaliser - np.log(2)), abs(normaliser) if by_convention else np.inf)
+    return bool(abs(4 * wider_h - h) < 1e-4 * h and miss < 1e-4)

@@ -1,6 +1,7 @@
 """A likelihood: the log-density of one row, and what is declared about it."""
 
 import copy
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -22,15 +23,16 @@ RowFunction = Callable[..., Any]
 class Likelihood(Replaceable):
     """Made by `likelihood`, whose arguments these fields hold.
 
-    `hyper` holds `None` for a number that is yet to be estimated. A density of your own
-    `may_vanish` at some scores, where its slopes look sound, so methods watch its value too.
+    `hyper` holds `None` for a number that is yet to be estimated. One that has a value is estimated
+    if it is `marked`. A density of your own `may_vanish` at some scores, where its slopes look
+    sound, so methods watch its value too.
     """
 
     hyper: dict[str, Any]
     density: RowFunction = static()
     support: str = static()
     quadratic: bool = static()
-    estimate: tuple[str, ...] = static()
+    marked: tuple[str, ...] = static(repr=False)
     targets: int = static(repr=False)
     scores: int = static(repr=False)
     log_concave: bool = static(repr=False)
@@ -58,6 +60,20 @@ class Likelihood(Replaceable):
             )
         score, y = (unwrapped(a) if hasattr(a, "ndim") else jnp.asarray(a) for a in (score, y))
         return _log_prob(self, score, y)
+
+    @property
+    def estimate(self) -> tuple[str, ...]:
+        """The names of the hyperparameters to fit with the coefficients."""
+        return tuple(k for k in sorted(self.hyper) if k in self.marked or self.hyper[k] is None)
+
+    @property
+    def may_close(self) -> bool:
+        """Whether any function is the user's, and so may close over a traced value."""
+        return not all(
+            inspect.isfunction(fn) and str(fn.__module__).startswith(("jaxlin.", "jax."))
+            for fn in vars(self).values()
+            if callable(fn)
+        )
 
     @property
     def unknown(self) -> bool:
@@ -119,14 +135,16 @@ class Likelihood(Replaceable):
         return self.replace(hyper=copy.deepcopy(self.hyper, memo))
 
     def with_hyper(self, values: dict[str, Any]) -> "Likelihood":
-        return self.replace(hyper=self.hyper | values)
+        """Those that were estimated still are."""
+        marked = tuple(name for name in self.estimate if name in self.marked or name in values)
+        return self.replace(hyper=self.hyper | values, marked=marked)
 
     def with_scale(self, scale: Any, *, estimated: bool = False) -> "Likelihood":
         """The same with this noise scale, which counts as known unless it was `estimated`."""
         assert self.noise is not None
         others = tuple(name for name in self.estimate if name != self.noise)
         estimate = (*others, self.noise) if estimated else others
-        return self.replace(hyper=self.hyper | {self.noise: scale}, estimate=estimate)
+        return self.replace(hyper=self.hyper | {self.noise: scale}, marked=estimate)
 
     def rowwise(self, function: RowFunction, score: Array, *y: Array, shape: tuple = ()) -> Array:
         """Apply a declared function of one row's score, and perhaps its target, to many rows."""

@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
-from jaxlin._jax.derivatives import differentiated_as
+from jaxlin._jax.derivatives import differentiated_as, moving, sparse_jvp, with_jvp, zero_tangent
 from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.support import by_row
 from jaxlin._problem.rows import per_row
@@ -32,7 +34,7 @@ class Tamed(NamedTuple):
 def tamed(likelihood: Likelihood, score: Array, y: Array, live: Array, also: Any = True) -> Tamed:
     """A row of weight 0 must `also` pass any test of the caller's."""
     fixed = lax.stop_gradient((likelihood, score, y))
-    kept = live | (_is_tame(*fixed) & _is_smooth(*fixed) & also)
+    kept = live | (_is_tame(*fixed) & _is_smooth(likelihood, *fixed[1:]) & also)
     # No constant could stand in: a beta density is infinite at y = 1.
     first = kept & (jnp.arange(len(kept)) == jnp.argmax(kept))
     fillers = (_only(first, a, 0).sum(axis=0) + ~kept.any() for a in fixed[1:])
@@ -40,7 +42,11 @@ def tamed(likelihood: Likelihood, score: Array, y: Array, live: Array, also: Any
 
 
 def guarded(terms: Callable[[Likelihood, Array, Array], Any]) -> Callable[[Any, Array], Any]:
-    """`terms` of a problem's rows at given scores, and 0 for one that is not kept."""
+    """`terms` of a problem's rows at given scores, and 0 for one that is not kept.
+
+    Only a derivative needs the `safe` form. But a rule that says so would be blind to any values
+    that a user's density closes over, and give them a derivative of 0.
+    """
 
     def plain(likelihood: Likelihood, score: Array, y: Array, live: Array) -> Any:
         return _only(live | _is_tame(likelihood, score, y), terms(likelihood, score, y), 0)
@@ -50,7 +56,7 @@ def guarded(terms: Callable[[Likelihood, Array, Array], Any]) -> Callable[[Any, 
         return seen.only(terms(likelihood, seen.score, seen.y))
 
     either = differentiated_as(plain, safe)
-    return lambda problem, score: either(
+    return lambda problem, score: (safe if problem.likelihood.may_close else either)(
         problem.likelihood, score, problem.rows.y, problem.rows.live
     )
 
@@ -72,15 +78,27 @@ def _is_tame(likelihood: Likelihood, score: Array, y: Array) -> Array:
 
 
 def _is_smooth(likelihood: Likelihood, score: Array, y: Array) -> Any:
-    """A density may be finite at the edge of its support, as a gamma of shape 1 is at 0."""
+    """A density may be finite at the edge of its support, as a gamma of shape 1 is at 0.
+
+    Only the hyperparameters that move are tried, since others may have no derivative. The rule
+    that learns which do may not close over a tracer, so it gets the density's as `consts`.
+    """
     if not (likelihood.may_vanish and likelihood.hyper):
         return True
-    hyper = jax.tree.map(lambda a: jnp.asarray(a, score.dtype), likelihood.hyper)
-    along = jax.tree.map(jnp.ones_like, hyper)
-    _, slope = jax.jvp(
-        lambda hyper: likelihood.with_hyper(hyper).loss(score, y), (hyper,), (along,)
-    )
-    return jnp.isfinite(slope)
+    traced = jax.make_jaxpr(Likelihood.loss)(likelihood, score, y)
+    jaxpr = traced.jaxpr
+
+    def loss(args: tuple, consts: list) -> Array:
+        return jaxpr_as_fun(ClosedJaxpr(jaxpr, consts))(*jax.tree.leaves(args))[0]
+
+    def rule(primals: tuple, tangents: tuple) -> tuple[Array, SymbolicZero]:
+        found = smooth(*primals)
+        if along := jax.tree.map(jnp.ones_like, moving(tangents[0][0])):
+            found &= jnp.isfinite(sparse_jvp(loss, lax.stop_gradient(primals), along)[1])
+        return found, zero_tangent(found)
+
+    smooth = with_jvp(lambda args, _: jnp.ones(len(args[1]), bool), rule)
+    return smooth((likelihood, score, y), traced.consts)
 
 
 def _only(kept: Array, values: Any, otherwise: Any) -> Any:

@@ -105,7 +105,7 @@ def prior_and_likelihood(
     if (prior := in_order(model, column_names(X)).prior) is None:
         raise ValueError("The model has no prior. Give one, such as gaussian_prior(1.0).")
     best = fit(model, X, y, weights=weights, offset=offset)
-    flat = Model(best.model.likelihood.replace(estimate=()), None, model.intercept)
+    flat = Model(best.model.likelihood.replace(marked=()), None, model.intercept)
     mle = fit(flat, X, y, weights=weights, offset=offset)
     centre = np.asarray(getattr(prior, "mean", 0.0))
     if not prior.covers_intercept(len(best.coef), 1, model.intercept):

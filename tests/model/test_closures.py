@@ -1,4 +1,4 @@
-"""A density that closes over a traced value acts as one that has it in `hyper`."""
+"""A density that closes over a traced value: right where that can be followed, else warned of."""
 
 import dataclasses
 import functools
@@ -6,34 +6,32 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
+from jax.scipy.special import betainc
+from jax.scipy.stats import norm
 from numpy.testing import assert_allclose
-from scipy.stats import norm
-from support import sample
+from support import central_difference, sample
 
 import jaxlin as jl
 
 X, Y = sample()
 PARAMS = jl.Params(np.array([0.5, -1.0, 0.2]), 0.3)
 RESIDUAL = Y - X @ PARAMS.coef - PARAMS.intercept
-SHIFTS = np.array([0.5, 2.0])
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Shifted:
     """It holds its value as a network's layer would, where no search of a closure finds it."""
 
     by: object
 
-    def __call__(self, score, y):
-        return jax.scipy.stats.norm.logpdf(y, score + self.by)
+    def __call__(self, score, y, scale=1.0):
+        return norm.logpdf(y, score + self.by, scale)
 
 
-def shifted(by):
-    def mean(score):
-        return score + by
-
-    return jl.Model(jl.likelihood(Shifted(by), mean=mean, quadratic=True))
+def shifted(by, **declared):
+    return jl.Model(jl.likelihood(Shifted(by), mean=lambda score, **_: score + by, **declared))
 
 
 def in_a_scan(fn):
@@ -42,66 +40,70 @@ def in_a_scan(fn):
 
 @pytest.mark.parametrize("within", [lambda fn: fn, jax.jit, in_a_scan])
 def test_the_objective_and_the_density_have_derivatives_in_it(within):
-    def total(by):
-        model = shifted(by)
+    def total(values):
+        model = shifted(values[0], hyper={"scale": values[1]})
         return jl.objective(model, X, Y)(PARAMS) + model.likelihood.log_prob(0.0, 3.0)
 
-    expected = -np.sum(RESIDUAL - 0.5) + 2.5
-    assert_allclose(jax.grad(within(total))(jnp.array(0.5)), expected)
+    gaps = RESIDUAL - 0.5
+    expected = [2.5 - gaps.sum(), np.sum(1 - gaps**2) + 2.5**2 - 1]
+    assert_allclose(jax.grad(within(total))(jnp.array([0.5, 1.0])), expected)
 
 
-def test_fits_and_predictions_follow_it():
+def test_so_have_predictions_and_unrolled_steps():
+    fit = jl.fit(shifted(0.0), X, Y)
+
     def answers(by):
-        fit = jl.fit(shifted(by), X, Y)
-        return fit.intercept, jl.predict(fit, X)[0]
+        moved, steps = (
+            fit.replace(model=shifted(by)),
+            jl.descent(optax.sgd(0.1), max_steps=3, tol=0),
+        )
+        after = jl.fit(moved.model, X, Y, solver=steps).intercept
+        return jnp.array([jl.predict(moved, X)[0], jl.loss(moved, X, Y)[0], after])
 
-    theta = np.linalg.lstsq(np.c_[X, np.ones(len(X))], Y)[0]
-    for by in (SHIFTS, np.array([1, 3])):
-        intercepts, means = jax.vmap(answers)(by)
-        assert_allclose(intercepts, theta[-1] - by)
-        assert_allclose(means, X[0] @ theta[:-1] + theta[-1])
-    assert_allclose(jax.jacfwd(answers)(0.5), [-1, 0], atol=1e-12)
-
-
-def test_a_prior_follows_it_beside_its_own_hyperparameters():
-    def density(coef, centre, scales):
-        return jax.scipy.stats.norm.logpdf(coef, centre, scales.sum())
-
-    def log_prob(scales):
-        own = jl.prior(functools.partial(density, scales=scales), hyper={"centre": 1.0})
-        return own.log_prob(PARAMS.coef)
-
-    value, slopes = jax.value_and_grad(log_prob)(SHIFTS)
-    assert_allclose(value, norm.logpdf(PARAMS.coef, 1, 2.5).sum())
-    assert_allclose(slopes, np.sum((PARAMS.coef - 1) ** 2 / 2.5**3 - 1 / 2.5))
+    assert_allclose(jax.jacrev(answers)(0.5), central_difference(jax.jit(answers), 0.5, 1), 1e-6)
 
 
-def test_a_model_that_leaves_jit_keeps_the_value_and_no_tracer():
-    with jax.checking_leaks():
-        likelihood = jax.jit(shifted)(2.0).likelihood
-    assert_allclose(likelihood.log_prob(np.float32(0), np.float32(1)), norm.logpdf(1, 2), 1e-6)
+def test_so_has_a_prior():
+    def total(scale):
+        own = jl.prior(functools.partial(norm.logpdf, scale=scale))
+        return jl.objective(jl.Model(jl.gaussian(1.0), own), X, Y)(PARAMS)
+
+    assert_allclose(jax.grad(total)(2.0), np.sum(1 / 2 - PARAMS.coef**2 / 8))
 
 
-def test_keys_and_functions_that_go_unused_are_left_alone():
-    def log_prob(key, scale):
-        def density(score, y, df):
-            return -((y - score - jax.random.normal(key)) ** 2) / scale / df
+def test_a_hyperparameter_that_stays_still_needs_no_derivative():
+    def density(score, y, shape):
+        return jnp.log(betainc(shape, shape, jax.nn.sigmoid(score - y)))
 
-        own = jl.likelihood(density, hyper={"df": 2.0}, mean=jax.nn.sigmoid)  # it takes no df
-        return own.log_prob(0.0, 1.0)
-
-    for key in (jax.random.key(2**31 + 1), jax.random.PRNGKey(2**31 + 1)):
-        assert_allclose(jax.jit(log_prob)(key, 3.0), -((1 - jax.random.normal(key)) ** 2) / 6)
+    total = jl.objective(jl.Model(jl.likelihood(density, hyper={"shape": 2.0})), X, Y)
+    along = jl.Params(np.zeros(3), 1.0)
+    assert_allclose(jax.grad(total)(PARAMS).intercept, central_difference(total, PARAMS, along))
 
 
-def test_inside_shard_map_it_is_warned_of():
-    def made(by):
-        shifted(by)
-        return by
+def test_under_jit_least_squares_still_estimates_its_noise():
+    def noise(by):
+        model = shifted(by, hyper={"scale": None}, quadratic=True)
+        return jl.fit(model, X, Y).model.likelihood.hyper["scale"]
 
-    mesh, lanes = (
-        jax.sharding.Mesh(np.array(jax.devices()[:1]), "i"),
-        jax.sharding.PartitionSpec("i"),
-    )
-    with pytest.warns(UserWarning, match="pass it in hyper"):
-        jax.jit(jax.shard_map(jax.vmap(made), mesh=mesh, in_specs=lanes, out_specs=lanes))(SHIFTS)
+    expected = jl.fit(jl.Model(jl.gaussian()), X, Y).model.likelihood.hyper["scale"]
+    assert_allclose(jax.jit(noise)(2.0), expected)
+
+
+@pytest.mark.parametrize("transform", [jax.grad, jax.vmap])
+@pytest.mark.parametrize("of_prior", [False, True])
+def test_a_fit_warns_that_it_cannot_follow(of_prior, transform):
+    def fitted(scale):
+        def density(value, y=0.0):
+            return -(((value - y) / scale.sum()) ** 2)
+
+        parts = (jl.gaussian(1.0), jl.prior(density)) if of_prior else (jl.likelihood(density),)
+        return jl.fit(jl.Model(*parts), X, Y).intercept
+
+    with pytest.raises(UserWarning, match="pass it in hyper"):  # the suite makes warnings errors
+        transform(fitted)(np.array([1.0, 2.0]))
+
+
+def test_no_built_in_pays_for_closures():
+    made = jl.gaussian(), jl.bernoulli(), jl.probit(), jl.poisson(), jl.student_t(), jl.huber()
+    made += jl.laplace(), jl.negative_binomial(), jl.gamma(), jl.quantile(0.3), jl.binomial()
+    assert not any(each.may_close for each in (*made, jl.weighted_gaussian(), jl.categorical(3)))

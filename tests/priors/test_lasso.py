@@ -27,7 +27,7 @@ def lasso(rate, likelihood=UNIT, **options):
 
 def assert_optimal(result, X, y, rate, weights=None):
     """The conditions, from the gradient of the likelihood alone."""
-    likelihood = result.model.likelihood.replace(estimate=())
+    likelihood = result.model.likelihood.replace(marked=())
     slopes = jax.grad(jl.objective(jl.Model(likelihood), X, y, weights=weights))(result.params)
     coef, slope = np.asarray(result.coef).T, np.asarray(slopes.coef).T
     assert_allclose(slopes.intercept, 0, atol=1e-6)

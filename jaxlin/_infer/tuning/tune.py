@@ -157,7 +157,7 @@ def _tune(goal: Goal, asked: Request) -> Fit:
     if goal.per_feature:  # so that each scale finds its column again
         tuned = tuned.replace(names=tuned.names or given.names)
     model = model.replace(likelihood=likelihood, prior=tuned.widened(widening))
-    return fit.replace(model=model, status=placed(status), params=placed(params))
+    return fit.replace(model=placed(model), status=placed(status), params=placed(params))
 
 
 @constant

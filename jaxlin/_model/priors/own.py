@@ -15,7 +15,6 @@ from jaxlin._jax.pytree import pytree, static
 from jaxlin._jax.stages import glue, stage
 from jaxlin._linalg.factor import Factor, cholesky
 from jaxlin._linalg.tolerances import tolerances
-from jaxlin._model.closures import Signature, opened
 from jaxlin._model.hyper import check_hyper, hyperparameter, names_in, validity
 from jaxlin._model.penalty import Layout, Penalty
 from jaxlin._model.prior import Prior, as_floats
@@ -29,6 +28,7 @@ class OwnPrior(Prior):
     density: Callable[..., Any] = static()
     positive: tuple[str, ...] = static()
 
+    may_close: ClassVar[bool] = True
     dense: ClassVar[bool] = True
     curved: ClassVar[bool] = True
 
@@ -173,4 +173,4 @@ def prior(
     values = {name: hyperparameter(name, value) for name, value in (hyper or {}).items()}
     positive = names_in("positive", positive, values)
     check_hyper(values, positive, whose="The prior's ")
-    return opened(OwnPrior(values, log_prob, positive), density=Signature(((),)))
+    return OwnPrior(values, log_prob, positive)
