@@ -33,6 +33,7 @@ from jaxlin._problem.problem import telling_weights
 from jaxlin._problem.rows import Rows
 from jaxlin._problem.totals import weighted_sum
 
+MODEST, MANY_SCORES = 3 * 2**19, 2**19  # entries of X, and of all lanes' scores
 MASKS = (
     "folds must be boolean masks, not (train, test) indices or their splitter. Use kfold, or "
     "[np.isin(np.arange(n), test) for _, test in splits]. A fold fits all rows that it does not "
@@ -163,10 +164,12 @@ def _unless_separable(xp: Any, params: Params, statuses: Array) -> Params:
 
 
 def _over_rows(fn: Function) -> Function:
-    """One pass is little beside the fits, so it needs the optimiser only for very many scores."""
-    return lane_stage(
-        fn, lambda data, *_: data.X, sized_by=lambda data, *_: data.y, unoptimised=2**19
-    )
+    """One pass is little beside the fits. On a modest table only many scores repay optimising."""
+
+    def sized_by(data: Data, *_: Any) -> Array:
+        return data.y if data.X.size <= MODEST else data.X
+
+    return lane_stage(fn, lambda data, *_: data.X, sized_by=sized_by, unoptimised=MANY_SCORES)
 
 
 def _thetas(params: Params) -> Array:

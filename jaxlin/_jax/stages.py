@@ -44,7 +44,8 @@ def stage(
 
     Work `over_rows` is done again for every lane, even if the lanes share the rows themselves.
     `sized_by(*args)` picks the arguments that set the effort, if large ones are hardly touched.
-    It skips the optimiser up to `unoptimised` entries in all lanes; `over_rows`, if one's are few.
+    It skips the optimiser up to `unoptimised` entries in all lanes, unless it is `over_rows` and
+    even one lane's are large.
     """
     inner = traced_once(fn)
 

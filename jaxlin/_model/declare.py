@@ -137,12 +137,13 @@ def _is_a_deviation(made: Likelihood) -> bool:
     by_convention = name == "scale" and made.unknown
     if made.scores > 1 or np.ndim(made.hyper[name]):
         return False
-    ones = {key: np.ones(np.shape(value), np.float32) for key, value in made.hyper.items()}
+    # At 1, another hyperparameter could hide that it is the exponent of this one.
+    others = {key: np.full(np.shape(v), 1.25, np.float32) for key, v in made.hyper.items()}
     y, score = np.full(made.target_shape, 0.75, np.float32), np.float32(0.25)
     try:
         with jax.core.eval_context():
             (loss, g, h), (wider_loss, _, wider_h) = (
-                map(float, made.replace(hyper=ones | {name: np.float32(value)}).terms(score, y))
+                map(float, made.replace(hyper=others | {name: np.float32(value)}).terms(score, y))
                 for value in (1, 2)
             )
     except jax.errors.UnexpectedTracerError:  # it closes over one

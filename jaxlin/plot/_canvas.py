@@ -90,10 +90,11 @@ def with_failures(label: str, status: Any) -> str:
 
 
 def mark_repeats(ax: Axes, x: Any, y: Any, status: Any) -> None:
-    """Mark medians over the last axis of `status`: faintly where under half of it failed."""
-    worst, few = np.max(status, axis=-1), failed(status).mean(axis=-1) < 0.5
-    mark_failures(ax, x, y, np.where(few, Status.CONVERGED, worst))
-    mark_failures(ax, x, y, np.where(few, worst, Status.CONVERGED), few=True)
+    """Mark medians over the last axis of `status`: faintly for a failure in under half of it."""
+    for cause in FAILURES:
+        share = np.mean(status == cause, axis=-1)
+        for few, shown in (False, share >= 0.5), (True, (share > 0) & (share < 0.5)):
+            mark_failures(ax, x, y, np.where(shown, cause, Status.CONVERGED), few)
 
 
 def mark_failures(ax: Axes, x: Any, y: Any, status: Any, few: bool = False) -> None:

@@ -64,3 +64,12 @@ def test_shapes_may_be_symbolic():
     ):
         assert_allclose(found, expected)
     assert jax.eval_shape(jax.vmap(path), rows).shape == rows.shape
+
+
+def test_a_scale_with_an_exponent_is_not_taken_for_a_deviation():
+    def density(score, y, scale, power):
+        return jax.scipy.stats.norm.logpdf(y, score, scale**power)
+
+    own = jl.likelihood(density, hyper={"scale": None, "power": 0.5}, quadratic=True)
+    found, usual = (jl.fit(jl.Model(each), X, Y).model.likelihood for each in (own, jl.gaussian()))
+    assert_allclose(found.hyper["scale"], usual.hyper["scale"] ** 2)

@@ -162,6 +162,7 @@ def test_a_scale_in_half_precision_is_only_a_number(dtype):
     assert_allclose(coef(scales[0]), expected[0])
 
 
+@pytest.mark.usefixtures("on_the_cpu")
 def test_lanes_take_their_svds_in_turn():
     """A batch of them deadlocks jaxlib 0.9 on one core."""
     fn = jax.vmap(lambda X, scale: evidence(scale, jl.gaussian(1.0), X))
