@@ -8,8 +8,9 @@ import numpy as np
 from jax import Array
 
 from jaxlin._input.tables import Table
-from jaxlin._jax.pytree import Replaceable, placed, pytree, static, traced
+from jaxlin._jax.pytree import Replaceable, placed, pytree, static, traced, with_leaves
 from jaxlin._jax.stages import glue
+from jaxlin._model.families.declare import DefaultScale
 from jaxlin._model.model import Model, Params
 from jaxlin._model.status import HasStatus, Status
 from jaxlin._warnings import warn
@@ -103,7 +104,13 @@ def package(
         fits = table.y.ndim == 1 and (table.labels.kind != "b" or likelihood.scores == 2)
         classes = np.arange(likelihood.scores).astype(table.labels if fits else np.int32)
     about = table.names, table.offset is not None, table.encoding
-    return Fit(placed(model), params, outcome.status, outcome.steps, history, classes, *about)
+    return Fit(placed_model(model), params, outcome.status, outcome.steps, history, classes, *about)
+
+
+def placed_model(model: Model) -> Model:
+    """With JAX arrays, but for a default scale, which its next fit is to check again."""
+    leaves = enumerate(jax.tree.leaves(model))
+    return with_leaves(placed(model), {i: a for i, a in leaves if isinstance(a, DefaultScale)})
 
 
 _coded = glue(lambda xp, signed, codings: xp.where(signed, codings[1], codings[0]))

@@ -16,7 +16,7 @@ from jax import Array
 
 from jaxlin._fit.fit import request, verb
 from jaxlin._fit.implicit import outer_response
-from jaxlin._fit.result import Fit
+from jaxlin._fit.result import Fit, placed_model
 from jaxlin._fit.solve import Request, Solved, solve, solve_problem
 from jaxlin._fit.solvers import DEFAULT, Solver, is_fast
 from jaxlin._infer.checks import check_curvature
@@ -157,7 +157,7 @@ def _tune(goal: Goal, asked: Request) -> Fit:
     if goal.per_feature:  # so that each scale finds its column again
         tuned = tuned.replace(names=tuned.names or given.names)
     model = model.replace(likelihood=likelihood, prior=tuned.widened(widening))
-    return fit.replace(model=placed(model), status=placed(status), params=placed(params))
+    return fit.replace(model=placed_model(model), status=placed(status), params=placed(params))
 
 
 @constant
