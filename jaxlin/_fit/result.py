@@ -9,8 +9,8 @@ from jax import Array
 
 from jaxlin._input.tables import Table
 from jaxlin._jax.pytree import Replaceable, placed, pytree, static, traced, with_leaves
-from jaxlin._jax.stages import glue
-from jaxlin._model.families.declare import DefaultScale
+from jaxlin._jax.stages import glue, stage
+from jaxlin._jax.tracing import transformed
 from jaxlin._model.model import Model, Params
 from jaxlin._model.status import HasStatus, Status
 from jaxlin._warnings import warn
@@ -109,8 +109,12 @@ def package(
 
 def placed_model(model: Model) -> Model:
     """With JAX arrays, but for a default scale, which its next fit is to check again."""
-    leaves = enumerate(jax.tree.leaves(model))
-    return with_leaves(placed(model), {i: a for i, a in leaves if isinstance(a, DefaultScale)})
+    loose = {i: a for i, a in enumerate(jax.tree.leaves(model)) if type(a) is np.ndarray}
+    if not loose:
+        return model
+    numbers = not (transformed() or any(a.ndim for a in loose.values()))
+    return with_leaves(model, (_passed_through if numbers else placed)(loose))
 
 
+_passed_through = stage(lambda numbers: numbers)  # in a quarter of the time of `device_put`
 _coded = glue(lambda xp, signed, codings: xp.where(signed, codings[1], codings[0]))

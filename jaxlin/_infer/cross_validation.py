@@ -22,6 +22,7 @@ from jaxlin._input.validity import readable
 from jaxlin._jax.deferred import HasDeferred, when_read
 from jaxlin._jax.lanes import lane_stage
 from jaxlin._jax.pytree import pytree
+from jaxlin._jax.stack import with_room
 from jaxlin._jax.stages import Function, glue, stage
 from jaxlin._labels import offers
 from jaxlin._model.likelihood import Likelihood
@@ -135,7 +136,7 @@ def _cross_validate(asked: Request, folds: Array) -> CrossValidation:
 
     def fit_to(weights: Array) -> tuple[Fit, Params, dict[str, Array]]:
         data = given.data.replace(weights=weights)
-        solved = solve(asked._replace(input=given.replace(data=data)))
+        solved = with_room(solve, asked._replace(input=given.replace(data=data)))
         return solved.fit(given), solved.solution.params, solved.model.likelihood.estimates
 
     fits, params, own = jax.vmap(fit_to)(training)

@@ -7,14 +7,21 @@ time that a call crosses the end of the last. Tracing a sweep does so over ten t
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from jaxlin._jax.tracing import transformed
+
 T = TypeVar("T")
 
 WORDS = 2**15  # a frame just over this gets a chunk of twice as many
 
 
 def with_room(fn: Callable[..., T], *args: Any) -> T:
-    """`fn(*args)`, from a frame so large that the rest of its chunk holds all that follow."""
+    """`fn(*args)`. A plain call may have nothing to trace, and is spared even one new chunk."""
+    return _in_one_chunk(fn, *args) if transformed() else fn(*args)
+
+
+def _in_one_chunk(fn: Callable[..., T], *args: Any) -> T:
+    """Its frame is so large that the rest of its chunk holds all that follow."""
     return fn(*args)
 
 
-with_room.__code__ = with_room.__code__.replace(co_stacksize=WORDS)
+_in_one_chunk.__code__ = _in_one_chunk.__code__.replace(co_stacksize=WORDS)

@@ -64,7 +64,8 @@ class Likelihood(Replaceable):
     @property
     def estimate(self) -> tuple[str, ...]:
         """The names of the hyperparameters to fit with the coefficients."""
-        return tuple(k for k in sorted(self.hyper) if k in self.marked or self.hyper[k] is None)
+        unknown = [name for name, value in self.hyper.items() if value is None]
+        return tuple(sorted({*self.marked, *unknown})) if unknown else self.marked
 
     @property
     def may_close(self) -> bool:
