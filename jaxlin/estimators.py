@@ -138,10 +138,10 @@ class _Estimator(BaseEstimator):
         if model.prior is None:
             self.prior_scale_ = np.inf
         elif self.tune:
-            self.prior_scale_ = result.model.prior.scale
+            self.prior_scale_ = np.array(result.model.prior.scale)[()]
         else:
             scale = per_feature("prior_scale", self.prior_scale, self._columns)
-            self.prior_scale_ = np.array(scale, float)
+            self.prior_scale_ = np.array(scale, float)[()]
         return np.asarray(result.coef), np.array(result.intercept)
 
     def _apply(self, link: Callable[[Likelihood, Any], jax.Array], X: Any) -> np.ndarray:

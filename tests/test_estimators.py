@@ -248,3 +248,8 @@ def test_a_failed_refit_leaves_no_stale_coefficients():
         line.fit(frame[list("cba")], y, sample_weight=-np.ones(61))
     with pytest.raises(NotFittedError):
         line.predict(frame[list("cba")])
+
+
+def test_one_prior_scale_is_a_plain_number():
+    for tune in None, "evidence":
+        assert isinstance(Regressor(tune=tune).fit(X, y).prior_scale_, float)

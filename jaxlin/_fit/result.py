@@ -11,6 +11,7 @@ from jaxlin._input.tables import Table
 from jaxlin._jax.pytree import Replaceable, placed, pytree, static, traced, with_leaves
 from jaxlin._jax.stages import glue, stage
 from jaxlin._jax.tracing import transformed
+from jaxlin._model.families.declare import DefaultScale
 from jaxlin._model.model import Model, Params
 from jaxlin._model.status import HasStatus, Status
 from jaxlin._warnings import warn
@@ -109,10 +110,11 @@ def package(
 
 def placed_model(model: Model) -> Model:
     """With JAX arrays, but for a default scale, which its next fit is to check again."""
-    loose = {i: a for i, a in enumerate(jax.tree.leaves(model)) if type(a) is np.ndarray}
+    leaves = enumerate(jax.tree.leaves(model))
+    loose = {i: a for i, a in leaves if not isinstance(a, Array | DefaultScale)}
     if not loose:
         return model
-    numbers = not (transformed() or any(a.ndim for a in loose.values()))
+    numbers = not (transformed() or any(map(np.ndim, loose.values())))
     return with_leaves(model, (_passed_through if numbers else placed)(loose))
 
 

@@ -70,7 +70,8 @@ def _by_group(key: Array, k: int, classes: Any, groups: Any) -> Array:
 @stage
 def _deal(key: Array, shares: Array, groups: Array, folds: Any) -> Array:
     """The sizes are blurred for sorting, or groups that all differ would ignore the key."""
-    order = jnp.argsort(-shares.sum(axis=1) * jax.random.uniform(key, (len(shares),), minval=BLUR))
+    order = jax.random.permutation(key, len(shares))
+    order = order[jnp.argsort(-shares[order].sum(axis=1) * np.linspace(1, BLUR, len(shares)))]
 
     def deal(held: Array, share: Array) -> tuple[Array, Array]:
         fold = jnp.argmin(jnp.where(held.any(axis=1), held @ share, -1))

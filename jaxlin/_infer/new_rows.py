@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -15,7 +16,7 @@ from jaxlin._input.designs import Encoded, encoding_of
 from jaxlin._input.tables import per_feature, predictors
 from jaxlin._input.validity import check_encoding, check_values, readable
 from jaxlin._jax.meshes import on_any_mesh
-from jaxlin._jax.pytree import Static, placed
+from jaxlin._jax.pytree import Static, placed, with_leaves
 from jaxlin._jax.stages import glue, namespace
 from jaxlin._model.model import Params, as_arrays
 from jaxlin._warnings import warn
@@ -132,10 +133,15 @@ def applied(fn: Callable[[Any, Any], Any], rows: Any, result: Any) -> Any:
 def _over_params(fn: Callable[[Fit], Any], fit: Fit) -> Any:
     """One fit may have been given many parameters, such as a posterior's draws."""
     scores, params = len(fit.model.likelihood.score_shape), fit.params
-    if params.coef.ndim <= 1 + scores:
+    lanes = [
+        shape[: max(len(shape) - own, 0)]
+        for shape, own in ((params.coef.shape, 1 + scores), (np.shape(params.intercept), scores))
+    ]
+    if not any(lanes):
         return fn(fit)
-    each = np.ndim(params.intercept) == params.coef.ndim - 1  # or one intercept serves all
-    mapped = jax.vmap(
-        lambda p: _over_params(fn, fit.replace(params=p)), (Params(0, 0 if each else None),)
-    )
-    return mapped(params)
+    whole = np.broadcast_shapes(*lanes)
+    leaves = {
+        i: jnp.broadcast_to(leaf, whole + leaf.shape[len(lanes[i]) :])
+        for i, leaf in enumerate(jax.tree.leaves(params))
+    }
+    return jax.vmap(lambda p: _over_params(fn, fit.replace(params=p)))(with_leaves(params, leaves))

@@ -107,8 +107,9 @@ def likelihood(
         may_vanish=not quadratic,
     )
     check_hyper(values, made.positive, made.limits)
-    if quadratic and noise is None and len(made.estimate) == 1 and _is_a_deviation(made):
-        return made.replace(noise=made.estimate[0])
+    names = made.estimate or tuple(values.keys() & {"scale"})
+    if quadratic and noise is None and len(names) == 1 and _is_a_deviation(made, names[0]):
+        return made.replace(noise=names[0])
     return made
 
 
@@ -128,12 +129,11 @@ def _check_shapes(support: str, targets: int, scores: int, reference: int | None
         raise ValueError(f"reference must be one of several scores, from 0 to {scores - 1}.")
 
 
-def _is_a_deviation(made: Likelihood) -> bool:
-    """Whether the estimated hyperparameter acts as a Gaussian's standard deviation does.
+def _is_a_deviation(made: Likelihood, name: str) -> bool:
+    """Whether this hyperparameter acts as a Gaussian's standard deviation does.
 
     A `scale` of `None` may leave out its `−log scale`, and is taken on trust if it cannot be tried.
     """
-    (name,) = made.estimate
     by_convention = name == "scale" and made.unknown
     if made.scores > 1 or np.ndim(made.hyper[name]):
         return False
@@ -146,7 +146,7 @@ def _is_a_deviation(made: Likelihood) -> bool:
                 map(float, made.replace(hyper=others | {name: np.float32(value)}).terms(score, y))
                 for value in (1, 2)
             )
-    except jax.errors.UnexpectedTracerError:  # it closes over one
+    except Exception:  # it may close over a tracer, or need float64; a fit reports a real fault
         return by_convention
     normaliser = wider_loss - loss + 3 / 8 * g**2 / (h or np.nan)
     miss = min(abs(normaliser - np.log(2)), abs(normaliser) if by_convention else np.inf)

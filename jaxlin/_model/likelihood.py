@@ -142,10 +142,10 @@ class Likelihood(Replaceable):
 
     def with_scale(self, scale: Any, *, estimated: bool = False) -> "Likelihood":
         """The same with this noise scale, which counts as known unless it was `estimated`."""
-        assert self.noise is not None
-        others = tuple(name for name in self.estimate if name != self.noise)
-        estimate = (*others, self.noise) if estimated else others
-        return self.replace(hyper=self.hyper | {self.noise: scale}, marked=estimate)
+        noise = self.noise or "scale"
+        others = tuple(name for name in self.estimate if name != noise)
+        marked = tuple(sorted((*others, noise))) if estimated else others
+        return self.replace(hyper=self.hyper | {noise: scale}, marked=marked)
 
     def rowwise(self, function: RowFunction, score: Array, *y: Array, shape: tuple = ()) -> Array:
         """Apply a declared function of one row's score, and perhaps its target, to many rows."""

@@ -318,3 +318,9 @@ def test_repeating_the_folds_does_not_shrink_the_error():
     for splits in (KFold(3), KFold(3).split(X)):
         with pytest.raises(TypeError, match="boolean masks"):
             jl.cross_validate(model, X, y, folds=splits)
+
+
+def test_groups_of_one_size_are_dealt_in_the_order_that_the_key_shuffles_them():
+    key, groups = jax.random.key(0), np.arange(12) // 2
+    fold = jl.kfold(key, 12, 3, groups=groups).argmax(axis=0)[::2]
+    assert fold[jax.random.permutation(key, 6)].tolist() == [0, 1, 2, 0, 1, 2]

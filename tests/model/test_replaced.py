@@ -14,7 +14,7 @@ import jaxlin as jl
 X, Y = sample()
 
 
-@pytest.mark.parametrize("intercept", [np.arange(3.0), 2.0, None])
+@pytest.mark.parametrize("intercept", [np.arange(3.0), np.ones(1), 2.0, None])
 def test_a_fit_with_many_parameters_predicts_for_each(intercept):
     """There are as many as features, so a product the wrong way round would go unnoticed."""
     fit = jl.fit(jl.Model(jl.bernoulli(), intercept=intercept is not None), X, Y > 0)
@@ -26,9 +26,19 @@ def test_a_fit_with_many_parameters_predicts_for_each(intercept):
     assert_allclose(jl.classify(many, X), score > 0)
 
 
+def normal(score, y, scale):
+    return jax.scipy.stats.norm.logpdf(y, score, scale)
+
+
+def own_gaussian(scale):
+    return jl.likelihood(normal, hyper={"scale": scale}, quadratic=True)
+
+
+@pytest.mark.parametrize("make", [jl.gaussian, own_gaussian])
 @pytest.mark.parametrize(("before", "after"), [(None, 2.0), (1.0, None)])
-def test_a_replaced_scale_counts_as_if_it_had_been_given(before, after):
-    replaced = dataclasses.replace(jl.gaussian(before), hyper={"scale": after})
+def test_a_replaced_scale_counts_as_if_it_had_been_given(make, before, after):
+    replaced = dataclasses.replace(make(before), hyper={"scale": after})
+    assert jax.tree.structure(make(before).with_scale(after)) == jax.tree.structure(make(after))
     found, expected = (
         jl.posterior(jl.Model(each), X, Y) for each in (replaced, jl.gaussian(after))
     )
@@ -48,6 +58,9 @@ def test_a_fit_holds_only_jax_arrays():
     model = jl.Model(jl.gaussian(1.0), jl.gaussian_prior(np.ones(3)))
     for fit in jl.fit(model, X, Y), jl.posterior(model, X, Y).fit, jl.tune(model, X, Y):
         assert all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(fit.model))
+        assert isinstance(fit.model.prior.scale, jax.Array)
+    default = jl.fit(jl.Model(jl.huber()), X, Y).model.likelihood.hyper["scale"]
+    assert round(default.block_until_ready(), 2) == 1
 
 
 def test_shapes_may_be_symbolic():

@@ -14,6 +14,13 @@ from jaxlin._model.likelihood import Likelihood
 class DefaultScale(np.ndarray):
     """A scale that the user did not choose. It is an array like any other, but a fit checks it."""
 
+    def block_until_ready(self) -> "DefaultScale":
+        """It stays among the JAX arrays of a fit, which may each be asked this."""
+        return self
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(float(self), digits)
+
 
 UNIT: Any = float("1")  # a new object, which is recognised by its identity
 

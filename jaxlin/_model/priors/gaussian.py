@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxlin._jax.pytree import pytree, static, traced
+from jaxlin._jax.pytree import placed, pytree, static, traced
 from jaxlin._jax.stages import glue, stage
 from jaxlin._labels import Names
 from jaxlin._model.penalty import Layout, Penalty
@@ -26,7 +26,8 @@ class GaussianPrior(Prior):
     @property
     def scale(self) -> Any:
         """The prior standard deviation."""
-        return _scale_of(self.precision)
+        scale = _scale_of(self.precision)
+        return placed(scale) if isinstance(self.precision, Array) else scale
 
     @property
     def isotropic(self) -> bool:
