@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from sklearn import datasets
 
 import jaxlin as jl
+from experiments import _flags
 
 PANEL = (4.6, 3.6)  # inches
 MLE_FIRST = (jl.plot.COLORS[1], jl.plot.COLORS[0], *jl.plot.COLORS[2:])  # as plot.study colours it
@@ -32,7 +33,7 @@ def start(description: str | None, argv: Sequence[str] | None) -> argparse.Names
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--seed", type=int, default=0, help="random seed (default: 0)")
+    parser.add_argument("--seed", type=_flags.seed, default=0, help="random seed (default: 0)")
     parser.add_argument(
         "--out",
         type=Path,
@@ -40,8 +41,6 @@ def start(description: str | None, argv: Sequence[str] | None) -> argparse.Names
         help="folder for the CSV and the figure (default: results)",
     )
     options = parser.parse_args(argv)
-    if abs(options.seed) >= 2**63:
-        parser.error("--seed must fit in 64 bits")
     try:
         options.out.mkdir(parents=True, exist_ok=True)
     except OSError as error:

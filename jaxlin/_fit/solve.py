@@ -97,10 +97,11 @@ def _unless_nan(xp: Any, status: Array, inferred: Array) -> Array:
 def solve(asked: Request, problem: Problem | None = None, *, infers: bool = False) -> Solved:
     """`infers` says whether the verb goes on to an uncertainty."""
     model, given, solver, init = asked
-    if isinstance(solver, Direct) or solver.stops:
+    seeks_optimum = isinstance(solver, Direct) or solver.stops
+    if seeks_optimum:
         check_closures(model)
     if problem is None:
-        problem = make_problem(model, given.data, gram=isinstance(solver, Direct) or solver.stops)
+        problem = make_problem(model, given.data, gram=seeks_optimum)
     if isinstance(solver, Direct):
         solved = solve_problem(problem, solver, (given.n, given.d), init)
     else:

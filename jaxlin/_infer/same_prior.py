@@ -62,8 +62,7 @@ def _keeps_curvature(problem: Problem, theta: Array, at: Curvature, left_out: Ar
         return jnp.all(bent <= BENT * abs(step)) & jnp.isfinite(penalty.value(theta + step))
 
     def of_block(rows: Rows, left_out: Array) -> Array:
-        along = _row_gradients(problem, rows, theta, left_out) @ at.basis * at.variance
-        return jax.vmap(holds)(along @ at.basis.T)
+        return jax.vmap(holds)(at.solve_in_span(_row_gradients(problem, rows, theta, left_out)))
 
     return problem.rows.each(of_block, left_out)
 

@@ -85,8 +85,9 @@ def _is_smooth(likelihood: Likelihood, score: Array, y: Array) -> Any:
     """
     if not (likelihood.may_vanish and likelihood.hyper):
         return True
-    traced = jax.make_jaxpr(Likelihood.loss)(likelihood, score, y)
-    jaxpr = traced.jaxpr
+    # JAX keeps a function's traces, and what they close over, for as long as the function lives.
+    trace = jax.make_jaxpr(lambda *args: Likelihood.loss(*args))(likelihood, score, y)
+    jaxpr = trace.jaxpr
 
     def loss(args: tuple, consts: list) -> Array:
         return jaxpr_as_fun(ClosedJaxpr(jaxpr, consts))(*jax.tree.leaves(args))[0]
@@ -98,7 +99,7 @@ def _is_smooth(likelihood: Likelihood, score: Array, y: Array) -> Any:
         return found, zero_tangent(found)
 
     smooth = with_jvp(lambda args, _: jnp.ones(len(args[1]), bool), rule)
-    return smooth((likelihood, score, y), traced.consts)
+    return smooth((likelihood, score, y), trace.consts)
 
 
 def _only(kept: Array, values: Any, otherwise: Any) -> Any:

@@ -89,26 +89,31 @@ def with_failures(label: str, status: Any) -> str:
     return f"{label} ({share}{causes})"
 
 
+def mark_failures(ax: Axes, x: Any, y: Any, status: Any) -> None:
+    """Ring each failed point with its status's marker."""
+    for cause in FAILURES:
+        _ring(ax, x, y, np.equal(status, cause), cause)
+
+
 def mark_repeats(ax: Axes, x: Any, y: Any, status: Any) -> None:
     """Mark medians over the last axis of `status`: faintly for a failure in under half of it."""
     for cause in FAILURES:
         share = np.mean(status == cause, axis=-1)
-        for few, shown in (False, share >= 0.5), (True, (share > 0) & (share < 0.5)):
-            mark_failures(ax, x, y, np.where(shown, cause, Status.CONVERGED), few)
+        _ring(ax, x, y, share >= 0.5, cause)
+        _ring(ax, x, y, (share > 0) & (share < 0.5), cause, few=True)
 
 
-def mark_failures(ax: Axes, x: Any, y: Any, status: Any, few: bool = False) -> None:
-    """Ring each failed point with its status's marker. One with no value goes on the top edge."""
-    x, y, status = np.broadcast_arrays(*np.atleast_1d(x, y, status))
+def _ring(ax: Axes, x: Any, y: Any, where: Any, cause: Status, few: bool = False) -> None:
+    """A point with no value goes on the top edge."""
+    x, y, where = np.broadcast_arrays(*np.atleast_1d(x, y, where))
     style: dict[str, Any] = {"ls": "", "ms": 8, "mfc": "none", "mew": 0.9}
-    style["color"] = GREY if few else INK
-    for cause, marker in FAILURES.items():
-        style |= {"marker": marker, "label": describe(cause) + FEW * few}
-        if (shown := (status == cause) & np.isfinite(y)).any():
-            ax.plot(x[shown], y[shown], **style)
-        if (lost := (status == cause) & ~np.isfinite(y)).any():
-            top = np.full(lost.sum(), 0.97)
-            ax.plot(x[lost], top, transform=ax.get_xaxis_transform(), scaley=False, **style)
+    style |= {"color": GREY if few else INK, "marker": FAILURES[cause]}
+    style["label"] = describe(cause) + FEW * few
+    if (shown := where & np.isfinite(y)).any():
+        ax.plot(x[shown], y[shown], **style)
+    if (lost := where & ~np.isfinite(y)).any():
+        top = np.full(lost.sum(), 0.97)
+        ax.plot(x[lost], top, transform=ax.get_xaxis_transform(), scaley=False, **style)
 
 
 def quantiles(values: Any, levels: Any) -> np.ndarray:
