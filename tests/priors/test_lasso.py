@@ -351,3 +351,17 @@ def test_tune_warns_if_it_ends_with_nearly_a_feature_a_row():
     X, *_ = wide(0, 30, 28)
     with pytest.warns(UserWarning, match="false dip"):
         jl.tune(lasso(1.0), X, X.sum(axis=1), criterion="loo")
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("hard", ["units", "collinear"])
+def test_tune_reaches_the_columns_that_enter_last(hard, dtype):
+    eps, (Z, _) = np.finfo(dtype).eps, sample(d=4)
+    if hard == "units":
+        X, y = Z[:, :3] * [100 / eps, 1, 1], Z[:, :3] @ [1, 3, -2] + Z[:, 3]
+    else:
+        X, y = Z[:, :1] + 1e-3 * Z[:, :3], Z[:, 0] + 1e-3 * (Z[:, 1] - Z[:, 2]) + 1e-4 * Z[:, 3]
+    X, y = X.astype(dtype), y.astype(dtype)
+    tuned = jl.tune(lasso(1.0, jl.gaussian()), X, y, criterion="loo")
+    least_squares = jl.loo(jl.Model(jl.gaussian()), X, y).score
+    assert tuned.model.likelihood.noise_scale < 1.01 * np.sqrt(np.mean((y - least_squares) ** 2))

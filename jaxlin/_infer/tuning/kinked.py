@@ -7,6 +7,7 @@ from jax import Array
 from jaxlin._fit.result import Fit
 from jaxlin._infer.tuning.criteria import Goal
 from jaxlin._infer.tuning.line_search import FIRST
+from jaxlin._infer.tuning.smooth import collinearity, varying
 from jaxlin._input.tables import Table
 from jaxlin._input.validity import readable
 from jaxlin._jax.derivatives import constant
@@ -18,6 +19,7 @@ from jaxlin._problem.subproblem import kinked
 from jaxlin._warnings import warn
 
 CROWDED = 0.9  # non-zeros for each row
+STRONGEST = 5e4  # a signal, in units of one row's noise
 
 
 def check(prior: Prior, goal: Goal) -> None:
@@ -57,18 +59,16 @@ def span(problem: Problem, goal: Goal) -> tuple[Array, Array, Array]:
     """The unit of widening, the greatest factor to try, and whether the task is valid.
 
     The grid begins at the rate at which every coefficient vanishes, and ends far below the rate at
-    which the column with the least units would enter.
+    which the column with the least units would enter, even if others all but stand in for it.
     """
     penalty, eps = kinked(problem), jnp.finfo(problem.dtype).eps
     gradient = problem.total(local, problem.levelled(penalty.origin)).gradient
     per_rate = jnp.where(penalty.rate > 0, 1 / penalty.threshold, 0)
-    vanishing, sizes = (
-        jnp.max(jnp.abs(gradient) * per_rate),
-        problem.per_place(problem.column_max, 0) * per_rate,
-    )
-    spread = jnp.nan_to_num(
-        sizes.max() / jnp.where(sizes > eps * sizes.max(), sizes, jnp.inf).min()
-    )
+    vanishing = jnp.max(jnp.abs(gradient) * per_rate)
+    sizes = problem.per_place(problem.column_max * varying(problem), 0) * per_rate
+    spread = jnp.fmax(sizes.max() / jnp.min(sizes, where=sizes > 0, initial=jnp.inf), 1)
+    spare = problem.count > problem.present.sum() + 1  # otherwise the far end interpolates
+    depth = jnp.where(spare, STRONGEST * collinearity(problem), eps**-0.3)
     unit = 1 / (FIRST * jnp.where(vanishing > 0, vanishing, 1))
-    top = FIRST * jnp.maximum(spread, 1) * jnp.sqrt(jnp.maximum(problem.weight, 1)) * eps**-0.3
+    top = FIRST * spread * jnp.sqrt(jnp.maximum(problem.weight, 1)) * depth
     return unit, top, problem.valid & ~(goal.tunes_noise & penalty.ridge.any())

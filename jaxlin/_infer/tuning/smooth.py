@@ -54,8 +54,7 @@ def span(
 def _span(problem: Problem, null: Array | None, prior: Prior, goal: Goal) -> tuple:
     scale, eps = jnp.asarray(prior.scale, problem.dtype), jnp.finfo(problem.dtype).eps
     d, weight = len(scale) if scale.ndim else len(problem.present), problem.weight
-    real = problem.column_max**2 > 1e3 * eps * problem.column_floor
-    column_max = (problem.column_max * real)[:d]
+    column_max = (problem.column_max * varying(problem))[:d]
     null = problem.levelled(0 * problem.penalty.mean) if null is None else null
     sums = problem.total(local, null)
     curvature = jnp.where(sums.curvature > 0, sums.curvature, sums.slope**2 / weight)
@@ -72,7 +71,7 @@ def _span(problem: Problem, null: Array | None, prior: Prior, goal: Goal) -> tup
         of_mean = problem.reach(problem.penalty.mean) * curvature
         signal = AMPLE * (sums.slope + of_mean) * lax.rsqrt(curvature * weight)
     headroom = jnp.sqrt(weight) * jnp.fmax(jnp.minimum(signal, 1 / eps), eps**-0.6)
-    headroom *= _collinearity(problem, problem.present & real) * _disparity(problem, null)
+    headroom *= collinearity(problem) * _disparity(problem, null)
     if goal.per_feature:
         unit = jnp.where(jnp.isnan(ratio), 1 / jnp.where(tunable(scale), scale, 1), ratio)
         return unit, headroom, jnp.ones_like(headroom)
@@ -96,10 +95,16 @@ def _disparity(problem: Problem, null: Array) -> Any:
     return jnp.fmax(jnp.sqrt(curvatures.max()) / jnp.sqrt(least), 1)
 
 
-def _collinearity(problem: Problem, real: Array) -> Any:
-    """How much less the rows say of some mix of the `real` columns than of each alone."""
+def varying(problem: Problem) -> Array:
+    """The columns that are more than a constant and its rounding."""
+    return problem.column_max**2 > 1e3 * jnp.finfo(problem.dtype).eps * problem.column_floor
+
+
+def collinearity(problem: Problem) -> Any:
+    """How much less the rows say of some mix of the columns than of each alone."""
     if problem.wide:
         return 1
+    real = problem.present & varying(problem)
     gram = problem.gram.matrix if problem.gram else grams.square(grams.design_only(problem.rows))
     gram = gram[: len(real), : len(real)]
     factor = cholesky(gram, jnp.where(real, 0, jnp.inf).astype(problem.dtype))
