@@ -46,7 +46,8 @@ ADVICE = {
 }
 INVALID_PRIOR = (
     "The prior is invalid: one of its arrays is NaN or out of range. To learn a prior, keep free "
-    "parameters, such as a scale's logarithm, and make the prior from them inside your function."
+    "parameters, such as a scale's logarithm, and make the prior from them inside your function. "
+    "That of as_prior() is NaN if its posterior failed."
 )
 NARROW_SCALE = (
     "But first check the likelihood's scale. Far below the residuals it leaves no curvature: give "
@@ -59,6 +60,10 @@ PLATEAU = (
 TOO_STIFF = (
     "Check the prior too. Where it is millions of times narrower than the data in some "
     "directions, float32 loses the others: use float64 data, or widen it."
+)
+TOO_VAGUE = (
+    "If the prior is to hold such columns, it is too wide beside them for this precision, and "
+    "as_prior() would forget what it held: centre them, narrow it, or use 64-bit mode."
 )
 POOR_START = (
     "It must be finite at the start for {} too, which for None is 1. Give a value in hyper, and "
@@ -148,6 +153,8 @@ def advice(status: Status, result: Any, counts: Counts = None) -> str:
         return f"{ADVICE[status]} {POOR_START.format(' and '.join(likelihood.estimate))}"
     if status == Status.RANK_DEFICIENT and likelihood.locations:
         return REDUNDANT.format(" or ".join(likelihood.locations))
+    if status == Status.RANK_DEFICIENT and model.prior is not None and model.prior.dense:
+        return f"{ADVICE[status]} {TOO_VAGUE}"
     if status != Status.SEPARABLE:
         return ADVICE[status]
     for name in set(likelihood.estimate) & set(likelihood.positive):

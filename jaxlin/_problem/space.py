@@ -177,9 +177,11 @@ def _of_contrasts(problem: Problem, one: Space) -> Space:
 def _with_prior(problem: Problem, root: Array) -> Space:
     """Under a dense penalty, its root counts as more rows, and all that is not pinned is flat."""
     penalty: Any = problem.penalty
-    (axes, free), data = penalty.free_axes(), jnp.kron(root, problem.projection)
+    scale = problem.likelihood.noise_scale
+    unit = 1 if scale is None else scale.min()  # or the units of y would decide what is rounding
+    (axes, free), data = penalty.free_axes(), jnp.kron(root, problem.projection) / unit
     stacked = jnp.vstack([data, penalty.root])
-    stored = problem.weight**0.5 * problem.per_place(jnp.abs(problem.rows.centre), 0)
+    stored = problem.weight**0.5 * problem.per_place(jnp.abs(problem.rows.centre), 0) / unit
     noise = tolerances(root).eps * ((8 + 8 * len(axes) ** 0.5) * norms(stacked) + stored)
     basis, live, undetermined, vague = subspace(
         stacked @ axes,

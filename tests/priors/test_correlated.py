@@ -512,3 +512,28 @@ def test_a_new_column_does_not_inherit_the_intercepts_posterior():
         jl.fit(jl.Model(NOISE, prior), X, y)
     own_constant = jl.fit(jl.Model(NOISE, prior, intercept=False), with_constant(X[:, :3]), y)
     assert_allclose(own_constant.coef, prior.mean)
+
+
+@pytest.mark.parametrize("unit", [1e-5, 4e4])
+def test_data_in_turn_is_as_good_in_any_units_of_y(unit):
+    """In each batch the year is constant, so that at first only the prior holds it."""
+    X, y = sample(d=2)
+    X, y = np.float32(np.c_[X, 2010 - np.arange(60) // 20]), np.float32(unit * y)
+    prior = jl.correlated_prior((30 * unit) ** 2 * np.eye(4))
+    for rows in np.split(np.arange(60), 3):
+        belief = jl.posterior(jl.Model(jl.gaussian(unit), prior), X[rows], y[rows])
+        prior = belief.as_prior()
+    Z = with_constant(X)
+    cov = np.linalg.inv(Z.T @ Z + np.eye(4) / 30**2)
+    deviations = unit * np.sqrt(np.diag(cov))
+    assert_allclose((prior.mean - cov @ Z.T @ y) / deviations, 0, atol=0.01)
+    assert_allclose(np.sqrt(np.diag(belief.cov)), deviations, rtol=0.01)
+
+
+def test_a_prior_that_the_rounding_of_copied_columns_hides_is_reported():
+    X, y = map(np.float32, sample(d=2))
+    model = jl.Model(jl.gaussian(1e-7), jl.correlated_prior(covariance(4)))
+    with pytest.warns(jl.FitWarning, match="RANK_DEFICIENT.*too wide"):
+        found = jl.fit(model, np.c_[X, X], y)
+    expected = np.linalg.lstsq(with_constant(X), y)[0]
+    assert_allclose(found.coef[:2] + found.coef[2:], expected[:2], rtol=1e-4)
