@@ -7,6 +7,7 @@ import numpy as np
 from jaxlin._fit.solve import Request
 from jaxlin._input.validity import readable
 from jaxlin._jax.pytree import traced
+from jaxlin._model.hyper import hyperparameter
 from jaxlin._model.status import Status, is_ok
 from jaxlin._problem.curvature import check_curvature_fits
 from jaxlin._warnings import warn
@@ -33,11 +34,13 @@ def check_curvature(asked: Request, purpose: str, *, on_face: bool = False) -> N
     check_curvature_fits(rows, given.d, likelihood.scores, given.data.X.dtype, purpose)
 
 
-def check_level(level: Any) -> None:
+def tail_of(level: Any) -> Any:
+    """The share on each side of an interval. It is taken at once, before float32 rounds `level`."""
     if np.size(level) != 1:
         raise ValueError("level must be one number. For several, use a loop or jax.vmap.")
     if not traced(level) and not 0 < np.asarray(level) < 1:
         raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not be {level}.")
+    return (1 - hyperparameter("level", level).reshape(())) / 2
 
 
 def has_proportions(asked: Request) -> bool:

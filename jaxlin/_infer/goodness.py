@@ -76,9 +76,16 @@ def _rounding(problem: Problem, theta: Array, score: Array, h: Array) -> Array:
     """It goes by the mean row's, or one far row's would cover all the others' residuals."""
     rows, sizes = problem.telling, jnp.abs(problem.coordinates.table(theta))
     centred = problem.each(lambda block: jnp.abs(block.rows.design) @ sizes)
-    uncentred = jnp.abs(rows.centre) @ sizes[: len(rows.centre)]  # the caller's own terms
+    stored = jnp.abs(rows.centre) * (problem.dtype == float or problem.total(_rounded))
+    uncentred = stored @ sizes[: len(stored)]  # the caller's own terms
     each = tolerances(theta).eps * (ROUNDING * (centred + jnp.abs(score)) + uncentred)
     return jnp.sum(rows.sum(jnp.sqrt(h) * each) ** 2) / rows.weights.sum()
+
+
+def _rounded(block: Problem) -> Array:
+    """The columns that fill float32's digits. Years and their squares lose none of theirs."""
+    X, info = block.rows.masked(block.rows.X), jnp.finfo(block.dtype)
+    return jnp.any(lax.reduce_precision(X, info.nexp, info.nmant - 1) != X, axis=0)
 
 
 def is_exact(found: Goodness, at: Curvature, likelihood: Likelihood) -> Array:

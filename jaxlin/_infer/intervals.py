@@ -42,7 +42,7 @@ def check(likelihood: Likelihood, observation: bool, X: Any) -> None:
         )
 
 
-def check_resolved(likelihood: Likelihood, observation: bool, level: Any, dtype: Any) -> None:
+def check_resolved(likelihood: Likelihood, observation: bool, tail: Any, dtype: Any) -> None:
     """Warn of tails so thin that a numerical rule cannot find where they begin."""
     if likelihood.scores > 1:
         least = RESOLVED_NODES / joint_predictive.NODES
@@ -52,15 +52,15 @@ def check_resolved(likelihood: Likelihood, observation: bool, level: Any, dtype:
         reason = f"The distribution function is too near 1 there for {dtype}."
     else:
         return
-    if not traced(level) and np.asarray(level, float) > 1 - 2 * least:
+    if not traced(tail) and tail < least:
         warn(f"Intervals are unreliable where 1 − level is below {2 * least:.1g}. {reason}")
 
 
 def central(
-    likelihood: Likelihood, score: Array, variance: Array, level: Any, observation: bool, noise: Any
+    likelihood: Likelihood, score: Array, variance: Array, tail: Any, observation: bool, noise: Any
 ) -> tuple[Array, Array]:
     """`noise` is `None`, or for estimated noise the total weight and the curvature's variances."""
-    tail, width = _width(level, noise)
+    width = _width(tail, noise)
     if likelihood.scores > 1:
         return row_by_row(_of_several, (likelihood, tail), score, variance, heavy=True)
     if not observation:
@@ -71,17 +71,16 @@ def central(
 
 
 @glue
-def _width(xp: Any, level: Any, noise: Any) -> tuple[Any, Any]:
-    """The share in each tail, and how many standard deviations leave that much.
+def _width(xp: Any, tail: Any, noise: Any) -> Any:
+    """How many standard deviations leave that share in each tail.
 
     Estimated noise is `RSS / n`, where Student's t goes with `RSS / (n − rank)`.
     """
-    tail = (1 - level) / 2
     if noise is None:
-        return tail, critical_value(xp, tail)
+        return critical_value(xp, tail)
     n, variances = noise
     freedom = n - (variances > 0).sum()
-    return tail, critical_value(xp, tail, freedom.astype(tail.dtype)) * xp.sqrt(n / freedom)
+    return critical_value(xp, tail, freedom.astype(tail.dtype)) * xp.sqrt(n / freedom)
 
 
 def _of_mean(shared: tuple, score: Array, variance: Array) -> tuple[Array, Array]:

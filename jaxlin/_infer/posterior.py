@@ -14,7 +14,7 @@ from jaxlin._fit.solvers import Solver, is_fast
 from jaxlin._infer import intervals
 from jaxlin._infer.adopt import adopt
 from jaxlin._infer.as_prior import as_prior
-from jaxlin._infer.checks import check_curvature, check_level, check_noise
+from jaxlin._infer.checks import check_curvature, check_noise, tail_of
 from jaxlin._infer.evidence import log_evidence
 from jaxlin._infer.new_rows import NewRows, applied, new_rows, over_lanes, scores
 from jaxlin._infer.uncertainty import Uncertainty, uncertainty_of
@@ -22,7 +22,6 @@ from jaxlin._input.arrays import check_key
 from jaxlin._input.limits import check_size
 from jaxlin._jax.pytree import Static, pytree, whole_number
 from jaxlin._jax.stages import glue, stage
-from jaxlin._model.hyper import hyperparameter
 from jaxlin._model.model import Model, Params, estimates_noise
 from jaxlin._model.prior import Prior
 from jaxlin._model.status import HasStatus, is_ok
@@ -87,17 +86,15 @@ class Posterior(HasStatus):
                 `weighted_gaussian`, it is one of precision 1.
             offset: As for `predict`.
         """
-        check_level(level)
+        tail = tail_of(level)
         intervals.check(self.fit.model.likelihood, observation, X)
-        rows, level = new_rows(self.fit, X, offset), hyperparameter("level", level)
-        intervals.check_resolved(self.fit.model.likelihood, observation, level, self.fit.coef.dtype)
+        rows = new_rows(self.fit, X, offset)
+        intervals.check_resolved(self.fit.model.likelihood, observation, tail, self.fit.coef.dtype)
 
         def one_lane(rows: NewRows, one: Posterior) -> tuple[Array, Array]:
             model, counts = one.fit.model, (one._weight, one._uncertainty.curvature.variance)
             noise = counts if estimates_noise(model) else None
-            return intervals.central(
-                model.likelihood, *one._scores(rows), level, observation, noise
-            )
+            return intervals.central(model.likelihood, *one._scores(rows), tail, observation, noise)
 
         return applied(one_lane, rows, self)
 

@@ -13,7 +13,7 @@ from jaxlin._fit.result import Fit
 from jaxlin._fit.solve import Request, solve
 from jaxlin._fit.solvers import Solver
 from jaxlin._infer import sandwich as sandwiches
-from jaxlin._infer.checks import check_curvature, check_level, has_proportions, noise_advice
+from jaxlin._infer.checks import check_curvature, has_proportions, noise_advice, tail_of
 from jaxlin._infer.distributions import critical_value, upper_tail
 from jaxlin._infer.evidence import determinant
 from jaxlin._infer.goodness import Goodness, goodness, is_exact
@@ -72,14 +72,15 @@ def summary(
     """
     asked = request(model, X, y, weights, offset, solver, init)
     check_curvature(asked, "summary")
-    check_level(level)
+    tail = tail_of(level)
+    levels = hyperparameter("level", level).reshape(()), tail
     style = _style(asked, names, X, y, _kind(asked, sandwich, groups))
     if groups is not None:
         groups = _clusters(aligned(X, y=y, weights=weights, groups=groups)[-1], asked)
     elif style.sandwich and style.proportions:
         warn(PROPORTIONS.format("these sandwich errors are far too small"))
     core = functools.partial(_summary, style)
-    result = verb(core, asked, hyperparameter("level", level).reshape(()), groups, counts_rows=True)
+    result = verb(core, asked, *levels, groups, counts_rows=True)
     if not traced(result) and result.ok:
         _check_residuals(asked, result)
     return result
@@ -141,7 +142,7 @@ def _check_residuals(asked: Request, result: Summary) -> None:
         warn(reason)
 
 
-def _summary(style: Style, asked: Request, level: Array, groups: Array | None) -> Summary:
+def _summary(style: Style, asked: Request, level: Array, tail: Array, groups: Any) -> Summary:
     solved, at = solve(asked, infers=True).with_curvature()
     fit, null = solved.fit(asked.input), null_fit(asked, solved)
     found = goodness(solved.problem, solved.fitted_problem.likelihood, solved.theta)
@@ -149,7 +150,7 @@ def _summary(style: Style, asked: Request, level: Array, groups: Array | None) -
     error = errors(solved, at, found.n, asked.input.d, style.sandwich, groups)
     shrinkage = asked.model.prior and determinant(solved.problem, solved.theta, at)[2]
     table = _tabulated(
-        fit, at, shrinkage, found, baseline, null.solution.status, error, level, style
+        fit, at, shrinkage, found, baseline, null.solution.status, error, level, tail, style
     )
     return placed(table).replace(fit=fit)
 
@@ -165,6 +166,7 @@ def _tabulated(
     baseline_status: Array,
     error: Errors,
     level: Array,
+    tail: Array,
     style: Style,
 ) -> Summary:
     n, likelihood, noisy = found.n, fit.model.likelihood, error.freedom is not None
@@ -189,7 +191,7 @@ def _tabulated(
     )
     tested = (stderr > 0) & (stderr < np.inf) & ~exact
     statistic = xp.where(tested, estimate / xp.where(tested, stderr, 1), np.nan)
-    half = critical_value(xp, (1 - level.astype(n.dtype)) / 2, error.freedom) * stderr
+    half = critical_value(xp, tail.astype(n.dtype), error.freedom) * stderr
     p_value = 2 * upper_tail(xp, statistic, error.freedom)
 
     def column(values: Any) -> Params:
@@ -218,6 +220,7 @@ def _tabulated(
             deviance=None if found.deviance is None else found.deviance + blank,
             dispersion=None if found.pearson is None else found.pearson / spare,
             exact=exact,
+            tail=tail,
             moments=found.moments,
             redundant=error.redundant,
         ),

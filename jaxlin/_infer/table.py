@@ -46,6 +46,7 @@ class Details(NamedTuple):
     deviance: Array | None
     dispersion: Array | None
     exact: Array
+    tail: Array
     moments: Array
     redundant: Any = 0  # as in `Errors`
 
@@ -156,7 +157,7 @@ class Summary(HasStatus, Replaceable):
                 estimate, jacobian, shaped = linearised(what, one.estimate)
             else:
                 estimate, jacobian = _selected(details.covariance, one.estimate, np.ravel(chosen))
-            found = wald(estimate, jacobian, details.covariance, one.level, details.freedom)
+            found = wald(estimate, jacobian, details.covariance, details.tail, details.freedom)
             values = ("estimate", "stderr", "lower", "upper")
             found = found.replace(**{name: shaped(getattr(found, name)) for name in values})
             return _verdict(found, details.exact, Static(one.statistic is None))

@@ -116,12 +116,12 @@ def _check_indices(fn: Callable[[Params], Any], params: Params) -> None:
 
 @glue
 def wald(
-    xp: Any, estimate: Array, jacobian: Array, covariance: Covariance, level: Array, freedom: Any
+    xp: Any, estimate: Array, jacobian: Array, covariance: Covariance, tail: Array, freedom: Any
 ) -> Test:
     """For `estimate` (r,), and its Jacobian (r, p) in the user's parameters."""
     Z = covariance.uncertainty.coordinates.pulled_back(jacobian.T).T
     stderr = square_root(covariance.variances_of(Z))
-    reach = critical_value(xp, (1 - level.astype(Z.dtype)) / 2, freedom) * stderr
+    reach = critical_value(xp, tail.astype(Z.dtype), freedom) * stderr
 
     whitening, real = _whitened(xp, jacobian, Z, covariance.uncertainty)
     inner = covariance.of(whitening @ Z)

@@ -610,3 +610,30 @@ def test_cooks_distance_at_weight_1_has_the_mean_of_its_two_slopes():
 
     X, y = sample()
     assert_allclose(jax.jacfwd(total)(0.0), (total(1e-6) - total(-1e-6)) / 2e-6, rtol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:The terms of a score cancel")
+@pytest.mark.parametrize("squared", [False, True])
+def test_float32_keeps_the_p_values_of_years_whose_terms_cancel(squared):
+    X, noise = sample()[0], sample(seed=1)[0][:, 0]
+    year = 2010.0 + np.arange(60) % 11
+    X[:, 0], X[:, 1] = year, year**2 if squared else X[:, 1]
+    y = ((year - 2015) ** 2 if squared else 1e4 * (year - 2000)) + noise
+    found = jl.summary(OLS, np.float32(X), np.float32(y)).p_value.coef[2]
+    assert_allclose(found, sm.OLS(y, with_constant(X)).fit().pvalues[2], atol=0.01)
+
+
+@pytest.mark.parametrize("transform", [lambda fn: fn, jax.jit], ids=["plain", "jit"])
+def test_a_level_that_float32_rounds_to_one_has_its_own_intervals(transform):
+    X, y = map(np.float32, sample())
+
+    def lower_ends(X, y):
+        table = jl.summary(OLS, X, y, level=1 - 1e-8)
+        band = jl.posterior(OLS, X, y).interval(X[:1], level=1 - 1e-8)
+        return table.lower.coef[0], table.test("x0").lower, band[0][0]
+
+    with jax.enable_x64(False):
+        found = transform(lower_ends)(X, y)
+    peer = sm.OLS(y, with_constant(X)).fit()
+    band = peer.get_prediction(with_constant(X)).conf_int(alpha=1e-8)
+    assert_allclose(found, [*[peer.conf_int(1e-8)[0, 0]] * 2, band[0, 0]], rtol=1e-3)

@@ -73,7 +73,7 @@ def test_gaussian_noise_needs_no_loop():
         return (
             predictive.mean(likelihood, score, variance),
             predictive.loss(likelihood, score, variance, score),
-            intervals.central(likelihood, score, variance, np.array(0.95), True, None),
+            intervals.central(likelihood, score, variance, np.array(0.025), True, None),
         )
 
     arguments = jl.gaussian(2.0), np.ones(2), np.array([5, np.inf])
@@ -119,13 +119,13 @@ def test_a_likelihood_that_is_quadratic_about_log_y_is_least_squares_on_log_y():
 
 def test_an_interval_stays_where_the_target_can_be():
     own = jl.likelihood(lambda s, y: -((jnp.log(y / (1 - y)) - s) ** 2) / 8, quadratic=True)
-    ends = intervals.central(own, np.ones(1), np.array([5.0]), np.array(0.95), True, None)
+    ends = intervals.central(own, np.ones(1), np.array([5.0]), np.array(0.025), True, None)
     assert_allclose(np.ravel(ends), special.expit(stats.norm(1, 3).interval(0.95)))
 
 
 def test_a_quadratic_likelihood_of_another_target_and_no_mean():
     own = jl.likelihood(lambda s, y: -((3 - y / 2 - s) ** 2) / 8, quadratic=True)
-    ends = intervals.central(own, np.ones(2), np.array([5, np.inf]), np.array(0.95), True, None)
+    ends = intervals.central(own, np.ones(2), np.array([5, np.inf]), np.array(0.025), True, None)
     assert_allclose(np.transpose(ends), [stats.norm(4, 6).interval(0.95), [-np.inf, np.inf]])
 
 
