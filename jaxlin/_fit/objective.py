@@ -50,9 +50,12 @@ def _checked_objective(
     problem: Problem | None, model: Model, given: Input, params: Params
 ) -> Array:
     """Unlike a closure, it pickles. On an explicit mesh a kept `problem` would gather X."""
-    params = given.checked("params", params, model)
+    params, data = given.checked("params", params, model), given.data
+    dtype = jnp.result_type(data.X, *jax.tree.leaves(params))
+    if dtype.itemsize > data.X.dtype.itemsize:  # or finite differences would find it flat
+        problem, data = None, jax.tree.map(lambda a: a.astype(dtype), data)
     if problem is None:
-        return on_any_mesh(_from_the_data, model, given.data, params)
+        return on_any_mesh(_from_the_data, model, data, params)
     return objective_at(problem, model.prior, params)
 
 

@@ -104,7 +104,8 @@ class Penalty(Replaceable):
 
     def value(self, theta: Array) -> Array:
         """`−log p(θ)`, without the normaliser."""
-        return self.finite_precision @ (theta - self.mean) ** 2 / 2
+        gap = theta - self.mean  # whose square may overflow where nothing holds it
+        return (self.finite_precision * gap) @ gap / 2
 
     def gradient(self, theta: Array) -> Array:
         return self.finite_precision * (theta - self.mean)

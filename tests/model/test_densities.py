@@ -98,3 +98,10 @@ def test_targets_outside_the_support_get_no_probability():
     found = jl.categorical(3).log_prob(np.zeros((3, 3)), [5, -1, 1])
     assert_allclose(found, [np.nan, np.nan, -np.log(3)])
     assert jl.negative_binomial(2.0).log_prob(0.0, -1) == stats.nbinom(2, 0.5).logpmf(-1)
+
+
+def test_objective_has_the_digits_of_parameters_that_are_wider_than_the_data():
+    X, y = np.float32([[0.1], [0.7], [1.3]]), np.float32([0.3, 0.2, 1.9])
+    found = jl.objective(jl.Model(jl.gaussian(1.0)), X, y)(jl.Params(np.array([0.3]), 0.1))
+    residuals = np.float64(y) - 0.3 * np.float64(X[:, 0]) - 0.1
+    assert_allclose(found, (residuals @ residuals + 3 * np.log(2 * np.pi)) / 2, rtol=1e-14)

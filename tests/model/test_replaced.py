@@ -60,7 +60,7 @@ def test_a_fit_holds_only_jax_arrays():
         assert all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(fit.model))
         assert isinstance(fit.model.prior.scale, jax.Array)
     default = jl.fit(jl.Model(jl.huber()), X, Y).model.likelihood.hyper["scale"]
-    assert round(default.block_until_ready(), 2) == 1
+    assert round(default.block_until_ready(), 2) == 1 and default.at[()].add(1) == 2
 
 
 def test_shapes_may_be_symbolic():

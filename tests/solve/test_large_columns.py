@@ -374,3 +374,9 @@ def test_one_row_is_no_cancellation():
     model = jl.Model(jl.gaussian(1.0), jl.gaussian_prior(1.0, mean=0.1))
     with warnings.catch_warnings(action="error"):
         assert jl.fit(model, [[2020.0, 40]], [0.3]).ok
+
+
+def test_a_coefficient_may_be_too_large_to_square():
+    X, y = map(np.float32, sample())
+    found = jl.fit(jl.Model(jl.gaussian()), X * np.float32(1e-21), y)
+    assert_allclose(1e-21 * found.coef, np.linalg.lstsq(with_constant(X), y)[0][:3], rtol=1e-4)

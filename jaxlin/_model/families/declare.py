@@ -14,8 +14,12 @@ from jaxlin._model.likelihood import Likelihood
 class DefaultScale(np.ndarray):
     """A scale that the user did not choose. It is an array like any other, but a fit checks it."""
 
+    @property
+    def at(self) -> Any:
+        """It stays among the JAX arrays of a fit, and so answers as they do."""
+        return jnp.asarray(self).at
+
     def block_until_ready(self) -> "DefaultScale":
-        """It stays among the JAX arrays of a fit, which may each be asked this."""
         return self
 
     def __round__(self, digits: int | None = None) -> Any:
