@@ -31,7 +31,7 @@ from jaxlin._study.separable import limits
 from jaxlin._study.study import Cells, Study
 
 LARGEST_SHARE = 0.8
-SCALES = np.logspace(-2, 2, 9)  # times a typical coefficient
+SCALES = np.logspace(-2, 2, 9).tolist()  # times a typical coefficient
 MOST_FITS = 10**8
 WORKING_COPIES = 8  # of its scores and of its Hessian, that a fit holds at once
 
@@ -173,7 +173,7 @@ def _scales(scales: Any, model: Model, rows: splits.Dataset, standardize: bool) 
     if scales is None:
         typical = splits.typical_coefficient(model, rows, standardize)
         xp, typical = (jnp, typical) if traced(typical) else (np, float(typical))
-        return xp.append(SCALES * 10.0 ** xp.round(xp.log10(typical)), np.inf)
+        return xp.append(xp.array(SCALES) * 10.0 ** xp.round(xp.log10(typical)), np.inf)
     scales = hyperparameter("scales", numbers("scales", scales))
     if scales.ndim != 1 or not scales.size or not (traced(scales) or np.all(scales >= 0)):
         raise ValueError(f"scales must be a list of numbers from 0 to inf, not {scales}.")

@@ -413,3 +413,13 @@ def test_a_density_of_classes_is_scored_by_its_own_likeliest():
         for each in (own, jl.categorical(3))
     )
     assert_allclose(mine, usual)
+
+
+def test_64_bit_mode_may_be_turned_on_between_studies():
+    """JAX remembers how it converted a module's array, whatever the mode is later."""
+    study = functools.partial(
+        jl.mle_vs_map, jl.gaussian(), *sample(n=61), key=KEY, sizes=[20], repeats=2
+    )
+    with jax.enable_x64(False):
+        single = study()
+    assert_allclose(study().to_frame().test_error, single.to_frame().test_error, rtol=1e-3)
