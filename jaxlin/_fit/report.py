@@ -37,12 +37,14 @@ ADVICE = {
     "log p(y | score), not a loss, and takes (score, y) in that order. One with a kink needs "
     "smoothed=.",
     Status.DIVERGED: "the objective or the coefficients left the finite numbers. Lower the "
-    "learning rate, rescale the data, or give an init at which the log-density is finite.",
+    "learning rate, rescale the data, or give an init at which the log-density is finite. Under a "
+    "log link, descent does best from an intercept at the log of the mean of y.",
     Status.INVALID_INPUT: "The input is invalid: a hyperparameter is NaN or out of range, init "
     "is not finite, at moves a pinned coefficient or is where a density is 0, or values are so "
     "large that their sum overflows. Correct or rescale them.",
     Status.UNCERTIFIED: "fast() could not vouch for its answer: the problem may be ill "
-    "conditioned, rank deficient or separable. Leave the solver to jaxlin, or add a prior.",
+    "conditioned, rank deficient or separable. Standardise X, add a prior, or leave the solver to "
+    "jaxlin.",
 }
 INVALID_PRIOR = (
     "The prior is invalid: one of its arrays is NaN or out of range. To learn a prior, keep free "

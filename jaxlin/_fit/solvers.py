@@ -88,7 +88,8 @@ def descent(
         key: The random key for drawing batches.
         record: Keep the start and every iterate in the fit's `history`.
         precondition: Optimise in coordinates that whiten the features, where a learning rate
-            near 1 suits any units.
+            near 1 suits any units of `X`. They go by the curvature at the start, so under a log
+            link give an `init` whose intercept is the log of the mean of `y`.
 
     Examples:
         >>> import jaxlin as jl, optax

@@ -106,7 +106,21 @@ def diagnose(
         )
     if has_proportions(asked):
         warn(PROPORTIONS.format("these residuals and leverages are far too small"))
-    return verb(_diagnose, asked, counts_rows=True)
+    result = verb(_diagnose, asked, counts_rows=True)
+    _check_leverages(result.leverage)
+    return result
+
+
+def _check_leverages(leverage: Array) -> None:
+    """In float32 a mere outlier can pass for the only row of its level."""
+    if readable(leverage) and leverage.dtype == np.float32:
+        rows = np.flatnonzero(1 - np.asarray(leverage) <= tolerances(leverage).complement)
+        if len(rows):
+            warn(
+                f"Leverage is 1, as far as float32 can tell, at positions {rows[:5].tolist()}, so "
+                "Cook's distance is NaN there. Unless such a row is the only one of its level, it "
+                "is a far outlier in X: check it, or use 64-bit mode."
+            )
 
 
 def _diagnose(asked: Request) -> Diagnostics:

@@ -637,3 +637,12 @@ def test_a_level_that_float32_rounds_to_one_has_its_own_intervals(transform):
     peer = sm.OLS(y, with_constant(X)).fit()
     band = peer.get_prediction(with_constant(X)).conf_int(alpha=1e-8)
     assert_allclose(found, [*[peer.conf_int(1e-8)[0, 0]] * 2, band[0, 0]], rtol=1e-3)
+
+
+def test_float32_names_an_outlier_whose_influence_it_cannot_measure():
+    X, y = sample()
+    X[7, 0] = 1e3
+    peer = sm.OLS(y, with_constant(X)).fit().get_influence().cooks_distance[0]
+    assert_allclose(jl.diagnose(OLS, X, y).cooks_distance, peer, rtol=1e-6)
+    with pytest.warns(UserWarning, match=r"Leverage is 1.*\[7\]"):
+        assert np.isnan(jl.diagnose(OLS, np.float32(X), np.float32(y)).cooks_distance[7])

@@ -65,6 +65,13 @@ def test_preconditioning_handles_any_units():
     assert_allclose(result.coef, jl.fit(MODEL, awkward, Y).coef, rtol=1e-5)
 
 
+def test_preconditioning_handles_large_counts_from_the_log_of_their_mean():
+    model, counts = jl.Model(jl.poisson()), np.round(1000 * np.exp(X[:, 0] / 5 + Y / 10))
+    solver, init = jl.descent(optax.sgd(1.0), precondition=True), np.log(counts.mean())
+    result = jl.fit(model, X, counts, solver=solver, init=jl.Params(np.zeros(3), init))
+    assert_allclose(result.coef, jl.fit(model, X, counts).coef, atol=1e-6)
+
+
 def test_batches_follow_the_weights_and_the_key():
     weights, dirty = np.arange(60.0) % 3 * (1 + 3 * Y), X.copy()
     dirty[weights == 0] = np.nan
