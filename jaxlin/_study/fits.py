@@ -143,7 +143,7 @@ def _prepare(
         train, lacking = train._replace(y=train.y * (1 - trace.sum()) + trace), absent.any()
     if likelihood.smoothed is None:
         typical = typical_coefficient(Model(likelihood, prior), train, protocol.standardize)
-        scales = jnp.append(scales, CANDIDATES.astype(typical.dtype) * typical)
+        scales = jnp.append(scales, CANDIDATES.astype(scales.dtype) * typical)
     return likelihood, train, scaling, scales.astype(train.X.dtype), lacking
 
 

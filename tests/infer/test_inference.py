@@ -587,7 +587,8 @@ def test_one_far_rows_rounding_does_not_pass_for_the_others_noise():
     X, noise = sample()[0][:, :1].copy(), np.random.default_rng(0).normal(size=60)
     y = X[:, 0] + noise
     X[0] = y[0] = 9_999_999
-    found = jl.diagnose(OLS, X.astype("f4"), y.astype("f4")).studentized
+    with pytest.warns(UserWarning, match="Leverage is 1"):
+        found = jl.diagnose(OLS, X.astype("f4"), y.astype("f4")).studentized
     assert_allclose(found[1:], jl.diagnose(OLS, X, y).studentized[1:], atol=0.1)
 
 
