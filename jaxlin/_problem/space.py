@@ -10,10 +10,12 @@ from jax import Array
 
 from jaxlin._input.padding import COLUMNS
 from jaxlin._jax.control import while_loop
+from jaxlin._jax.derivatives import constant
 from jaxlin._jax.stages import stage
 from jaxlin._linalg.subspace import norms, preconditioner, subspace
 from jaxlin._linalg.tolerances import tolerances
-from jaxlin._problem.problem import Problem
+from jaxlin._problem.local import diagonal
+from jaxlin._problem.problem import Problem, over_rows
 from jaxlin._problem.totals import Root, triangles
 
 FEW_COLUMNS = COLUMNS[-1]  # up to which a padded table has a d × d basis too
@@ -68,7 +70,25 @@ def find_space(problem: Problem, *, thin: bool = False) -> Space:
 
     identity = np.eye(len(problem.present) + problem.rows.intercept, dtype=problem.dtype)
     first = Factoring(identity, identity, identity, np.int32(0), np.bool_(True))
-    return _space_from(problem, while_loop(lambda state: state.running, factor, first).root)
+    root = while_loop(lambda state: state.running, factor, first).root
+    return _space_from(problem, root, _noise(problem) if problem.penalty.dense else None)
+
+
+@constant
+@over_rows
+def _noise(problem: Problem) -> Array:
+    """A row's noise, in which to weigh the rows against a prior. Else y's units would decide."""
+    likelihood, scale = problem.likelihood, problem.likelihood.noise_scale
+    declared = jnp.ones((), problem.dtype) if scale is None else scale.min()
+    if not (likelihood.quadratic or likelihood.linked):  # no score is known to be typical
+        return declared
+    measured = (problem.total(_null_curvatures).max() / problem.weight) ** -0.5
+    return jnp.where((measured > 0) & (measured < jnp.inf), measured, declared)
+
+
+def _null_curvatures(block: Problem) -> Array:
+    h = block.likelihood.terms(block.level + block.rows.offset, block.rows.y)[2]
+    return block.rows.sum(jnp.abs(diagonal(h)))
 
 
 def amplification(problem: Problem, basis: Array, curvature: Array) -> Array:
@@ -92,13 +112,12 @@ def _refactored(state: Factoring, found: Root) -> Factoring:
 
 
 @stage
-def _space_from(problem: Problem, root: Array) -> Space:
-    return _space(problem, root)._replace(root=root)
+def _space_from(problem: Problem, root: Array, unit: Array | None = None) -> Space:
+    space = _space(problem, root) if unit is None else _with_prior(problem, root, unit)
+    return space._replace(root=root)
 
 
 def _space(problem: Problem, root: Array) -> Space:
-    if problem.penalty.dense:
-        return _with_prior(problem, root)
     penalty, independent = problem.penalty, functools.partial(_independent, problem, root)
     resisted = penalty.unresisted(jnp.ones_like(penalty.mean)[:, None])[:, 0] == 0
     precision, held = map(problem.coordinates.table, (penalty.precision, resisted))
@@ -174,11 +193,9 @@ def _of_contrasts(problem: Problem, one: Space) -> Space:
     )
 
 
-def _with_prior(problem: Problem, root: Array) -> Space:
+def _with_prior(problem: Problem, root: Array, unit: Array) -> Space:
     """Under a dense penalty, its root counts as more rows, and all that is not pinned is flat."""
     penalty: Any = problem.penalty
-    scale = problem.likelihood.noise_scale
-    unit = 1 if scale is None else scale.min()  # or the units of y would decide what is rounding
     (axes, free), data = penalty.free_axes(), jnp.kron(root, problem.projection) / unit
     stacked = jnp.vstack([data, penalty.root])
     stored = problem.weight**0.5 * problem.per_place(jnp.abs(problem.rows.centre), 0) / unit

@@ -530,6 +530,23 @@ def test_data_in_turn_is_as_good_in_any_units_of_y(unit):
     assert_allclose(np.sqrt(np.diag(belief.cov)), deviations, rtol=0.01)
 
 
+def test_precisions_give_the_units_of_y_as_a_scale_does():
+    X, y = np.eye(3, dtype="f4")[np.arange(60) % 3], np.float32(4e4 * sample()[1])
+    prior = jl.correlated_prior(1e12 * np.eye(4))
+    targets = np.float32(np.c_[y, np.full(60, 4e4**-2)])
+    found = jl.posterior(jl.Model(jl.weighted_gaussian(1.0), prior), X, targets)
+    marginal = 1e12 * with_constant(X) @ with_constant(X).T + 4e4**2 * np.eye(60)
+    assert_allclose(found.log_evidence, stats.multivariate_normal(cov=marginal).logpdf(y), 1e-5)
+
+
+def test_vast_counts_that_hide_the_prior_on_a_total_are_reported():
+    parts = np.float32(sample(d=2)[0])
+    X, y = np.c_[parts, parts.sum(axis=1)], np.round(1e7 * np.exp(parts @ np.float32([0.3, 0.0])))
+    with pytest.warns(jl.FitWarning, match="RANK_DEFICIENT.*too wide"):
+        found = jl.fit(jl.Model(jl.poisson(), jl.correlated_prior(1e6 * np.eye(3))), X, y)
+    assert_allclose(found.coef, [0.2, -0.1, 0.1], atol=1e-4)
+
+
 def test_a_prior_that_the_rounding_of_copied_columns_hides_is_reported():
     X, y = map(np.float32, sample(d=2))
     model = jl.Model(jl.gaussian(1e-7), jl.correlated_prior(covariance(4)))
