@@ -117,8 +117,8 @@ class Slopes(NamedTuple):
         return cls(rows.transpose(rows.weighted(g)), *sums)
 
     def noise(self, problem: Problem, theta: Array) -> Array:
-        """The gradient's rounding: that of its sum, and that of the intercept in each score."""
-        level = jnp.abs(theta[problem.coef_count :]).sum()
+        """The gradient's rounding: that of its sum, and of adding the intercept to any terms."""
+        level = jnp.abs(theta[problem.coef_count :]).sum() * theta[: problem.coef_count].any()
         in_sum = jnp.sqrt(self.squares * (problem.weight / self.curvature))
         return rounding(theta) * (in_sum + level * jnp.sqrt(self.curvature / problem.count))
 

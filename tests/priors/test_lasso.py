@@ -365,3 +365,10 @@ def test_tune_reaches_the_columns_that_enter_last(hard, dtype):
     tuned = jl.tune(lasso(1.0, jl.gaussian()), X, y, criterion="loo")
     least_squares = jl.loo(jl.Model(jl.gaussian()), X, y).score
     assert tuned.model.likelihood.noise_scale < 1.01 * np.sqrt(np.mean((y - least_squares) ** 2))
+
+
+def test_a_large_mean_of_y_keeps_no_feature_out_in_float32():
+    X, y = sample(n=70, d=150)
+    X, y = np.float32(X), np.round(64 * y) / 64  # so that the shift is exact
+    peer = Lasso(alpha=2 / 70, tol=1e-12, max_iter=10**5).fit(np.float64(X), y)
+    assert_allclose(jl.fit(lasso(2.0), X, np.float32(y + 1e5)).coef, peer.coef_, atol=1e-4)
