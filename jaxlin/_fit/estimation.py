@@ -21,7 +21,7 @@ from jaxlin._model.likelihood import Likelihood
 from jaxlin._model.status import Status, has_no_numbers, is_ok
 from jaxlin._problem import objective
 from jaxlin._problem.factoring import Point, frozen
-from jaxlin._problem.problem import Problem
+from jaxlin._problem.problem import Problem, over_rows
 from jaxlin._problem.profile import at_phi, from_phi, joint, marked
 
 
@@ -61,10 +61,31 @@ def _search(
 
     first = unsolved(problem, start)
     search = hyper_newton.begin(problem, first.theta)
+    if _needs_units(problem.likelihood):
+        search = _in_units(problem, search)
     for held in _held_at_first(problem.likelihood):
         ended = while_loop(lambda search: search.running, functools.partial(alone, held), search)
         search = _again(search, ended)
     return _concluded(problem, first, *while_loop(lambda s: s[0].running, in_turn, (search, first)))
+
+
+def _needs_units(likelihood: Likelihood) -> bool:
+    """A user's density may overflow, or lose its digits, a hundred scales out in a tail."""
+    single = likelihood.scores == likelihood.targets == 1 and not likelihood.linked
+    scales = {*likelihood.estimate} & {*likelihood.positive}
+    return single and likelihood.may_vanish and likelihood.noise in scales
+
+
+@over_rows
+def _in_units(problem: Problem, search: Search) -> Search:
+    """A noise scale that is still at 1 starts at the residuals' size instead."""
+    size = jnp.log(problem.total(_residuals, search.theta) / problem.weight)
+    unset = marked(problem.likelihood, {problem.likelihood.noise}) & (search.phi == 0)
+    return search._replace(phi=jnp.where(unset & jnp.isfinite(size), size, search.phi))
+
+
+def _residuals(block: Problem, theta: Array) -> Array:
+    return block.rows.sum(jnp.abs(block.rows.y - block.rows.scores(theta)))
 
 
 def _held_at_first(likelihood: Likelihood) -> list[np.ndarray]:

@@ -80,6 +80,7 @@ UNBOUNDED = (
     "the estimate of {} runs to infinity, as a cut point does if no row lies beyond it. Leave that "
     "part out of the model. If instead the data are separable, add a prior."
 )
+MAY_RUN = " Or else the estimate of {} runs to a limit, as fit would say: give it a value."
 RAN_AWAY = (
     "the data are separable, and the criterion is best under the widest prior, so a scale ran to "
     "its limit and the coefficients are no estimate. Try the other criterion, or fix the scale."
@@ -120,6 +121,8 @@ def report(
     if worst != Status.CONVERGED and not (quiet and worst == Status.MAX_STEPS):
         share = f" in {np.sum(statuses == worst)} of {statuses.size} fits" if statuses.ndim else ""
         text = advice(worst, result, counts)
+        if worst == Status.SEPARABLE and not hasattr(getattr(result, "fit", result), "model"):
+            text += "".join(MAY_RUN.format(name) for name in model.likelihood.estimate)
         if tuned:
             text = _tuning_advice(worst, model, result.model) or text
         if table is not None:

@@ -143,6 +143,10 @@ def _ever_better(block: Problem, score: Array) -> tuple[Array, Array]:
     loss, slope = likelihood.slopes(score, y)
     directions = jnp.array([[1], [-1]], score.dtype)
     level = _levels_off(lambda t: likelihood.slopes(directions[:, None] * t, y), score, loss)
+    if likelihood.may_vanish and not likelihood.log_concave:  # it may pass a minimum on the way
+        way = 2 ** np.arange(7, dtype=score.dtype)[:, None]
+        ahead = likelihood.slopes(score + directions[:, None] * way, y)[1]
+        level &= ~jnp.any(directions[:, None] * ahead > 0, axis=1)
     up, down = (directions * slope <= 0) & level
     return up, down
 

@@ -60,7 +60,8 @@ def likelihood(
         scores: How many scores a row has. With K > 1, `coef` is (d, K).
         log_concave: Whether `−log_prob` is convex in the score.
         limits: The positive hyperparameters for which `inf` is valid, and gives the limit.
-        noise: The hyperparameter that is the scale of additive noise, in the units of `y`.
+        noise: The hyperparameter that is the scale of additive noise, in the units of `y`. An
+            estimate of it starts from the residuals, unless `hyper` gives a start other than 1.
         variance: `variance(score, y, **hyper)`, that of the response, for Pearson's residuals.
         response: `response(y)`, the observed counterpart of `mean`, if that is not `y` itself.
         saturated: `saturated(y, **hyper)`, the highest `log_prob` of any score, for the deviance.

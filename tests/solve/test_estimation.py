@@ -369,3 +369,21 @@ def test_hubers_delta_and_scale_are_found_in_any_units(unit):
     logs = np.log([hyper(result)["delta"], hyper(result)["scale"] / unit])
     best = optimize.minimize(cost, np.zeros(6), jac="3-point").x
     assert_allclose(np.r_[flat(result.params) / unit, logs], best, atol=1e-4)
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e4, 1e8])
+def test_your_own_noise_scale_starts_in_the_units_of_y(unit):
+    def gumbel(score, y, sd):
+        return (score - y) / sd - jnp.exp((score - y) / sd) - jnp.log(sd)
+
+    model = jl.Model(jl.likelihood(gumbel, hyper={"sd": None}, positive=["sd"], noise="sd"))
+    y = np.random.default_rng(0).gumbel(size=60)
+    found = jl.fit(model, np.empty((60, 0)), unit * y)
+    estimates = found.intercept, found.model.likelihood.hyper["sd"]
+    assert_allclose(np.array(estimates) / unit, stats.gumbel_r.fit(y), rtol=1e-6)
+
+
+def test_loo_names_an_estimate_that_may_have_run_away():
+    X, y = sample(n=12, d=20)
+    with pytest.warns(jl.FitWarning, match="estimate of shape runs"):
+        jl.loo(jl.Model(jl.gamma(), jl.gaussian_prior(1.0)), X, np.exp(y))

@@ -6,7 +6,7 @@ import pytest
 import statsmodels.api as sm
 from jax.scipy import stats
 from numpy.testing import assert_allclose
-from support import flat
+from support import flat, sample, with_constant
 
 import jaxlin as jl
 
@@ -112,3 +112,16 @@ def test_so_it_does_with_several_scores():
     table = jl.summary(model, X, y, init=jl.Params(np.zeros((2, 2)), np.array([0, 2.0])))
     null = stats.norm.logpdf(y, y.mean(), y.std()).sum()
     assert_allclose(table.r_squared, -np.expm1(2 * (null - table.log_likelihood) / 300), rtol=1e-6)
+
+
+@pytest.mark.parametrize("unit", [1e-2, 1e-6])
+def test_a_loss_that_levels_off_beyond_its_minimum_is_not_separable(unit):
+    def log_link(score, y, sd):
+        return -(((y - jnp.exp(score)) / sd) ** 2) / 2
+
+    X, noise = sample()
+    X[:, 1] = X[:, 0] + X[:, 1] / 100
+    y = np.exp(2 + X @ [0.2, 0.1, -0.2]) + noise / 2
+    peer = sm.GLM(y, with_constant(X), sm.families.Gaussian(sm.families.links.Log()))
+    found = jl.fit(jl.Model(jl.likelihood(log_link, hyper={"sd": unit})), X, unit * y)
+    assert_allclose(found.coef, peer.fit(tol=1e-13).params[:3], atol=1e-5)
