@@ -124,6 +124,15 @@ def test_a_term_that_needs_other_rows_cannot_encode_new_ones(term):
         train.transform(ROWS[:1])
 
 
+@pytest.mark.parametrize("missing", ["raise", "drop"])
+@pytest.mark.parametrize(
+    ("term", "row"), [("x.shift(1)", 0), ("lag(x)", 0), ("x.shift(-2)", 4), ("I(x.diff() > 0)", 0)]
+)
+def test_a_lag_names_its_own_gap_and_advice_that_works(term, row, missing):
+    with pytest.raises(ValueError, match=f"at row {row}, .*column of the frame first"):
+        design(f"y ~ {term}", ROWS, missing=missing)
+
+
 def test_ordered_categories_keep_the_training_order():
     frame = pd.DataFrame({"size": pd.Categorical(["small", "large"], SIZES, ordered=True)})
     backwards = pd.Categorical(SIZES, SIZES[::-1], ordered=True)

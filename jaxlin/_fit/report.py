@@ -27,8 +27,9 @@ ADVICE = {
     "the least norm. Drop the redundant columns, or add a prior. A Model has its own intercept, so "
     "X needs no column of ones. High powers, or a year and its square, can be dependent only to "
     "within float32's rounding: then centre them, or use 64-bit mode.",
-    Status.SEPARABLE: "the data are separable, wholly or in part, so the objective falls for ever "
-    "as coefficients grow, and those returned are no estimate. Add a prior, such as "
+    Status.SEPARABLE: "the data are separable, wholly or in part, as when some group has only one "
+    "label or only zero counts. So the objective falls for ever as coefficients grow, and those "
+    "returned are no estimate. Add a prior with a finite scale for them, such as "
     "gaussian_prior(1.0). No prior helps if a class has no rows, or y holds only zero counts.",
     Status.MAX_STEPS: "the solver stopped short of a minimum. With descent, lower the learning "
     "rate if the coefficients blew up, raise it or max_steps if they crawled, or unless the prior "

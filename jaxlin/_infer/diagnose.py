@@ -117,9 +117,10 @@ def _check_leverages(leverage: Array) -> None:
         rows = np.flatnonzero(1 - np.asarray(leverage) <= tolerances(leverage).complement)
         if len(rows):
             warn(
-                f"Leverage is 1, as far as float32 can tell, at positions {rows[:5].tolist()}, so "
-                "Cook's distance is NaN there. Unless such a row is the only one of its level, it "
-                "is a far outlier in X: check it, or use 64-bit mode."
+                f"Leverage is 1, as far as float32 can tell, in {len(rows)} of {len(leverage)} "
+                f"rows, first at positions {rows[:5].tolist()}, so Cook's distance is NaN there. "
+                "Unless such a row has a coefficient to itself, as in a saturated model, it is a "
+                "far outlier in X: check it, or use 64-bit mode."
             )
 
 

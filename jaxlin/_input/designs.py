@@ -197,7 +197,9 @@ def check_formula(
     if intercept and not schema.intercept:
         raise ValueError(
             "The formula removes the intercept, but the model has one. Use "
-            "Model(..., intercept=False), or leave '0' or '- 1' out of the formula."
+            "Model(..., intercept=False), or leave '0' or '- 1' out of the formula. For a column a "
+            "level and an intercept too, as group effects under a prior need, pass "
+            "np.asarray(design.X)."
         )
     if schema.contrasts and not (intercept or located):
         warn(

@@ -23,7 +23,8 @@ Shape = tuple[int, ...]
 
 MANY_TARGETS = (
     " To fit each column as a target of its own, use "
-    "jax.vmap(lambda y: fit(model, X, y), in_axes=1)(Y)."
+    "jax.vmap(lambda y: fit(model, X, y), in_axes=1)(Y). If your own likelihood reads them "
+    "together, as a time and its censoring, give it targets={}."
 )
 
 
@@ -136,7 +137,7 @@ def vector(
         return value[:, 0]
     remedy = " For several at once, use jax.vmap." if value.ndim > 1 and () in shapes else ""
     if name == "y" and shapes == ((),) and value.ndim == 2 and len(value) == n:
-        remedy = MANY_TARGETS
+        remedy = MANY_TARGETS.format(value.shape[1])
     if hint and value.shape[:1] == (n,):
         remedy = f" {hint}{remedy}"
     wanted = " or ".join(str((n, *shape)) for shape in shapes)

@@ -179,12 +179,19 @@ class Recipe:
             for step in part.steps:
                 if len(data) == 0:
                     return data
-                values = table_of(part.trial(step, data))
-                data = self.drop(data, values, f"The result of {part.describe(step)}")
+                values, what = table_of(part.trial(step, data)), part.describe(step)
+                bad = _gaps(values)
+                if 0 < bad.mean() < 1 and _gaps(table_of(part.trial(step, data[~bad]))).any():
+                    raise ValueError(
+                        f"{what} is not finite at row {data.index[bad][0]}, and dropping rows does "
+                        "not cure it, as it depends on the rows beside it. Compute it as a column "
+                        'of the frame first, and then pass missing="drop".'
+                    )
+                data = self.drop(data, values, f"The result of {what}")
         return data
 
     def drop(self, data: pd.DataFrame, table: pd.DataFrame, what: str) -> pd.DataFrame:
-        bad = (table.isna() | table.isin([np.inf, -np.inf])).any(axis=1).to_numpy()
+        bad = _gaps(table)
         if bad.any() and bad.all():
             if self.no_rows is None or self.missing == "raise":
                 raise ValueError(f"{what} is missing or infinite in every row. Fix or remove it.")
@@ -195,6 +202,10 @@ class Recipe:
                 f'{data.index[bad][0]} (counting from 0). Fix those rows, or pass missing="drop".'
             )
         return data[~bad] if bad.any() else data
+
+
+def _gaps(table: pd.DataFrame) -> np.ndarray:
+    return (table.isna() | table.isin([np.inf, -np.inf])).any(axis=1).to_numpy()
 
 
 def _is_absent(part: Expression, columns: dict[str, nw.Series]) -> bool:

@@ -127,7 +127,7 @@ def test_shapes_of_targets_and_offsets():
     assert shaped(X, Y[:, None], y_shapes=((), (3,))).y.shape == (4,)
     assert shaped(X, Y, offset=X, score_shape=(2,)).offset.shape == (4, 2)
     for arguments, message in [
-        ({"y": X}, r"jax.vmap\(.*in_axes=1\)"),
+        ({"y": X}, rf"jax.vmap\(.*in_axes=1\).*targets={X.shape[1]}"),
         ({"y": Y, "y_shapes": ((2,),)}, r"y must have shape \(4, 2\)"),
         ({"y": Y, "offset": Y, "score_shape": (4,)}, r"offset must have shape \(4, 4\)"),
         ({}, "y is missing"),
