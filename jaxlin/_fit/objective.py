@@ -50,13 +50,20 @@ def _checked_objective(
     problem: Problem | None, model: Model, given: Input, params: Params
 ) -> Array:
     """Unlike a closure, it pickles. On an explicit mesh a kept `problem` would gather X."""
-    params, data = given.checked("params", params, model), given.data
-    dtype = jnp.result_type(data.X, *jax.tree.leaves(params))
+    raw, params, data = params, given.checked("params", params, model), given.data
+    pairs = (raw.coef, params.coef), (raw.intercept, params.intercept)
+    dtype = jnp.result_type(data.X, *(made for value, made in pairs if _may_be_wide(value)))
     if dtype.itemsize > data.X.dtype.itemsize:  # or finite differences would find it flat
         problem, data = None, jax.tree.map(lambda a: a.astype(dtype), data)
     if problem is None:
         return on_any_mesh(_from_the_data, model, data, params)
     return objective_at(problem, model.prior, params)
+
+
+def _may_be_wide(value: Any) -> bool:
+    """Checking makes float64 of NumPy's float32 too, and of a Python number, which has no dtype."""
+    untyped = value is None or type(value) in (int, float)
+    return not untyped and getattr(value, "dtype", None) != np.float32
 
 
 def _from_the_data(model: Model, data: Data, params: Params) -> Array:

@@ -119,8 +119,8 @@ def _check_leverages(leverage: Array) -> None:
             warn(
                 f"Leverage is 1, as far as float32 can tell, in {len(rows)} of {len(leverage)} "
                 f"rows, first at positions {rows[:5].tolist()}, so Cook's distance is NaN there. "
-                "Unless such a row has a coefficient to itself, as in a saturated model, it is a "
-                "far outlier in X: check it, or use 64-bit mode."
+                "Unless such a row has a coefficient to itself, as in a saturated or wide model, "
+                "it is a far outlier in X: check it, or use 64-bit mode."
             )
 
 

@@ -100,6 +100,11 @@ def test_targets_outside_the_support_get_no_probability():
     assert jl.negative_binomial(2.0).log_prob(0.0, -1) == stats.nbinom(2, 0.5).logpmf(-1)
 
 
+def test_numpys_float32_and_a_python_number_do_not_widen_objective():
+    f = jl.objective(jl.Model(jl.gaussian(1.0)), np.float32([[0.1], [0.7]]), np.float32([0.3, 0.2]))
+    assert f(jl.Params(np.float32([0.3]), 0.1)).dtype == np.float32
+
+
 def test_objective_has_the_digits_of_parameters_that_are_wider_than_the_data():
     X, y = np.float32([[0.1], [0.7], [1.3]]), np.float32([0.3, 0.2, 1.9])
     found = jl.objective(jl.Model(jl.gaussian(1.0)), X, y)(jl.Params(np.array([0.3]), 0.1))
