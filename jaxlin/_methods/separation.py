@@ -19,6 +19,7 @@ from jaxlin._problem.rows import per_row
 
 REAL_MOVE = 0.01  # of a typical working residual
 FAR = 1e3
+CANCELLED = 8  # epsilons: what autodiff may leave of the slope of `exp(s) / (1 + exp(s))`
 
 
 class Evidence(NamedTuple):
@@ -146,16 +147,22 @@ def _ever_better(block: Problem, score: Array) -> tuple[Array, Array]:
     if likelihood.may_vanish and not likelihood.log_concave:  # it may pass a minimum on the way
         way = 2 ** np.arange(7, dtype=score.dtype)[:, None]
         ahead = likelihood.slopes(score + directions[:, None] * way, y)[1]
-        level &= ~jnp.any(directions[:, None] * ahead > 0, axis=1)
+        level &= ~jnp.any(directions[:, None] * ahead > CANCELLED * tolerances(score).eps, axis=1)
     up, down = (directions * slope <= 0) & level
     return up, down
 
 
 def _levels_off(at: Callable[[Array], tuple[Array, Array]], score: Array, loss: Array) -> Array:
-    """Whether the loss is level and no greater far out, given it and its slope `at` distances."""
+    """Whether the loss is level and no greater far out, given it and its slope `at` distances.
+
+    Two nearer probes are for a density in which `0 · exp(far)` is NaN. A quotient's slope overflows
+    even there, so equal losses at both will do.
+    """
     info = jnp.finfo(score.dtype)
-    # The nearer probe is for a density in which 0 · exp(far) is NaN.
-    far = jnp.stack([FAR * (1 + jnp.abs(score)), jnp.full_like(score, 0.9 * np.log(info.max))])
-    far_loss, far_slope = at(far)
-    level = (jnp.abs(far_slope) * far <= info.eps) & (far_loss <= loss + info.eps * jnp.abs(loss))
-    return jnp.where(jnp.isnan(far_slope[..., 0, :]), level[..., 1, :], level[..., 0, :])
+    nearer = (jnp.full_like(score, share * np.log(info.max)) for share in (0.9, 0.45))
+    far = jnp.stack([FAR * (1 + jnp.abs(score)), *nearer])
+    losses, slopes = (jnp.moveaxis(part, -2, 0) for part in at(far))
+    lower = losses <= loss + info.eps * jnp.abs(loss)
+    level = [jnp.abs(slopes[i]) * far[i] <= info.eps for i in (0, 1)]
+    level[1] |= losses[1] == losses[2]
+    return jnp.where(jnp.isnan(slopes[0]), level[1] & lower[1], level[0] & lower[0])

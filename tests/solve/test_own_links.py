@@ -125,3 +125,24 @@ def test_a_loss_that_levels_off_beyond_its_minimum_is_not_separable(unit):
     peer = sm.GLM(y, with_constant(X), sm.families.Gaussian(sm.families.links.Log()))
     found = jl.fit(jl.Model(jl.likelihood(log_link, hyper={"sd": unit})), X, unit * y)
     assert_allclose(found.coef, peer.fit(tol=1e-13).params[:3], atol=1e-5)
+
+
+def odds_quotient(score, y):
+    p = jnp.exp(score) / (1 + jnp.exp(score))
+    return jnp.log(jnp.where(y > 0, 1 - p, p))
+
+
+def failures_until_two(score, y):
+    return stats.nbinom.logpmf(y, 2.0, 2 / (2 + jnp.exp(score)))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("log_prob", [odds_quotient, failures_until_two])
+def test_a_slope_that_cancels_in_the_tail_does_not_hide_separation(log_prob, dtype):
+    rng, level = np.random.default_rng(0), np.arange(60) < 8
+    X, y = np.c_[rng.normal(size=60), level].astype(dtype), rng.poisson(1, 60) * ~level
+    model = jl.Model(jl.likelihood(log_prob))
+    with pytest.warns(jl.FitWarning, match="SEPARABLE"):
+        jl.fit(model, X, y)
+    y[0] = 1
+    assert jl.fit(model, X, y).ok
