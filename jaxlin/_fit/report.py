@@ -60,6 +60,10 @@ PLATEAU = (
     "But if your loss levels off, as Tukey's biweight does, all rows of some group may count as "
     "outliers: widen its scale, or start from the fit of huber()."
 )
+ROUNDED_TO_CERTAIN = (
+    "But first check for log(1 − p), which fails once p rounds to 1, as on separable data. Work in "
+    'logarithms, as losses.cross_entropy does, and declare support="binary".'
+)
 TOO_STIFF = (
     "Check the prior too. Where it is millions of times narrower than the data in some "
     "directions, float32 loses the others: use float64 data, or widen it."
@@ -124,6 +128,8 @@ def report(
         text = advice(worst, result, counts)
         if worst == Status.SEPARABLE and not hasattr(getattr(result, "fit", result), "model"):
             text += "".join(MAY_RUN.format(name) for name in model.likelihood.estimate)
+        if worst == Status.MAX_STEPS and _has_own_labels(model, table):
+            text = f"{text} {ROUNDED_TO_CERTAIN}"
         if tuned:
             text = _tuning_advice(worst, model, result.model) or text
         if table is not None:
@@ -208,6 +214,11 @@ def _ran_away(*models: Any) -> bool:
         return False
     at_no_precision = models[0].prior.curved and after == 0  # your own prior may be widest at 0
     return bool(at_no_precision or np.isinf(after).sum() > np.isinf(before).sum())
+
+
+def _has_own_labels(model: Model, table: Table | None) -> bool:
+    own = model.likelihood.may_vanish and model.likelihood.support in ("real", "binary")
+    return own and table is not None and bool(np.isin(table.y, (-1, 0, 1)).all())
 
 
 def _far_advice(table: Table) -> str:

@@ -78,3 +78,18 @@ def test_a_density_that_rewards_certainty_is_separable(p):
     model = jl.Model(jl.likelihood(bernoulli_of(p), support="binary"))
     with pytest.warns(jl.FitWarning, match="SEPARABLE"):
         jl.fit(model, x, grades(2))
+
+
+def test_the_textbook_density_on_separable_labels_gets_advice_that_works():
+    def textbook(score, y):
+        p = jax.nn.sigmoid(score)
+        return y * jnp.log(p) + (1 - y) * jnp.log(1 - p)
+
+    def advised(score, y):
+        return -jl.losses.cross_entropy(score, y)
+
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    with pytest.warns(jl.FitWarning, match='MAX_STEPS.*support="binary"'):
+        jl.fit(jl.Model(jl.likelihood(textbook)), X, X[:, 0] > 0.2)
+    with pytest.warns(jl.FitWarning, match="SEPARABLE"):
+        jl.fit(jl.Model(jl.likelihood(advised, support="binary")), X, X[:, 0] > 0.2)
