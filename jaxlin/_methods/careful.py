@@ -192,7 +192,7 @@ class Careful(Method):
         unit = problem.unit(sums.slope, sums.curvature)
         return state._replace(
             step=newton,
-            slope=gradient @ newton,
+            slope=whitened @ (escape - whitened),  # `gradient @ newton` may cancel to 0
             length=jnp.ones_like(state.length),
             pure=resolved & (state.damping == 0),
             damping=jnp.where(state.streak < 2, state.damping / 10, 0),

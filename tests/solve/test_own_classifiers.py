@@ -93,3 +93,14 @@ def test_the_textbook_density_on_separable_labels_gets_advice_that_works():
         jl.fit(jl.Model(jl.likelihood(textbook)), X, X[:, 0] > 0.2)
     with pytest.warns(jl.FitWarning, match="SEPARABLE"):
         jl.fit(jl.Model(jl.likelihood(advised, support="binary")), X, X[:, 0] > 0.2)
+
+
+def test_a_level_of_one_label_has_no_optimum_under_a_heavy_tailed_link():
+    def cauchit(score, y):
+        return jnp.log(0.5 + jnp.arctan((2 * y - 1) * score) / np.pi)
+
+    rng, model = np.random.default_rng(0), jl.Model(jl.likelihood(cauchit))
+    X, level = rng.normal(size=(40, 60, 3)), np.arange(60) < 6
+    X[..., 2], y = level, level | (X[..., 0] + rng.normal(size=(40, 60)) > 0)
+    status = np.asarray(jax.vmap(lambda X, y: jl.fit(model, X, y).status)(X, 1.0 * y))
+    assert set(status) <= {jl.Status.SEPARABLE, jl.Status.MAX_STEPS}
