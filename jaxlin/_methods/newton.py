@@ -10,7 +10,7 @@ from jaxlin._jax.pytree import pytree, select
 from jaxlin._linalg.tolerances import tolerances
 from jaxlin._linalg.triangles import diagonal_of
 from jaxlin._methods.method import BACKTRACK, Method, Solution, overshot
-from jaxlin._problem.local import Local, inflation, local_and_hessian
+from jaxlin._problem.local import Local, inflation, local_and_hessian, rare_floor
 from jaxlin._problem.problem import Problem
 
 PATIENCE = 25
@@ -57,8 +57,9 @@ class Newton(Method):
         gradient = sums.gradient + problem.penalty.gradient(trial)
         factor = problem.penalty.factor(trial, hessian)
         newton = -factor.solve(gradient)
-        error = tol.eps * inflation(problem, factor, diagonal_of(hessian), sums.curvature).sum()
-        sound = error <= tol.factor
+        squares = diagonal_of(hessian)
+        squares += rare_floor(problem, squares, sums.curvature)
+        sound = tol.eps * inflation(problem, factor, squares, sums.curvature).sum() <= tol.factor
         unit = problem.unit(sums.slope, sums.curvature)
         near = problem.beyond_rounding(newton, trial) <= tol.newton_step * unit
         near &= problem.penalty.holds_over(trial, newton, tol.newton_step)

@@ -101,6 +101,17 @@ def inflation(problem: Problem, factor: Factor, hessian_diagonal: Array, curvatu
     return jnp.where(drift * result.sum() < 1, result, jnp.inf)
 
 
+def rare_floor(problem: Problem, hessian_diagonal: Array, curvature: Array) -> Array:
+    """What to add to that diagonal, so that a sound step's rounding is below `newton_step`.
+
+    A gradient rounds with its column's typical entry, but a step moves scores by the largest. For
+    a rare level the two are far apart, and a step of mere rounding could pass for the last one.
+    """
+    tol, largest = tolerances(problem), problem.per_place(problem.column_max, 1)
+    typical_sum = jnp.sqrt(curvature) * jnp.sqrt(jnp.abs(hessian_diagonal))
+    return tol.factor / tol.newton_step * typical_sum * largest
+
+
 def gram_factor(problem: Problem) -> GramFactor:
     assert problem.gram is not None
     if problem.factored is not None:

@@ -13,7 +13,7 @@ from jaxlin._linalg import elastic_net
 from jaxlin._linalg.l1 import Minimum, Quadratic, rounding
 from jaxlin._model.kinked import KinkedPenalty
 from jaxlin._model.likelihood import Likelihood
-from jaxlin._problem.local import diagonal
+from jaxlin._problem.local import diagonal, rare_floor
 from jaxlin._problem.problem import Problem
 from jaxlin._problem.rows import Rows
 
@@ -138,7 +138,10 @@ def solve(problem: Problem, theta: Array, hessian: Any, slopes: Slopes, rough: A
     if not forms_hessian(problem):  # gradient steps end anywhere on a stretch
         tidy = jnp.where(found.optimal, found.theta, at_the_median(problem, found.theta))
         found = found._replace(theta=tidy)
-    floor = slopes.curvature * problem.noise_floor / model.norms**2
+    squares = model.norms**2
+    floor = slopes.curvature * problem.noise_floor / squares
+    if not problem.likelihood.quadratic:
+        floor += rare_floor(problem, squares, slopes.curvature) / (squares + penalty.ridge)
     return found._replace(
         theta=found.theta + (theta - at),
         dependent=found.dependent & ~lone_zeros(problem, found.theta),

@@ -113,3 +113,14 @@ def test_a_priors_mean_may_balance_a_pin():
     prior = jl.gaussian_prior(np.array([0, 0.1]), mean=np.array([1.0, -1]))
     fit = jl.fit(jl.Model(jl.poisson(), prior), np.c_[age, age - gap], rng.poisson(np.exp(gap)))
     assert fit.steps < 10 and abs(fit.coef[1] + 1) < 0.01
+
+
+@pytest.mark.parametrize("prior", [None, jl.laplace_prior(np.array([1, 1, np.inf]))])
+def test_a_step_of_rounding_does_not_certify_a_rare_level_of_one_label(prior):
+    """Weights stand in for a long table: the level has one row in 60,000."""
+    rng, level = np.random.default_rng(0), np.arange(60) == 0
+    X, weights = rng.normal(size=(300, 60, 3)), np.where(level, 1, 1000)
+    X[..., 2], y = level, level | (X[..., 0] + rng.normal(size=(300, 60)) > 0)
+    model = jl.Model(jl.probit(), prior)
+    fits = jax.vmap(lambda X, y: jl.fit(model, X, y, weights=weights))(np.float32(X), np.float32(y))
+    assert set(np.asarray(fits.status)) == {jl.Status.SEPARABLE}
