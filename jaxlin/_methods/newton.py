@@ -58,8 +58,9 @@ class Newton(Method):
         factor = problem.penalty.factor(trial, hessian)
         newton = -factor.solve(gradient)
         squares = diagonal_of(hessian)
-        squares += rare_floor(problem, squares, sums.curvature)
-        sound = tol.eps * inflation(problem, factor, squares, sums.curvature).sum() <= tol.factor
+        rare = factor.inflation(jnp.sqrt(rare_floor(problem, squares, sums.curvature))).max()
+        error = tol.eps * (inflation(problem, factor, squares, sums.curvature).sum() + rare)
+        sound = error <= tol.factor
         unit = problem.unit(sums.slope, sums.curvature)
         near = problem.beyond_rounding(newton, trial) <= tol.newton_step * unit
         near &= problem.penalty.holds_over(trial, newton, tol.newton_step)

@@ -102,7 +102,7 @@ def inflation(problem: Problem, factor: Factor, hessian_diagonal: Array, curvatu
 
 
 def rare_floor(problem: Problem, hessian_diagonal: Array, curvature: Array) -> Array:
-    """What to add to that diagonal, so that a sound step's rounding is below `newton_step`.
+    """A diagonal whose largest `inflation`, if sound, keeps a step's rounding below `newton_step`.
 
     A gradient rounds with its column's typical entry, but a step moves scores by the largest. For
     a rare level the two are far apart, and a step of mere rounding could pass for the last one.
