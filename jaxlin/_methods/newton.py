@@ -57,10 +57,10 @@ class Newton(Method):
         gradient = sums.gradient + problem.penalty.gradient(trial)
         factor = problem.penalty.factor(trial, hessian)
         newton = -factor.solve(gradient)
-        squares = diagonal_of(hessian)
-        rare = factor.inflation(jnp.sqrt(rare_floor(problem, squares, sums.curvature))).max()
-        error = tol.eps * (inflation(problem, factor, squares, sums.curvature).sum() + rare)
-        sound = error <= tol.factor
+        squares = jnp.abs(diagonal_of(hessian))
+        errors = tol.eps * inflation(problem, factor, squares, sums.curvature)
+        rare = errors * rare_floor(problem, squares, sums.curvature) > tol.factor * squares
+        sound = jnp.where(rare, jnp.inf, errors).sum() <= tol.factor
         unit = problem.unit(sums.slope, sums.curvature)
         near = problem.beyond_rounding(newton, trial) <= tol.newton_step * unit
         near &= problem.penalty.holds_over(trial, newton, tol.newton_step)
